@@ -1,0 +1,80 @@
+"""The exceptions that trtdsl raises, and the way they point at the user's code."""
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class Location(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        return f'  File "{self.file}", line {self.line}, in {self.function}' + (f"\n    {source}" if source else "")
+
+
+def user_line() -> Location:
+    """The innermost line on the call stack that lies outside trtdsl."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+class Error(Exception):
+    """The base of every failure that a user can cause."""
+
+    module: str = ""
+    location: Location | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.module}: {super().__str__()}" if self.module else super().__str__()
+        return f"{text}\n{self.location}" if self.location else text
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that makes no sense."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes don't fit each other, or lie outside the declared range."""
+
+
+class TraceError(Error):
+    """The model does something that a fixed network can't, such as branching on a tensor's value."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """trtdsl, this TensorRT or this GPU can't do what was asked."""
+
+
+class CheckpointError(Error):
+    """Weights can't be read, don't fit the model, or were never loaded."""
+
+
+class BuildError(Error):
+    """TensorRT refused to build the network."""
+
+
+class EngineError(Error):
+    """A plan can't be saved, loaded or run."""
+
+
+class DeviceError(Error):
+    """There is no usable GPU, or a CUDA call failed."""
+
+
+class PluginError(Error):
+    """A custom node or a plugin can't be defined, compiled or found."""
+
+
+class CalibrationError(Error):
+    """Calibration data or scales are unusable."""
