@@ -1,0 +1,46 @@
+"""Reading layers back from an INetworkDefinition."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from .backend import trt
+
+_IRREGULAR = {"CONDITIONAL_INPUT": "IIfConditionalInputLayer", "CONDITIONAL_OUTPUT": "IIfConditionalOutputLayer"}
+
+
+def kind(layer: Any) -> str:
+    """The LayerType's name. Activation and pooling layers hide `type` behind an attribute of their own."""
+    return str(trt.ILayer.type.__get__(layer).name)
+
+
+@functools.cache
+def _class(kind: str) -> Any:
+    classes = {cls.__name__.upper(): cls for cls in _subclasses(trt.ILayer)}
+    return classes.get(_IRREGULAR.get(kind, f"I{kind.replace('_', '')}LAYER").upper(), trt.ILayer)
+
+
+def _subclasses(cls: type) -> Iterator[type]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _subclasses(child)
+
+
+def typed(layer: Any) -> Any:
+    """The layer with its own class, since `get_layer` returns a bare ILayer."""
+    layer.__class__ = _class(kind(layer))
+    return layer
+
+
+def walk(network: Any) -> Iterator[Any]:
+    """Every layer, in the order of adding."""
+    return (typed(network.get_layer(index)) for index in range(network.num_layers))
+
+
+def inputs(layer: Any) -> list[Any]:
+    """The layer's input tensors, with None for optional ones that are absent."""
+    return [layer.get_input(index) for index in range(layer.num_inputs)]
+
+
+def outputs(layer: Any) -> list[Any]:
+    return [layer.get_output(index) for index in range(layer.num_outputs)]
