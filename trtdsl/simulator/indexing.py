@@ -4,8 +4,6 @@ import torch
 
 from .layer import Layer, Rule, along, choose
 
-MaybeTensor = torch.Tensor | None
-
 
 def checked(indices: torch.Tensor, size: int) -> torch.Tensor:
     """Indices counted from the front. They are checked here, since on a GPU a bad one ends the CUDA context."""
@@ -39,11 +37,11 @@ _SAMPLE_MODES: dict[str, Rule] = {
 def slice_(
     layer: Layer,
     x: torch.Tensor,
-    start: MaybeTensor = None,
-    shape: MaybeTensor = None,
-    stride: MaybeTensor = None,
-    fill: MaybeTensor = None,
-    axes: MaybeTensor = None,
+    start: torch.Tensor | None = None,
+    shape: torch.Tensor | None = None,
+    stride: torch.Tensor | None = None,
+    fill: torch.Tensor | None = None,
+    axes: torch.Tensor | None = None,
 ) -> torch.Tensor:
     starts, sizes, strides = (
         layer.integers(name, given) or [] for name, given in (("start", start), ("shape", shape), ("stride", stride))

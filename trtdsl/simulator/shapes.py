@@ -36,7 +36,9 @@ def shuffle(layer: Layer, x: torch.Tensor, shape: torch.Tensor | None = None) ->
     return x.permute([layer.second_transpose[axis] for axis in range(x.ndim)])
 
 
-def squeeze(layer: Layer, x: torch.Tensor, axes: torch.Tensor) -> torch.Tensor:
+def squeeze(layer: Layer, x: torch.Tensor, axes: torch.Tensor | None = None) -> torch.Tensor:
+    if axes is None:
+        return x.squeeze()
     dims = axes.reshape(-1).tolist()
     if any(x.shape[axis] != 1 for axis in dims):
         raise ValueError(f"axes {dims} must have length 1")
