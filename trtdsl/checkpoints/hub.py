@@ -1,0 +1,64 @@
+"""Hugging Face ids. The cache is asked first, so weights that were fetched once need no network."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import CheckpointError
+from .files import SUFFIXES
+from .folders import USUAL_FILES
+from .report import some
+
+_SCHEME = "hf://"
+_FILE_SUFFIXES = (*SUFFIXES, ".json", ".tar", ".gz", ".zip", ".pkl", ".npy", ".h5", ".onnx", ".plan", ".engine")
+
+
+def is_id(name: str) -> bool:
+    """Whether a name is an id. Anything that could be a mistyped path is a path."""
+    if name.startswith(_SCHEME):
+        return True
+    shaped = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
+    return shaped is not None and not os.path.lexists(shaped[1]) and not name.lower().endswith(_FILE_SUFFIXES)
+
+
+def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
+    """The local copy of a repository's checkpoint or index, and a function that fetches the files beside it."""
+    import huggingface_hub
+
+    parts = name.removeprefix(_SCHEME).split("/")
+    repo, chosen = "/".join(parts[:2]), "/".join(parts[2:])
+
+    def failure(error: Exception) -> CheckpointError:
+        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        return CheckpointError(
+            f"{name} is no local path, and can't be fetched from Hugging Face ({cause}). "
+            "Check the name, your connection and, for a gated model, your login"
+        )
+
+    def cached(file: str) -> str | None:
+        path = huggingface_hub.try_to_load_from_cache(repo, file)
+        return path if isinstance(path, str) else None
+
+    # The client's exceptions differ between its releases and their HTTP libraries, so all are caught.
+    def fetch(file: str) -> Path:
+        try:
+            return Path(cached(file) or huggingface_hub.hf_hub_download(repo, file))
+        except Exception as error:
+            raise failure(error) from None
+
+    wanted = [chosen] if chosen else USUAL_FILES
+    try:
+        main = next(filter(cached, wanted), None)
+        # Unlike a download, this request isn't retried, so it fails at once without a network.
+        files = [] if main else [file.rfilename for file in huggingface_hub.model_info(repo, timeout=10).siblings]
+    except Exception as error:
+        raise failure(error) from None
+    main = main or next((file for file in wanted if file in files), None)
+    if not main:
+        others = [file for file in files if file.endswith(SUFFIXES)]
+        fix = f"name one of {some(others)}, as in '{_SCHEME}{repo}/{others[0]}'" if others else "check the id"
+        raise CheckpointError(f"{repo} on Hugging Face has no {wanted[0]}; {fix}")
+    folder = posixpath.dirname(main)
+    return fetch(main), lambda shard: fetch(posixpath.join(folder, shard))
