@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from .layer import Layer, Rule, choose
+from .layer import Layer, Rule, choose, torch_dtype
 
 _ACTIVATIONS: dict[str, Rule] = {
     "RELU": lambda x, alpha, beta: x.relu(),
@@ -60,6 +60,12 @@ def scale(layer: Layer, x: torch.Tensor) -> torch.Tensor:
     return x
 
 
+def cast(layer: Layer, x: torch.Tensor) -> torch.Tensor:
+    """Every result is converted to its tensor's type, so all that is left is for FP8 to saturate."""
+    dtype = torch_dtype(layer.get_output(0))
+    return x.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max) if dtype == torch.float8_e4m3fn else x
+
+
 RULES: dict[str, Rule] = {
     "ACTIVATION": lambda layer, x: choose(_ACTIVATIONS, layer.type)(x, layer.alpha, layer.beta),
     "UNARY": lambda layer, x: choose(_UNARY, layer.op)(x),
@@ -67,7 +73,6 @@ RULES: dict[str, Rule] = {
     "PARAMETRIC_RELU": lambda layer, x, slopes: torch.where(x >= 0, x, x * slopes),
     "SELECT": lambda layer, condition, a, b: torch.where(condition, a, b),
     "SCALE": scale,
-    # Every result is converted to the type of the layer's output, which is all that these two do.
-    "IDENTITY": lambda layer, x: x,
-    "CAST": lambda layer, x: x,
+    "IDENTITY": cast,
+    "CAST": cast,
 }

@@ -23,7 +23,7 @@ def fill(
     dtype = torch.float64 if torch_dtype(layer.get_output(0)).is_floating_point else torch.int64
     y = torch.full(sizes, layer.alpha if start is None else start.item(), dtype=dtype, device=layer.device)
     for axis, step in enumerate([layer.beta] if steps is None else steps.reshape(-1).tolist()):
-        y = y + step * along(torch.arange(sizes[axis], dtype=dtype, device=layer.device), axis, len(sizes))
+        y = y + y.new_tensor(step) * along(torch.arange(sizes[axis], device=layer.device), axis, len(sizes))
     return y
 
 

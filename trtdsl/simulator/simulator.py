@@ -16,7 +16,7 @@ from .steps import Call, Declared, Describe, names
 
 
 class Simulator:
-    """Computes the `wanted` tensors of a network, as it is now, from the layers' own attributes and weights.
+    """Computes the `wanted` tensors of a finished network from the layers' own attributes and weights.
 
     `buffers[layer name, attribute]` holds the weights that TensorRT can't give back (bf16 and fp8).
     `calls` computes custom nodes, and `describe` names a layer in errors.

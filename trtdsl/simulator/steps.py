@@ -44,7 +44,7 @@ class Declared:
 
 def explain(error: Exception, where: str, values: Sequence[torch.Tensor | None] = ()) -> Error:
     """A failure within a layer, as an error that names the layer and the shapes of its inputs."""
-    if isinstance(error, UnsupportedError):
+    if isinstance(error, NotImplementedError):  # ours, or torch's for a type
         return UnsupportedError(f"can't simulate {where}: {error}")
     sizes = ", ".join(str(tuple(value.shape)) for value in values if value is not None)
     failure = Error if isinstance(error, torch.OutOfMemoryError) else ShapeError
@@ -65,7 +65,7 @@ def layer_step(layer: Layer, inputs: Sequence[Any], describe: Describe) -> Step:
             result = RULES[kind](layer, *(values if kind == "SHAPE" else map(widen, values)))
             results = result if isinstance(result, tuple) else (result,)
             return [tensor.conform(value, "its result") for tensor, value in zip(declared, results, strict=True)]
-        except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
+        except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
             if kind == "ASSERTION":
                 raise
             raise explain(error, describe(layer.raw), values) from error
