@@ -1,0 +1,41 @@
+"""Build TensorRT networks by hand, with PyTorch's layer API."""
+
+from . import functional, nn, torch_names
+from .builder import BuildOptions
+from .checkpoints import read_checkpoint
+from .cuda import has_gpu
+from .errors import (
+    ArgumentError,
+    BuildError,
+    CalibrationError,
+    CheckpointError,
+    DeviceError,
+    EngineError,
+    Error,
+    PluginError,
+    ShapeError,
+    TraceError,
+    UnsupportedError,
+)
+from .errors import missing_from as _missing_from
+from .memory import pinned
+from .nn import Conv
+from .nn import ReLU as Relu
+from .nn.custom import CustomNode, Launch, Spec
+from .quantization import Calibration
+from .runtime import Engine, load
+from .signature import Dim, Input
+from .torch_names import *  # noqa: F403
+from .tracing import Network, build, calibrate, from_onnx, trace
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckpointError", "Conv",
+    "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "PluginError",
+    "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "from_onnx", "functional",
+    "has_gpu", "load", "nn", "pinned", "read_checkpoint", "trace",
+]  # fmt: skip
+__all__ += torch_names.__all__
+
+__getattr__ = _missing_from(__name__)

@@ -6,18 +6,10 @@ import importlib.util
 import os
 from typing import Any
 
+from . import cuda
 from .errors import UnsupportedError
 
 _MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
-
-
-def _gpu_present() -> bool:
-    from cuda.bindings import driver
-
-    try:
-        return not driver.cuInit(0)[0]
-    except RuntimeError:  # no driver library
-        return False
 
 
 @functools.cache
@@ -25,7 +17,7 @@ def name() -> str:
     """Either "tensorrt" or "rtx". Standard TensorRT needs a GPU even to build, so it is chosen only with one."""
     chosen = os.environ.get("TRTDSL_BACKEND")
     if not chosen:
-        return "tensorrt" if importlib.util.find_spec("tensorrt") and _gpu_present() else "rtx"
+        return "tensorrt" if importlib.util.find_spec("tensorrt") and not cuda.unavailable() else "rtx"
     if chosen not in _MODULES:
         raise UnsupportedError(f"TRTDSL_BACKEND is {chosen!r}; it must be 'tensorrt' or 'rtx'")
     return chosen
@@ -57,9 +49,64 @@ def is_rtx() -> bool:
     return name() == "rtx"
 
 
+def has_plugins() -> bool:
+    return has_layer("plugin_v3")
+
+
 def version() -> tuple[int, ...]:
     return tuple(int(part) for part in _module().__version__.split(".")[:4] if part.isdigit())
 
 
 def release() -> str:
     return f"{'TensorRT-RTX' if is_rtx() else 'TensorRT'} {'.'.join(map(str, version()))}"
+
+
+def has_layer(method: str) -> bool:
+    """Whether networks have `add_<method>`."""
+    return hasattr(trt.INetworkDefinition, f"add_{method}")
+
+
+def normalization_layer() -> str:
+    return "normalization_v2" if has_layer("normalization_v2") else "normalization"
+
+
+def describe_plan(header: bytes) -> tuple[str, str] | None:
+    """The back end and release that wrote a plan, from its first 28 bytes. None if it is no plan."""
+    owner = {b"ftrt": "tensorrt", b"vtrt": "rtx"}.get(header[:4])
+    product = "TensorRT-RTX" if owner == "rtx" else "TensorRT"
+    return (owner, f"{product} {'.'.join(map(str, header[24:28]))}") if owner else None
+
+
+def compute_capabilities() -> dict[str, Any]:
+    """The GPUs that RTX can be told to build for, under names such as "sm89" and "current"."""
+    return {name.lower(): value for name, value in trt.ComputeCapability.__members__.items() if name != "NONE"}
+
+
+def int8_refusal() -> str | None:
+    """Why this release can't build INT8 convolutions, if it can't."""
+    old = is_rtx() and version() < (1, 7)
+    return (
+        f"{release()} can't build INT8 convolutions; use TensorRT-RTX 1.7, the [tensorrt] extra or fp16"
+        if old
+        else None
+    )
+
+
+def dla_refusal() -> str | None:
+    """Why this release can't put a strongly typed network on a DLA, if it can't."""
+    old = version() < (11, 4)
+    return (
+        f"{release()} can't run strongly typed networks on a DLA; use TensorRT 11.4 or later, or the GPU"
+        if old
+        else None
+    )
+
+
+def can_capture(context: Any, stream: int) -> bool:
+    """Whether a CUDA graph may be recorded. Only RTX says so beforehand."""
+    return not is_rtx() or bool(context.is_stream_capturable(stream))
+
+
+def plan_size(header: bytes) -> int:
+    """The length that an RTX plan's header gives for the whole plan. 0 for a standard plan, which TensorRT checks."""
+    return int.from_bytes(header[16:24], "little") if header.startswith(b"vtrt") else 0

@@ -87,7 +87,7 @@ def to_torch(array: np.ndarray) -> Any:
     """A torch tensor with the array's values. It shares memory where torch allows that."""
     import torch
 
-    array = np.require(array, requirements="CW")
+    array = np.require(array, requirements=["C", "W"])
     if array.dtype in (bfloat16, float8):
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)

@@ -3,8 +3,10 @@
 import linecache
 import os
 import sys
+import traceback
+from collections.abc import Callable
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -36,8 +38,21 @@ class Error(Exception):
     location: Location | None = None
 
     def __str__(self) -> str:
-        text = f"{self.module}: {super().__str__()}" if self.module else super().__str__()
+        text = super().__str__()
+        subject, _, rest = text.partition(" ")
+        if self.module.lower().endswith(f"({subject.replace('_', '')})"):  # "stem (Conv2d)" replaces "conv2d"
+            text = f"{self.module} {rest}"
+        elif self.module:
+            text = f"{self.module}: {text}"
         return f"{text}\n{self.location}" if self.location else text
+
+    def locate(self, module: str) -> None:
+        """Records the module and the user's line at which this was raised, unless they are known."""
+        if self.location is None:
+            self.module, self.location = module, user_line()
+            for frame, line in traceback.walk_tb(self.__traceback__):
+                if not frame.f_code.co_filename.startswith(_PACKAGE):
+                    self.location = Location(frame.f_code.co_filename, line, frame.f_code.co_name)
 
 
 class ArgumentError(Error, ValueError):
@@ -54,6 +69,10 @@ class TraceError(Error):
 
 class UnsupportedError(Error, NotImplementedError):
     """trtdsl, this TensorRT or this GPU can't do what was asked."""
+
+
+class MissingError(UnsupportedError, AttributeError):
+    """A name that PyTorch has and trtdsl lacks."""
 
 
 class CheckpointError(Error):
@@ -78,3 +97,12 @@ class PluginError(Error):
 
 class CalibrationError(Error):
     """Calibration data or scales are unusable."""
+
+
+def missing_from(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, for names that pasted PyTorch code may ask for."""
+
+    def refuse(name: str) -> Any:
+        raise MissingError(f"{module} has no {name!r}; docs/operations.md lists what it has")
+
+    return refuse

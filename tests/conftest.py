@@ -1,0 +1,30 @@
+import os
+import tempfile
+
+import pytest
+
+import trtdsl as td
+
+# Set before anything builds, and inherited by the processes that tests start.
+_cache = tempfile.TemporaryDirectory(prefix="trtdsl-tests-")
+os.environ["TRTDSL_CACHE_DIR"] = _cache.name
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not td.has_gpu():
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU, but {td.cuda.unavailable()}"))
+
+
+@pytest.fixture(params=["simulator", pytest.param("engine", marks=pytest.mark.gpu)])
+def runner(request):
+    """Builds a real plan from a network, and returns a function that runs it: on the simulator, or on the GPU."""
+
+    def prepare(network, **options):
+        engine = network.build(**{"cache": False} | options)
+        return engine if request.param == "engine" else network.simulate
+
+    prepare.on_gpu = request.param == "engine"
+    return prepare

@@ -1,0 +1,164 @@
+"""`BuildOptions`, checked against what this TensorRT and GPU can do, and applied to a builder config."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import backend, cuda
+from ..backend import trt
+from ..errors import ArgumentError, DeviceError, UnsupportedError
+from ..signature import UNBOUNDED, Dim, Input, dims_of
+
+_STANDARD_ONLY = {
+    "hardware_compatibility": "RTX plans already run on several GPUs; choose them with targets=",
+    "version_compatible": "RTX plans never cross releases; install the [tensorrt] extra",
+    "dla_core": "RTX has no DLA support; install the [tensorrt] extra on a Jetson",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    """The keyword arguments of `Network.build`. docs/building.md describes each."""
+
+    workspace: int | str | None = None
+    optimization_level: int | None = None
+    profiles: Sequence[Sequence[Dim]] = ()
+    refittable: bool = False
+    targets: Sequence[str] = ()
+    hardware_compatibility: str | None = None
+    version_compatible: bool = False
+    dla_core: int | None = None
+    gpu_fallback: bool = True
+    configure: Callable[[Any], Any] | None = None
+    tune: bool = False
+    cache: bool = True
+    progress: bool | None = None
+    device: int = 0
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "BuildOptions":
+        names = [field.name for field in dataclasses.fields(cls)]
+        if unknown := set(given) - set(names):
+            raise ArgumentError(f"there is no build option {min(unknown)!r}; the options are {', '.join(names)}")
+        targets = given.get("targets", ())
+        targets = [str(name).lower() for name in ([targets] if isinstance(targets, str) else targets)]
+        return cls(**given | {"targets": tuple(dict.fromkeys(targets)), "workspace": _bytes(given.get("workspace"))})
+
+    def check(self, builder: Any, quantized: Sequence[str]) -> None:
+        """Refuses what would fail in the build, or give an engine that can't run."""
+        if self.optimization_level not in (None, *range(6)):
+            raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
+        if "int8" in quantized and (reason := backend.int8_refusal()):
+            raise UnsupportedError(reason)
+        (self._check_rtx if backend.is_rtx() else self._check_standard)(builder)
+        local = [cuda.device(self.device).capability] if self.needs_gpu() else []
+        capabilities = local + [int(name[2:]) for name in self.targets if name != "current"]
+        if "fp8" in quantized and min(capabilities, default=89) < 89:
+            raise UnsupportedError(
+                f"FP8 needs sm89 or later, but this build is for sm{min(capabilities)}; use int8 or fp16"
+            )
+
+    def needs_gpu(self) -> bool:
+        """Whether the plan is made for the local GPU."""
+        return not backend.is_rtx() or "current" in self.targets
+
+    def _check_rtx(self, builder: Any) -> None:
+        for name, advice in _STANDARD_ONLY.items():
+            if getattr(self, name) is not None and getattr(self, name) is not False:
+                raise UnsupportedError(f"{name} needs standard TensorRT: {advice}")
+        known = backend.compute_capabilities()
+        if unknown := set(self.targets) - set(known):
+            raise UnsupportedError(f"{backend.release()} has no target {min(unknown)!r}; use {', '.join(known)}")
+        if "current" in self.targets and len(self.targets) > 1:
+            raise ArgumentError("the target 'current' can't be combined with others")
+        wishes = {"targets='current'": "current" in self.targets, "refittable": self.refittable, "tune": self.tune}
+        for wish, wanted in wishes.items():
+            if wanted and (reason := cuda.unavailable()):
+                raise DeviceError(f"{wish} needs a GPU at build time, but {reason}; leave it out, or build on a GPU")
+
+    def _check_standard(self, builder: Any) -> None:
+        if reason := cuda.unavailable():
+            raise DeviceError(f"standard TensorRT builds only on a GPU, but {reason}; TRTDSL_BACKEND=rtx needs none")
+        if self.targets not in ((), ("current",)):
+            raise UnsupportedError(
+                "standard TensorRT builds for the local GPU; widen that with hardware_compatibility="
+            )
+        levels = [name.lower() for name in trt.HardwareCompatibilityLevel.__members__]
+        if self.hardware_compatibility not in (None, *levels):
+            raise UnsupportedError(f"{backend.release()} takes these for hardware_compatibility: {', '.join(levels)}")
+        if self.dla_core is not None and (reason := backend.dla_refusal()):
+            raise UnsupportedError(reason)
+        if self.dla_core is not None and not 0 <= self.dla_core < builder.num_DLA_cores:
+            raise UnsupportedError(
+                f"this device has {builder.num_DLA_cores} DLA cores; leave dla_core out to use the GPU"
+            )
+
+    def ranges(self, inputs: Sequence[Input]) -> list[list[Dim]]:
+        """Every Dim's range in each optimization profile."""
+        declared = {dim.name: dim for dim in dims_of(inputs)}
+        profiles = [[profile] if isinstance(profile, Dim) else list(profile) for profile in self.profiles] or [[]]
+        for dim in (dim for profile in profiles for dim in profile):
+            whole = declared.get(dim.name) if isinstance(dim, Dim) else None
+            if whole is None or dim.min < whole.min or dim.max > whole.max:
+                raise ArgumentError(f"a profile holds {dim!r}, which lies within none of {list(declared.values())}")
+        ranges = [list((declared | {dim.name: dim for dim in profile}).values()) for profile in profiles]
+        if unranged := [dim.name for profile in ranges for dim in profile if dim.max == UNBOUNDED]:
+            raise ArgumentError(
+                f"the axis {unranged[0]!r} has no range; pass td.Input(...) with a td.Dim to td.from_onnx"
+            )
+        return ranges
+
+    def target(self) -> str:
+        """The GPUs that the plan runs on, in words."""
+        if self.hardware_compatibility == "ampere_plus":
+            return "Ampere and later GPUs"
+        if self.needs_gpu():
+            device = cuda.device(self.device)
+            return (
+                f"GPUs of sm{device.capability}"
+                if self.hardware_compatibility == "same_compute_capability"
+                else str(device)
+            )
+        return f"GPUs of {', '.join(self.targets)}" if self.targets else "RTX GPUs from Ampere on"
+
+    def key(self) -> tuple[Any, ...]:
+        """What decides the plan's bytes."""
+        ignored = ("tune", "cache", "progress", "device")
+        values = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name not in ignored]
+        return backend.release(), self.target(), *values
+
+    def apply(self, config: Any) -> None:
+        config.clear_flag(trt.BuilderFlag.TF32)  # fp32 should mean fp32; `configure` can turn it back on
+        if self.workspace is not None:
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self.workspace)
+        if self.optimization_level is not None:
+            config.builder_optimization_level = self.optimization_level
+        if self.refittable:
+            config.set_flag(trt.BuilderFlag.REFIT)
+        if self.targets and backend.is_rtx():
+            config.num_compute_capabilities = len(self.targets)
+            for index, name in enumerate(self.targets):
+                config.set_compute_capability(backend.compute_capabilities()[name], index)
+        if self.hardware_compatibility:
+            config.hardware_compatibility_level = getattr(
+                trt.HardwareCompatibilityLevel, self.hardware_compatibility.upper()
+            )
+        if self.version_compatible:
+            config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+            config.set_flag(trt.BuilderFlag.EXCLUDE_LEAN_RUNTIME)  # so that loading runs no code from the file
+        if self.dla_core is not None:
+            config.default_device_type, config.DLA_core = trt.DeviceType.DLA, self.dla_core
+            if self.gpu_fallback:
+                config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
+
+
+def _bytes(size: Any) -> int | None:
+    if size is None or (isinstance(size, int) and 0 <= size < 2**63):
+        return size
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([KMG]?)(?:i?B)?", str(size).strip(), re.IGNORECASE)
+    if not match:
+        raise ArgumentError(
+            f"workspace must be a number of bytes, or a size such as '512M' or '2GiB', but got {size!r}"
+        )
+    return int(float(match[1]) * 1024 ** " KMG".index(match[2].upper() or " "))

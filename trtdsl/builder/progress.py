@@ -1,0 +1,58 @@
+"""Running a build with a progress bar, so that Ctrl-C cancels it."""
+
+import concurrent.futures
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..backend import trt
+
+T = TypeVar("T")
+
+
+def supervise(config: Any, work: Callable[[], T], show: bool | None) -> T:
+    """`work()` in a thread of its own, since Python can't take an interrupt while TensorRT holds the main one.
+
+    With `show=None`, the bar appears in a terminal or a notebook.
+    """
+    show = (sys.stderr.isatty() or "ipykernel" in sys.modules) if show is None else show
+    bar, cancelled = _bar() if show else None, threading.Event()
+    tasks: dict[str, Any] = {}
+
+    class Monitor(trt.IProgressMonitor):
+        def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+            if bar:
+                tasks[phase_name] = bar.add_task(phase_name, total=num_steps)
+
+        def step_complete(self, phase_name: str, step: int) -> bool:
+            if bar and phase_name in tasks:
+                bar.update(tasks[phase_name], completed=step + 1)
+            return not cancelled.is_set()
+
+        def phase_finish(self, phase_name: str) -> None:
+            if bar and phase_name in tasks:
+                bar.remove_task(tasks.pop(phase_name))
+
+    config.progress_monitor = Monitor()
+    with concurrent.futures.ThreadPoolExecutor(1, "trtdsl-build") as pool:
+        try:
+            if bar:
+                bar.start()
+            return pool.submit(work).result()
+        finally:
+            cancelled.set()
+            if bar:
+                bar.stop()
+
+
+def _bar() -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    return progress.Progress(*columns, console=Console(stderr=True), transient=True)

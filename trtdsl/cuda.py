@@ -1,0 +1,117 @@
+"""The few CUDA driver calls that we need, with failures raised as DeviceError."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .errors import DeviceError
+
+
+@functools.cache
+def driver() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """The value of a driver call."""
+    if result[0]:
+        raise DeviceError(f"CUDA failed with {result[0].name}: {driver().cuGetErrorString(result[0])[1].decode()}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+@functools.cache
+def unavailable() -> str | None:
+    """Why no GPU can be used, or None if one can."""
+    try:
+        status = driver().cuInit(0)[0]
+    except RuntimeError:
+        return "no NVIDIA driver was found"
+    return f"the NVIDIA driver finds no usable GPU ({status.name})" if status else None
+
+
+def has_gpu() -> bool:
+    """Whether there is a GPU to run engines on."""
+    return unavailable() is None
+
+
+def device_count() -> int:
+    return check(driver().cuDeviceGetCount()) if has_gpu() else 0
+
+
+class Device:
+    """A GPU's primary context, which torch and CuPy use too. `with device:` makes it current in this thread."""
+
+    def __init__(self, index: int) -> None:
+        cu = driver()
+        self.index = index
+        handle = check(cu.cuDeviceGet(index))
+        self.name: str = check(cu.cuDeviceGetName(128, handle)).partition(b"\0")[0].decode()
+        self.capability: int = sum(
+            check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)) * unit
+            for name, unit in (("COMPUTE_CAPABILITY_MAJOR", 10), ("COMPUTE_CAPABILITY_MINOR", 1))
+        )
+        self.context = check(cu.cuDevicePrimaryCtxRetain(handle))
+
+    def __str__(self) -> str:
+        return f"{self.name} (sm{self.capability})"
+
+    def __enter__(self) -> None:
+        check(driver().cuCtxPushCurrent(self.context))
+
+    def __exit__(self, *error: Any) -> None:
+        driver().cuCtxPopCurrent()
+
+
+@functools.cache
+def device(index: int = 0) -> Device:
+    if reason := unavailable():
+        raise DeviceError(f"running an engine needs a GPU, but {reason}; building and net.simulate(x) need none")
+    if not isinstance(index, int) or not 0 <= index < device_count():
+        raise DeviceError(f"there is no device {index!r}; the GPUs here are numbered 0 to {device_count() - 1}")
+    return Device(index)
+
+
+class Handle:
+    """A CUDA object that is destroyed with its last reference."""
+
+    def __init__(self, raw: Any, destroy: Callable[[Any], Any]) -> None:
+        self.raw = raw
+        weakref.finalize(self, destroy, raw).atexit = False
+
+
+def new_stream() -> Handle:
+    cu = driver()
+    return Handle(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), cu.cuStreamDestroy)
+
+
+def new_event(timing: bool = False) -> Handle:
+    cu = driver()
+    return Handle(check(cu.cuEventCreate(0 if timing else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)), cu.cuEventDestroy)
+
+
+_capturing = threading.Lock()
+
+
+def capture(stream: int, enqueue: Callable[[], None]) -> Handle:
+    """What `enqueue` puts on the stream, as a graph that can be launched."""
+    cu = driver()
+    with _capturing:
+        # Relaxed, so that other threads, and the garbage collector in this one, may go on using CUDA.
+        check(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            enqueue()
+        finally:
+            ended = cu.cuStreamEndCapture(stream)
+    graph = Handle(check(ended), cu.cuGraphDestroy)
+    return Handle(check(cu.cuGraphInstantiate(graph.raw, 0)), cu.cuGraphExecDestroy)
+
+
+def captured_nodes(stream: int) -> int | None:
+    """How many nodes the stream's capture holds so far. None if it isn't capturing."""
+    cu = driver()
+    status, _, graph, *_ = check(cu.cuStreamGetCaptureInfo(stream))
+    return check(cu.cuGraphGetNodes(graph))[1] if status == 1 else None

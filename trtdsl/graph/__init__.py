@@ -1,0 +1,7 @@
+"""Tensors, and the network that they emit layers into."""
+
+from .graph import Graph, ModuleCall, NodeCall
+from .sizes import Size, SymInt
+from .tensor import Tensor, Value
+
+__all__ = ["Graph", "ModuleCall", "NodeCall", "Size", "SymInt", "Tensor", "Value"]

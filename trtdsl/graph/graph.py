@@ -1,0 +1,291 @@
+"""`Graph`: an INetworkDefinition while layers are added, with the little that we keep beside it."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .. import dtypes, layers, log
+from ..backend import trt
+from ..dtypes import DType
+from ..errors import Error, Location, ShapeError, TraceError, UnsupportedError, user_line
+from ..expr import evaluate
+from ..signature import UNBOUNDED, Input, corner, dims_of, show
+from .sizes import SymInt, name_size
+from .tensor import Tensor, Value
+
+T = TypeVar("T")
+
+
+class Origin(NamedTuple):
+    """Where a layer came from."""
+
+    path: str
+    module: str  # as errors show it: "layer1.0.conv1 (Conv2d)"
+    location: Location
+
+
+@dataclass
+class ModuleCall:
+    """One call of a module, in the order in which the calls returned."""
+
+    path: str
+    module: Any
+    depth: int
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+@dataclass
+class NodeCall:
+    """One call of a custom node. Where TensorRT has no plugins, its outputs are extra network inputs."""
+
+    kernel: Any
+    inputs: list[Any]
+    outputs: list[Any]
+    reference: Callable[..., Any]
+    path: str
+    splits: bool
+
+
+class Graph:
+    """The network that tensors emit into. `raw` is the real INetworkDefinition."""
+
+    def __init__(self, dtype: DType = dtypes.float32, rewrites: frozenset[str] = frozenset()) -> None:
+        self.builder = trt.Builder(log.logger())
+        self.raw = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        self.dtype = dtype  # the float type of the module being traced
+        self.rewrites = rewrites
+        self.applied: set[str] = set()  # the rewrites that found something to rewrite
+        self.quantizer: Any = None  # set while the module being traced is quantized
+        self.path, self.module = "", ""
+        self.inputs: list[Input] = []
+        self.origins: dict[str, Origin] = {}
+        self.buffers: dict[tuple[str, str], np.ndarray] = {}  # TensorRT only points at weights
+        self.unloaded: set[Value] = set()
+        self.module_calls: list[ModuleCall] = []
+        self.node_calls: list[NodeCall] = []
+        self.plugins: list[Any] = []  # the bindings don't keep these alive
+        self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
+        self.truth: Any = None  # a true constant, with which the builder can switch an assertion off
+        self._raw_inputs: list[Any] = []
+        self._constants: dict[Any, Any] = {}
+        self._claimed = 0
+
+    def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a module's forward. A traced network also gives it a path and a precision."""
+        return module.forward(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def inside(self, path: str, module: str, dtype: DType, quantizer: Any) -> Iterator[None]:
+        """Attributes new layers to a module, and gives them its precision."""
+        self.claim()
+        outer = self.path, self.module, self.dtype, self.quantizer
+        self.path, self.module, self.dtype, self.quantizer = path, module, dtype, quantizer
+        try:
+            yield
+            self.claim()
+        finally:
+            self.path, self.module, self.dtype, self.quantizer = outer
+
+    def in_this_module(self, emit: Callable[[], T]) -> Callable[[], T]:
+        """A function that emits later as it would now."""
+        state = self.path, self.module, self.dtype, self.quantizer
+
+        def later() -> T:
+            with self.inside(*state):
+                return emit()
+
+        return later
+
+    def add_input(self, spec: Input, raw: Any = None) -> Tensor:
+        """Declares an input, or a range for one that the network already has."""
+        shape = [size if isinstance(size, int) else -1 for size in spec.shape]
+        if raw is None:
+            raw = self.raw.add_input(spec.name, dtypes.to_trt(spec.dtype), shape)
+        if raw is None:
+            raise ShapeError(f"TensorRT refuses the input {spec}: {log.take_errors()}")
+        raw.shape = shape
+        for axis, size in enumerate(spec.shape):
+            if not isinstance(size, int):
+                raw.set_dimension_name(axis, size.name)
+        self.inputs.append(spec)
+        self._raw_inputs.append(raw)
+        return Tensor(Value.traced(self, raw))
+
+    def add(
+        self,
+        method: str,
+        /,
+        *args: Any,
+        weights: Mapping[str, np.ndarray] = {},
+        inputs: Mapping[int, Any] = {},
+        **attributes: Any,
+    ) -> Any:
+        """Calls `add_<method>`, with `weights` as its last arguments, then sets further inputs and attributes."""
+        arrays = {name: np.require(array, requirements=["C", "A"]) for name, array in weights.items()}
+        layer = getattr(self.raw, f"add_{method}")(*args, *map(as_weights, arrays.values()))
+        if layer is None:
+            raise UnsupportedError(f"TensorRT refuses this {method} layer: {log.take_errors()}")
+        for index, tensor in inputs.items():
+            layer.set_input(index, tensor)
+        for name, value in attributes.items():
+            setattr(layer, name, value)
+        self.claim()
+        self.buffers.update({(layer.name, name): array for name, array in arrays.items()})
+        return layer
+
+    def emit(self, method: str, /, *args: Any, **options: Any) -> Tensor:
+        """`add`, and the layer's first output as a tensor."""
+        return self.wrap(self.add(method, *args, **options))
+
+    def wrap(self, raw: Any) -> Tensor:
+        """The tensor for an ITensor of this network, or for a layer's first output."""
+        if raw is None:
+            raise UnsupportedError(f"the add_* call returned None: {log.take_errors()}")
+        self.claim()
+        tensor = raw if isinstance(raw, trt.ITensor) else raw.get_output(0)
+        try:
+            return Tensor(Value.traced(self, tensor))
+        except (RuntimeError, ValueError) as error:  # how the bindings report an invalid layer
+            if isinstance(error, Error):
+                raise
+            reason = log.take_errors()
+            layer = next((layer for layer in layers.walk(self.raw) if tensor in layers.outputs(layer)), raw)
+            raise ShapeError(f"TensorRT refuses {self.describe(layer)}: {reason}") from None
+
+    def claim(self) -> None:
+        """Names the layers added since the last call, raw ones too, after the current module."""
+        count = self.raw.num_layers
+        if count == self._claimed:
+            return
+        origin = Origin(self.path, self.module, user_line())
+        for index in range(self._claimed, count):
+            layer = self.raw.get_layer(index)
+            if layer.name.startswith("(Unnamed") or layer.name in self.origins:
+                layer.name = f"{self.path or 'model'}/{layers.kind(layer).lower()}_{index}"
+            for number, output in enumerate(layers.outputs(layer)):
+                if output.name.startswith("(Unnamed"):
+                    output.name = f"{layer.name}:{number}"
+            layer.metadata = layer.metadata or layer.name  # it outlasts fusion, for `Engine.profile`
+            self.origins[layer.name] = origin
+        self._claimed = count
+
+    def set_weights(self, layer: Any, name: str, array: np.ndarray) -> None:
+        self.buffers[layer.name, name] = array = np.require(array, requirements=["C", "A"])
+        setattr(layer, name, as_weights(array))
+
+    def constant(self, data: Any, dtype: Any = None) -> Tensor:
+        """An array or a constant tensor as a tensor of this network."""
+        value = data.value if isinstance(data, Tensor) else None
+        array = dtypes.to_numpy(data) if value is None else value.array
+        dtype = dtypes.as_dtype(dtype or (dtypes.float32 if array.dtype == np.float64 else array.dtype))
+        key = (value, array.shape, dtype)
+        if key not in self._constants or value is None:
+            self.unloaded.update(value.unloaded if value else ())
+            with np.errstate(over="ignore"):
+                array = array.astype(dtype, copy=value is None)
+            if dtype.itemsize == 1 and dtype != dtypes.bool_:  # TensorRT reserves these for quantized weights
+                wide = self.emit("constant", array.shape, weights={"weights": array.astype(np.float32)})
+                return self.emit("cast", wide.raw, dtypes.to_trt(dtype))
+            self._constants[key] = self.emit("constant", array.shape, weights={"weights": array}).value
+        return Tensor(self._constants[key])
+
+    def sizes(self, sizes: Sequence[Any]) -> Any:
+        """Ints and SymInts as a 1-D int64 ITensor."""
+        parts = []
+        for dynamic, run in itertools.groupby(sizes, lambda size: isinstance(size, SymInt)):
+            if dynamic:
+                parts += [size.raw for size in run]
+                continue
+            numbers = tuple(map(int, run))
+            if numbers not in self._constants:
+                self._constants[numbers] = self.constant(np.array(numbers, np.int64)).raw
+            parts.append(self._constants[numbers])
+        return parts[0] if len(parts) == 1 else self.emit("concatenation", parts, axis=0).raw
+
+    def require(self, condition: Tensor, message: str) -> None:
+        """Makes the engine refuse input shapes for which a condition on sizes is false."""
+        self.truth = self.truth or self.constant(np.array(True)).raw
+        self.add("assertion", condition.raw, message)
+
+    def rewrite(self, name: str) -> bool:
+        """Whether to apply a rewrite that fits here."""
+        self.applied.add(name)
+        return name in self.rewrites
+
+    @contextlib.contextmanager
+    def fixed(self, sizes: Mapping[str, int]) -> Iterator[None]:
+        """Fixes the Dims for a while, so that TensorRT infers every tensor's shape at these sizes."""
+        calls = [call for call in self.node_calls if call.splits]
+        changed = [(raw, raw.shape) for raw in [*self._raw_inputs, *(raw for call in calls for raw in call.outputs)]]
+        try:
+            for spec, raw in zip(self.inputs, self._raw_inputs):
+                raw.shape = spec.at(sizes)
+            for call in calls:
+                shapes = [tuple(raw.shape) for raw in call.inputs]
+                for raw, output in zip(call.outputs, call.kernel.outputs):
+                    raw.shape = [evaluate(size, lambda i, axis: shapes[i][axis]) for size in output.shape]  # noqa: B023
+            yield
+        finally:
+            for raw, shape in changed:
+                raw.shape = shape
+
+    def probe(self, read: Callable[[], T]) -> list[tuple[dict[str, int], T]]:
+        """`read()` at the corners of the declared ranges. Those at which the network is invalid are left out."""
+        dims = dims_of(self.inputs)
+        high = {dim.name: 64 * (i + 2) if dim.max == UNBOUNDED else dim.max for i, dim in enumerate(dims)}
+        low = corner(dims, "min")
+        points = [low, corner(dims, "opt"), high, *({**high, name: low[name]} for name in low)]
+        results = []
+        for sizes in {tuple(point.values()): point for point in points}.values():
+            with contextlib.suppress(RuntimeError, ValueError, ZeroDivisionError), self.fixed(sizes):
+                results.append((sizes, read()))
+        log.take_errors()
+        return results
+
+    def shapes(self, tensors: Sequence[Any]) -> list[tuple[int | str, ...]]:
+        """The shapes of ITensors, with names such as "batch" for dynamic sizes."""
+        known = [tuple(raw.shape) for raw in tensors]
+        dynamic = any(size < 0 for shape in known for size in shape)
+        samples = self.probe(lambda: [tuple(raw.shape) for raw in tensors]) if dynamic else []
+        return [
+            tuple(
+                size if size >= 0 else name_size((at, seen[i][axis]) for at, seen in samples if seen[i][axis] >= 0)
+                for axis, size in enumerate(shape)
+            )
+            for i, shape in enumerate(known)
+        ]
+
+    def describe(self, layer: Any) -> str:
+        """A layer and its input shapes, for an error."""
+        tensors = [tensor for tensor in layers.inputs(layer) if tensor is not None]
+        try:
+            shapes = " on " + " and ".join(map(show, self.shapes(tensors))) if tensors else ""
+        except (RuntimeError, ValueError):
+            shapes = ""
+        return f"the layer {layer.name}{shapes}"
+
+    def blame(self, error: Error, text: str) -> Error:
+        """Points an error at the source of the first layer that TensorRT's `text` names."""
+        for match in re.finditer(r"/[a-z_0-9]+_(\d+)", text):
+            layer = self.raw.get_layer(int(match[1])) if int(match[1]) < self.raw.num_layers else None
+            if layer is not None and layer.name in text and layer.name in self.origins:
+                _, error.module, error.location = self.origins[layer.name]
+                error.args = (f"{error.args[0]}\nat {self.describe(layer)}",)
+                break
+        return error
+
+    def own(self, tensor: Tensor) -> None:
+        if not tensor.is_constant and tensor.network is not self:
+            raise TraceError("this tensor comes from another trace; don't keep tensors between calls of forward")
+
+
+def as_weights(array: np.ndarray) -> Any:
+    """Weights that point into a contiguous array, which the caller keeps alive. This is the only route for bf16."""
+    dtype = dtypes.to_trt(array.dtype)
+    return trt.Weights(dtype, array.ctypes.data, array.size) if array.size else trt.Weights(dtype)

@@ -1,0 +1,152 @@
+"""Dynamic sizes, as `x.shape` returns them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..backend import trt
+from ..errors import TraceError, user_line
+from ..expr import INTEGER_OPS, Expr, as_tree, evaluate
+from ..signature import show
+
+if TYPE_CHECKING:
+    from .graph import Graph
+    from .tensor import Tensor
+
+
+class SymInt(Expr):
+    """A size that depends on a Dim. It does an int's arithmetic, and emits layers only when it is used.
+
+    A comparison gives a plain bool if the answer is the same at the corners of the declared ranges. The network
+    then asserts it, so that a shape between the corners can't get a wrong result.
+    """
+
+    __hash__ = object.__hash__
+
+    @functools.cached_property
+    def network(self) -> Graph:
+        return (self.right if isinstance(self.left, int) else self.left).network
+
+    @functools.cached_property
+    def raw(self) -> Any:
+        """The size as an int64 ITensor of shape (1,)."""
+        network = self.network
+        if self.op == "size":
+            return network.emit("gather", self.left.shape_raw, network.sizes([self.right]), 0).raw
+        operands = network.sizes([self.left]), network.sizes([self.right])
+        return network.emit("elementwise", *operands, getattr(trt.ElementWiseOperation, self.op)).raw
+
+    def tensor(self) -> Tensor:
+        """The size as a 0-d int64 tensor."""
+        return self.network.emit("shuffle", self.raw, reshape_dims=())
+
+    def now(self) -> int:
+        """The value while the network's sizes are fixed."""
+        return int(evaluate(as_tree(self), lambda value, axis: value.like.shape[axis]))
+
+    def _decide(self, compare: Callable[[Any, Any], bool], symbol: str, other: Any) -> bool:
+        if other is self:
+            return compare(0, 0)
+        if not isinstance(other, int | np.integer | SymInt):
+            return NotImplemented
+        difference = self - other
+        answers = {compare(value, 0) for _, value in self.network.probe(difference.now)}
+        claim = f"{self} {symbol} {other}"
+        if len(answers) != 1:
+            raise TraceError(
+                f"`{claim}` has no single answer over the declared sizes, and a network can't branch; "
+                "use td.sym_min, td.sym_max or td.where, or make the size static"
+            )
+        answer = answers.pop()
+        holds: Any = compare(difference.tensor(), 0)
+        where = user_line()
+        message = f"the model was traced with `{claim}` being {answer} ({where.function}, line {where.line})"
+        self.network.require(holds if answer else ~holds, message)
+        return answer
+
+    def __eq__(self, other: Any) -> bool:
+        return self._decide(operator.eq, "==", other)
+
+    def __ne__(self, other: Any) -> bool:
+        return self._decide(operator.ne, "!=", other)
+
+    def __lt__(self, other: Any) -> bool:
+        return self._decide(operator.lt, "<", other)
+
+    def __le__(self, other: Any) -> bool:
+        return self._decide(operator.le, "<=", other)
+
+    def __gt__(self, other: Any) -> bool:
+        return self._decide(operator.gt, ">", other)
+
+    def __ge__(self, other: Any) -> bool:
+        return self._decide(operator.ge, ">=", other)
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        values = {value for _, value in self.network.probe(self.now)}
+        if len(values) == 1 and self == min(values):
+            return min(values)
+        raise TraceError(
+            f"the size {self} is dynamic, so it can't become a Python number; "
+            "pass it on as it is (+, -, *, // and % work), or make it static"
+        )
+
+    def __float__(self) -> float:
+        return float(self.__index__())
+
+    def _with_other(self, op: str, other: Any, swap: bool) -> Any:
+        if not isinstance(other, float | np.floating):
+            return NotImplemented
+        if op in ("MIN", "MAX"):
+            return self.tensor().clamp(**{"max" if op == "MIN" else "min": other})
+        return INTEGER_OPS[op](other, self.tensor()) if swap else INTEGER_OPS[op](self.tensor(), other)
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return self.tensor() / other
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return other / self.tensor()
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int) and exponent >= 0:
+            return math.prod([self] * exponent)  # type: ignore[list-item]
+        return self.tensor() ** exponent
+
+    def __repr__(self) -> str:
+        return name_size(self.network.probe(self.now))
+
+
+def name_size(samples: Iterable[tuple[dict[str, int], int]]) -> str:
+    """A name such as "batch" or "height/2" for a size, from its values at several settings of the Dims."""
+    samples = list(samples)
+    for name in samples[0][0] if samples else ():
+        first, size = next(((sizes[name], value) for sizes, value in samples if sizes[name]), (1, 0))
+        if size and all(value * first == sizes[name] * size for sizes, value in samples):
+            common = math.gcd(size, first)
+            times, over = size // common, first // common
+            return (f"{times}*" if times != 1 else "") + name + (f"/{over}" if over != 1 else "")
+    values = {value for _, value in samples}
+    return str(values.pop()) if len(values) == 1 else f"{min(values)}..{max(values)}" if values else "?"
+
+
+class Size(tuple[Any, ...]):
+    """A tensor's shape: ints, and SymInts for dynamic axes."""
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return Size(item) if isinstance(index, slice) else item
+
+    def __repr__(self) -> str:
+        return show(self)

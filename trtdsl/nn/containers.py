@@ -1,0 +1,143 @@
+"""Modules that hold other modules or parameters."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from ..errors import ArgumentError
+from .module import Module
+from .parameter import Parameter
+
+
+class _Ordered(Module):
+    """What the list-like containers share. Items are attributes named "0", "1" and so on."""
+
+    def _items(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self).items() if isinstance(v, Module) or name.isdigit()}
+
+    def _store(self, name: str, item: Any) -> None:
+        self.add_module(name, item)
+
+    def _like(self, items: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _name(self, index: int) -> str:
+        names = list(self._items())
+        if not -len(names) <= index < len(names):
+            raise ArgumentError(f"index {index} is out of range for a {type(self).__name__} of {len(names)}")
+        return names[index]
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items().values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._like(dict(list(self._items().items())[index]))
+        return vars(self)[self._name(index)]
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._store(self._name(index), item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def _renumber(self, items: list[Any]) -> None:
+        for name in self._items():
+            delattr(self, name)
+        self.extend(items)
+
+    def append(self, module: Any) -> Self:
+        return self.extend([module])
+
+    def extend(self, modules: Iterable[Any]) -> Self:
+        for index, item in enumerate(list(modules), len(self)):
+            self._store(str(index), item)
+        return self
+
+    def insert(self, index: int, module: Any) -> Self:
+        items = list(self)
+        items.insert(index, module)
+        self._renumber(items)
+        return self
+
+    def __iadd__(self, modules: Iterable[Any]) -> Self:
+        return self.extend(modules)
+
+    def __add__(self, modules: Iterable[Any]) -> Any:
+        return self._like({str(index): item for index, item in enumerate([*self, *modules])})
+
+
+class Sequential(_Ordered):
+    def __init__(self, *args: Any) -> None:
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            for name, module in args[0].items():
+                self.add_module(name, module)
+        else:
+            self.extend(args)
+
+    def _like(self, items: dict[str, Any]) -> "Sequential":
+        return Sequential(items)
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            input = module(input)
+        return input
+
+
+class ModuleList(_Ordered):
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(modules or ())
+
+    def _like(self, items: dict[str, Any]) -> "ModuleList":
+        return ModuleList(items.values())
+
+
+class ParameterList(_Ordered):
+    def __init__(self, values: Iterable[Any] | None = None) -> None:
+        self.extend(values or ())
+
+    def _store(self, name: str, item: Any) -> None:
+        setattr(self, name, item if isinstance(item, Parameter) else Parameter(item))
+
+    def _like(self, items: dict[str, Any]) -> "ParameterList":
+        return ParameterList(items.values())
+
+
+class ModuleDict(Module):
+    def __init__(self, modules: Any = None) -> None:
+        self.update(modules or {})
+
+    def update(self, modules: Any) -> None:
+        for name, module in dict(modules).items():
+            self.add_module(name, module)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._modules[key]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        delattr(self, key)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._modules
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def keys(self) -> Iterable[str]:
+        return self._modules.keys()
+
+    def values(self) -> Iterable[Any]:
+        return self._modules.values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._modules.items()

@@ -1,0 +1,124 @@
+"""Convolution layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import ArgumentError
+from ..graph import Tensor
+from ..ops import convolution
+from ..ops.base import choice, per_axis, refuses
+from ..ops.padding import pad
+from .module import Module
+from .parameter import weight
+
+
+def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:
+    if min(in_channels, out_channels, groups) < 1 or in_channels % groups or out_channels % groups:
+        raise ArgumentError(f"{in_channels} input and {out_channels} output channels don't split into groups={groups}")
+
+
+class Conv(Module):
+    """A convolution with `Conv2d`'s arguments. Its rank is the length of `kernel_size`, or 2 for an int."""
+
+    _rank: int | None = None
+
+    @refuses("dtype")
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        rank = self._rank or (len(kernel_size) if isinstance(kernel_size, Sequence) else 2)
+        choice("the length of kernel_size", rank, (1, 2, 3))
+        choice("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
+        _check_groups(in_channels, out_channels, groups)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = per_axis(kernel_size, rank, "kernel_size", 1)
+        self.stride, self.dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
+        self.padding = padding if isinstance(padding, str) else per_axis(padding, rank, "padding")
+        self.padding_mode = padding_mode
+        self.weight = weight(out_channels, in_channels // groups, *self.kernel_size)
+        self.bias = weight(out_channels) if bias else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        padding: Any = self.padding
+        if self.padding_mode != "zeros":
+            before, after = convolution.paddings(padding, self.kernel_size, self.stride, self.dilation)
+            input, padding = (
+                pad(input, [n for pair in zip(before[::-1], after[::-1]) for n in pair], self.padding_mode),
+                0,
+            )
+        function = getattr(convolution, f"conv{len(self.kernel_size)}d")
+        return function(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+
+class Conv1d(Conv):
+    _rank = 1
+
+
+class Conv2d(Conv):
+    _rank = 2
+
+
+class Conv3d(Conv):
+    _rank = 3
+
+
+class _ConvTranspose(Module):
+    _rank: int
+
+    @refuses("padding_mode", "dtype")
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Any = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        rank = self._rank
+        _check_groups(in_channels, out_channels, groups)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = per_axis(kernel_size, rank, "kernel_size", 1)
+        self.stride, self.dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
+        self.padding = per_axis(padding, rank, "padding")
+        self.output_padding = per_axis(output_padding, rank, "output_padding")
+        self.weight = weight(in_channels, out_channels // groups, *self.kernel_size)
+        self.bias = weight(out_channels) if bias else None
+
+    def forward(self, input: Tensor, output_size: Sequence[Any] | None = None) -> Tensor:
+        extra = self.output_padding
+        if output_size is not None:
+            axes = zip(input.shape[-self._rank :], self.kernel_size, self.stride, self.padding, self.dilation)
+            least = [(size - 1) * s - 2 * p + d * (k - 1) + 1 for size, k, s, p, d in axes]
+            extra = tuple(int(want - have) for want, have in zip(output_size[-self._rank :], least))
+        function = getattr(convolution, f"conv_transpose{self._rank}d")
+        return function(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
+
+
+class ConvTranspose1d(_ConvTranspose):
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    _rank = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    _rank = 3

@@ -1,0 +1,55 @@
+"""`Linear`, `Embedding` and `PReLU`: a weight and one call."""
+
+from typing import Any
+
+from ..graph import Tensor
+from ..ops import activations, indexing, linalg
+from ..ops.base import refuses
+from .module import Module
+from .parameter import Parameter, weight
+
+
+class Linear(Module):
+    @refuses("dtype")
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = weight(out_features, in_features)
+        self.bias = weight(out_features) if bias else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linalg.linear(input, self.weight, self.bias)
+
+
+class Embedding(Module):
+    @refuses("max_norm", "dtype")
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Any = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
+        self.weight = weight(num_embeddings, embedding_dim) if _weight is None else Parameter(_weight)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return indexing.embedding(input, self.weight)
+
+
+class PReLU(Module):
+    @refuses("dtype")
+    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
+        self.num_parameters = num_parameters
+        self.weight = weight(num_parameters, fill=init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.prelu(input, self.weight)

@@ -1,0 +1,211 @@
+"""`Module`: a tree of parameters with a `forward`."""
+
+import inspect
+import numbers
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .. import checkpoints
+from ..errors import ArgumentError, TraceError, UnsupportedError
+from ..graph import Tensor
+from ..ops.base import network_of
+from ..signature import leaves
+from .init import random_values
+from .parameter import Buffer, Parameter
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class Module:
+    """As `torch.nn.Module`, always in eval mode. Attributes that are modules, parameters or buffers make the tree."""
+
+    training = False
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise TraceError(f"{type(self).__name__} has no forward method")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        values = leaves([args, kwargs])
+        if network := network_of(*values):
+            return network.call(self, args, kwargs)
+        if any(hasattr(v, "shape") for v in values) and not any(isinstance(v, Tensor) for v in values):
+            raise TraceError(
+                f"{type(self).__name__} describes a network, and can't be called on data; "
+                "use td.build(model, td.Input(name, shape))(x), or td.trace(...).simulate(x)"
+            )
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = self.__dict__.get(name)
+        if type(old) is Buffer and isinstance(value, Tensor) and not isinstance(value, Buffer):
+            value = Buffer(value, persistent=old.persistent)
+        super().__setattr__(name, value)
+
+    def add_module(self, name: str, module: "Module | None") -> None:
+        if not isinstance(module, Module | None):
+            raise ArgumentError(
+                f"{name!r} must be a trtdsl Module, but is a {type(module).__module__}.{type(module).__name__}"
+            )
+        if not name or "." in name:
+            raise ArgumentError(f"a module's name can't be empty or hold a dot, but got {name!r}")
+        self.__dict__[name] = module
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        setattr(self, name, param)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        setattr(self, name, None if tensor is None else Buffer(tensor, persistent=persistent))
+
+    @property
+    def _modules(self) -> dict[str, "Module"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+
+    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        first: dict[int, tuple[str, Module]] = {}
+        for name, child in self._modules.items():
+            first.setdefault(id(child), (name, child))
+        return iter(first.values())
+
+    def children(self) -> Iterator["Module"]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[int] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, "Module"]]:
+        memo = set() if memo is None else memo
+        if id(self) not in memo:
+            if remove_duplicate:
+                memo.add(id(self))
+            yield prefix, self
+            for name, child in self._modules.items():
+                yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_modules())
+
+    def get_submodule(self, target: str) -> "Module":
+        modules = dict(self.named_modules(remove_duplicate=False))
+        if target not in modules:
+            raise ArgumentError(f"{type(self).__name__} has no module {target!r}")
+        return modules[target]
+
+    def _tensors(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Buffer]]:
+        for path, module in self.named_modules(prefix=prefix, remove_duplicate=False) if recurse else [(prefix, self)]:
+            own = [(_join(path, name), value) for name, value in vars(module).items() if isinstance(value, Buffer)]
+            yield from sorted(own, key=lambda item: not isinstance(item[1], Parameter))
+
+    def _unique(self, parameters: bool, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
+        first: dict[int, tuple[str, Buffer]] = {}
+        for name, tensor in self._tensors(prefix, recurse):
+            if isinstance(tensor, Parameter) == parameters:
+                first.setdefault(id(tensor), (name, tensor))
+        return iter(first.values())
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        return self._unique(True, prefix, recurse)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (tensor for _, tensor in self.named_parameters(recurse=recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Buffer]]:
+        return self._unique(False, prefix, recurse)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
+        return (tensor for _, tensor in self.named_buffers(recurse=recurse))
+
+    def state_dict(self) -> dict[str, Buffer]:
+        """The parameters and persistent buffers under torch's keys. `.numpy()` gives each one's values."""
+        return {name: tensor for name, tensor in self._tensors() if tensor.persistent}
+
+    def load(self, source: Any, *, entry: str | None = None, rename: Callable[[str], str | None] | None = None) -> Self:
+        """Fills every parameter from a file, folder, Hugging Face id or state dict, or raises and changes nothing."""
+        self._fill(checkpoints.read_checkpoint(source, entry=entry), rename, strict=True)
+        return self
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True) -> IncompatibleKeys:
+        return self._fill(checkpoints.read_checkpoint(state_dict), None, strict)
+
+    def _fill(self, checkpoint: checkpoints.Checkpoint, rename: Any, strict: bool) -> IncompatibleKeys:
+        state = self.state_dict()
+        names: dict[int, list[str]] = {}
+        for name, tensor in state.items():
+            names.setdefault(id(tensor), []).append(name)
+        found = checkpoints.match(
+            {name: tuple(tensor.shape) for name, tensor in state.items()},
+            checkpoint,
+            rename=rename,
+            tied=[group for group in names.values() if len(group) > 1],
+            optional={name for name in state if name.endswith("num_batches_tracked")},
+            strict=strict,
+        )
+        for name, array in found.arrays.items():
+            state[name].assign(array)
+        return IncompatibleKeys(found.missing, found.unexpected)
+
+    def init_random(self, seed: int = 0) -> Self:
+        """Gives seeded values to whatever was never loaded, so that a model can be built and timed without weights."""
+        generator = np.random.default_rng(seed)
+        for name, tensor in self._tensors():
+            if not tensor.loaded:
+                tensor.assign(random_values(name, tensor.value.array, generator))
+        return self
+
+    def apply(self, fn: Callable[["Module"], Any]) -> Self:
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def eval(self) -> Self:
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            raise UnsupportedError("trtdsl models only infer; train in PyTorch and load the checkpoint")
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """A device changes nothing. A type is refused, since it is chosen when tracing."""
+        if any("16" in str(value) for value in (*args, *kwargs.values())):
+            self.half()
+        return self
+
+    def half(self) -> Self:
+        raise UnsupportedError(
+            'a model has no type of its own; pass precision="fp16" or "bf16" to td.trace or td.build'
+        )
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        return self
+
+    cuda = cpu = float = to
+    bfloat16 = half
+
+    def extra_repr(self) -> str:
+        """The constructor's arguments that are kept as attributes and differ from their defaults."""
+        parts = []
+        for name, parameter in inspect.signature(type(self).__init__).parameters.items():
+            if name in vars(self):
+                value = vars(self)[name]
+                value = (
+                    value is not None if isinstance(parameter.default, bool) and not isinstance(value, bool) else value
+                )
+                plain = isinstance(value, numbers.Real | str | tuple)
+                if plain and set(leaves(value)) != {parameter.default} and value != parameter.default:
+                    parts.append(repr(value) if parameter.default is parameter.empty else f"{name}={value!r}")
+        return ", ".join(parts)
+
+    def __repr__(self) -> str:
+        lines = [self.extra_repr(), *(f"({name}): {child!r}" for name, child in self._modules.items())]
+        body = "\n" + textwrap.indent("\n".join(filter(None, lines)), "  ") + "\n" if lines[1:] else lines[0]
+        return f"{type(self).__name__}({body})"

@@ -1,0 +1,59 @@
+"""`Parameter`: a constant tensor that a checkpoint fills."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import TraceError
+from ..graph import Tensor, Value
+from ..ops.base import as_operand
+
+
+class Buffer(Tensor):
+    """A module's constant. It is part of the state dict if `persistent`."""
+
+    def __init__(self, data: Any, *, persistent: bool = True) -> None:
+        tensor = as_operand(data)
+        if not tensor.is_constant:
+            raise TraceError(f"a {type(self).__name__} must be a constant; create it in __init__")
+        super().__init__(tensor.value)
+        self.persistent = persistent
+
+    @property
+    def loaded(self) -> bool:
+        return not self._value.unloaded
+
+    def assign(self, array: np.ndarray) -> None:
+        """Takes a checkpoint's array. Floats are held as float32, which holds fp16 and bf16 exactly."""
+        dtype = dtypes.float32 if self.is_floating_point() else self.dtype
+        self._value, self._seen = Value.constant(array.astype(dtype, copy=False)), self._writes[0]
+
+    def write(self, result: Tensor) -> Any:
+        if not result.is_constant:
+            raise TraceError("an engine keeps no state, so a parameter or buffer can't be written from an input")
+        return super().write(result)
+
+
+class Parameter(Buffer):
+    """A weight. Made from an array it is loaded; made from `td.zeros` and the like it waits for a checkpoint."""
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(data)
+        if isinstance(data, Tensor) and not isinstance(data, Parameter) and not data.value.given:
+            self._value = _unloaded(data.value.array)
+
+
+def _unloaded(array: np.ndarray) -> Value:
+    value = Value.constant(array)
+    value.unloaded = frozenset([value])
+    return value
+
+
+def placeholder(*shape: int, fill: float = 0.0) -> Tensor:
+    """A never-loaded tensor that takes no memory."""
+    return Tensor(_unloaded(np.broadcast_to(np.float32(fill), shape)))
+
+
+def weight(*shape: int, fill: float = 0.0) -> Parameter:
+    return Parameter(placeholder(*shape, fill=fill))

@@ -1,0 +1,159 @@
+"""Activation functions."""
+
+from typing import Any
+
+from .. import dtypes
+from ..backend import trt
+from ..errors import ArgumentError, ShapeError, UnsupportedError
+from ..graph import Tensor
+from . import unary
+from .base import axis_of, choice, differ, needs_network
+from .casts import cast, raw_as, to_float
+from .elementwise import clamp, maximum, where
+from .indexing import chunk
+from .reductions import amax, sum
+from .shapes import reshape
+
+
+@needs_network
+def _activation(x: Tensor, kind: str, **attributes: float) -> Tensor:
+    return x.network.emit("activation", to_float(x).raw, getattr(trt.ActivationType, kind), **attributes)
+
+
+def _finish(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return input.write(result) if inplace else result
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    plain = input.is_constant or not input.is_floating_point()
+    return _finish(input, maximum(input, 0) if plain else _activation(input, "RELU"), inplace)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    return 1 / (1 + unary.exp(-input)) if input.is_constant else _activation(input, "SIGMOID")
+
+
+def tanh(input: Tensor) -> Tensor:
+    return _activation(input, "TANH")
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    if min_val > max_val:
+        raise ArgumentError(f"hardtanh's min_val {min_val} is above its max_val {max_val}")
+    if not input.is_floating_point():
+        return _finish(input, cast(clamp(input, min_val, max_val), input.dtype), inplace)
+    return _finish(input, _activation(input, "CLIP", alpha=min_val, beta=max_val), inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0.0, 6.0, inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _finish(input, _activation(input, "LEAKY_RELU", alpha=negative_slope), inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return _finish(input, _activation(input, "ELU", alpha=alpha), inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return _finish(input, where(input > 0, input, alpha * unary.expm1(input / alpha)), inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _finish(input, _activation(input, "SELU", alpha=1.6732632423543772, beta=1.0507009873554805), inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    choice("approximate", approximate, ("none", "tanh"))
+    return _activation(input, "GELU_ERF" if approximate == "none" else "GELU_TANH")
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _finish(input, input * sigmoid(input), inplace)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _finish(input, input * tanh(softplus(input)), inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    return _finish(input, _activation(input, "HARD_SIGMOID", alpha=1 / 6, beta=0.5), inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _finish(input, input * hardsigmoid(input), inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    x = cast(input, dtypes.float32)  # exp overflows fp16 from 11 on
+    return cast(where(x * beta > threshold, x, _activation(x, "SOFTPLUS", alpha=1 / beta, beta=beta)), input.dtype)
+
+
+def softsign(input: Tensor) -> Tensor:
+    return _activation(input, "SOFTSIGN")
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return -softplus(-input)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    return input - tanh(input)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return where(unary.abs(input) > lambd, input, 0.0)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return input - clamp(input, -lambd, lambd)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    return _finish(input, where(input <= threshold, value, input), inplace)
+
+
+@needs_network
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    count = weight.numel()
+    if count != 1 and (input.ndim < 2 or differ(input.shape[1], count)):
+        raise ShapeError(f"prelu has {count} slopes, but got a tensor of shape {input.shape}")
+    slopes = reshape(weight, [count if axis == 1 else 1 for axis in range(input.ndim)])
+    return input.network.emit("parametric_relu", input.raw, raw_as(input.network, slopes, input.dtype))
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    if input.shape[axis_of(input, dim)] % 2:
+        raise ShapeError(f"glu needs an even size at dim {dim}, but got a tensor of shape {input.shape}")
+    value, gate = chunk(input, 2, dim)
+    return value * sigmoid(gate)
+
+
+def _softmax_input(input: Tensor, dim: int | None, dtype: Any) -> tuple[Tensor, int]:
+    implicit = 0 if input.ndim in (0, 1, 3) else 1  # torch's rule for dim=None
+    x = to_float(input) if dtype is None else cast(input, dtypes.as_dtype(dtype))
+    return x, axis_of(x, implicit if dim is None else dim)
+
+
+@needs_network
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    x, axis = _softmax_input(input, dim, dtype)
+    return x.network.emit("softmax", x.raw, axes=1 << axis) if x.ndim else x * 0 + 1
+
+
+def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return softmax(-input, dim, dtype=dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    x, axis = _softmax_input(input, dim, dtype)
+    shifted = cast(x, dtypes.float32) - amax(x, axis, True)
+    return cast(shifted - unary.log(sum(unary.exp(shifted), axis, True)), x.dtype)
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    if training and p:
+        raise UnsupportedError("dropout doesn't support training=True; pass training=self.training")
+    return input

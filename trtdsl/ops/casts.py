@@ -1,0 +1,114 @@
+"""Changing a tensor's type, and choosing the type of a result."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import DType
+from ..errors import UnsupportedError
+from ..graph import Graph, SymInt, Tensor
+from .base import as_operand, constant
+
+BYTES = (dtypes.uint8, dtypes.int8)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    value = x.value
+    if value.dtype == dtype:
+        return x
+    if x.is_constant:
+        with np.errstate(all="ignore"):
+            return constant(value.array.astype(dtype), x)
+    if value.source and (value.dtype in BYTES or value.source.dtype in (dtype, dtypes.float32)):
+        return Tensor(cast(Tensor(value.source), dtype).value)  # skip a conversion that the user never asked for
+    if dtype not in value.derived:
+        # TensorRT converts bytes only to and from fp32 and fp16.
+        direct = not {dtype, value.dtype} & {*BYTES} or {dtype, value.dtype} & {dtypes.float32, dtypes.float16}
+        source = x if direct else cast(x, dtypes.float32)
+        value.derived[dtype] = x.network.emit("cast", source.raw, dtypes.to_trt(dtype)).value
+    return Tensor(value.derived[dtype])
+
+
+def convert(x: Tensor, dtype: DType) -> Tensor:
+    """A cast of our own. It is emitted on first use, and casting back returns the original."""
+    value = x.value
+    if x.is_constant or value.dtype == dtype or value.source:
+        return cast(x, dtype)
+    return Tensor(value.converted(dtype, lambda: cast(Tensor(value), dtype).raw))
+
+
+def raw_as(network: Graph, x: Tensor, dtype: DType) -> Any:
+    """The ITensor for a traced or constant tensor, in a type."""
+    return (network.constant(x, dtype) if x.is_constant else cast(x, dtype)).raw
+
+
+def moving(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies an operation that only moves elements. TensorRT can't move bytes, so they travel as fp16."""
+    return convert(move(cast(x, dtypes.float16)), x.dtype) if x.dtype in BYTES else move(x)
+
+
+def to_float(x: Tensor) -> Tensor:
+    return x if x.is_floating_point() else cast(x, dtypes.float32)
+
+
+def to_compute(x: Tensor, name: str) -> Tensor:
+    """The input of a weighted layer, in the network's precision, as `torch.autocast` would pass it."""
+    if not x.is_floating_point():
+        raise UnsupportedError(f"{name} takes floats, but got {x.dtype.name}; call .float() first")
+    return cast(x, x.network.dtype)
+
+
+def narrowed(array: np.ndarray, dtype: DType) -> np.ndarray:
+    """Weights in the network's precision. Those that don't fit are an error, not an infinity."""
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(dtype, copy=False)
+    except FloatingPointError:
+        raise UnsupportedError(
+            f"weights of up to {np.abs(array).max():.3g} overflow {dtype.name}; "
+            "use bf16, or keep this module in fp32 with module_precision"
+        ) from None
+
+
+def result_type(operands: Sequence[Any]) -> DType:
+    """torch's rule: tensors outrank 0-d tensors, which outrank numbers, unless those are of a higher category."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    # A float32 constant is a weight, and weights take the network's precision.
+    own = next((x.dtype for x in tensors if not x.is_constant and x.dtype == x.network.dtype), dtypes.float32)
+    ranks: list[list[DType]] = [[], [], []]
+    for x in operands:
+        if isinstance(x, Tensor):
+            ranks[x.ndim == 0].append(own if x.is_constant and x.dtype == dtypes.float32 else x.dtype)
+        else:
+            ranks[2].append(dtypes.int64 if isinstance(x, SymInt) else as_operand(x).dtype)
+    return max((functools.reduce(dtypes.promote, rank) for rank in ranks if rank), key=dtypes.category)
+
+
+def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, **placement: Any) -> Tensor:
+    """`Tensor.to`. A device or memory format changes nothing, since TensorRT places every tensor itself."""
+    if unknown := set(placement) - {"device", "non_blocking", "memory_format"}:
+        raise UnsupportedError(f"to() doesn't support {', '.join(unknown)}")
+    for arg in args:
+        if isinstance(arg, Tensor):
+            # `x.to(self.weight)` means the model's float type.
+            weight = arg.is_constant and arg.dtype == dtypes.float32 and not input.is_constant
+            dtype = input.network.dtype if weight else arg.dtype
+        elif not isinstance(arg, bool | int) and not str(arg).startswith(("cuda", "cpu")):
+            dtype = arg
+    result = input if dtype is None else cast(input, dtypes.as_dtype(dtype))
+    return clone(result) if copy else result
+
+
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    return to(input, other)
+
+
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    return Tensor(input.value)
+
+
+def detach(input: Tensor) -> Tensor:
+    return Tensor(input.value).view_of(input)

@@ -1,0 +1,193 @@
+"""Convolutions and transposed convolutions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentError, ShapeError
+from ..graph import Tensor
+from .base import as_operand, choice, needs_network, network_of, per_axis
+from .casts import narrowed, raw_as, to_compute
+from .conv_rewrites import Geometry, rewritten
+from .folding import Producer, Store
+from .padding import pad
+from .shapes import reshape, unsqueeze
+
+
+def spatial(name: str, x: Tensor, rank: int, layer: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies a layer that wants a batch axis and 2 or 3 spatial ones to whatever torch accepts."""
+    if x.ndim not in (rank + 1, rank + 2):
+        raise ShapeError(f"{name} takes {rank + 2} axes, or {rank + 1} unbatched, but got a tensor of shape {x.shape}")
+    batched = x.ndim == rank + 2
+    full = x if batched else unsqueeze(x, 0)
+    result = layer(unsqueeze(full, 2) if rank == 1 else full)
+    if batched and rank > 1:
+        return result
+    shape = result.shape
+    return Tensor(reshape(result, [*shape[not batched : 2], *shape[-rank:]]).value)
+
+
+def _check(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, rank: int, groups: int, transposed: bool) -> None:
+    if weight.ndim != rank + 2 or min(weight.value.dims) < 1:
+        raise ShapeError(f"{name} takes a weight of {rank + 2} static axes, but got the shape {weight.shape}")
+    if groups < 1 or weight.shape[0] % groups:
+        raise ShapeError(f"{name} can't split a weight of shape {weight.shape} into groups={groups}")
+    channels = [weight.shape[1] * groups, weight.shape[0]]
+    takes, gives = channels[::-1] if transposed else channels
+    if x.ndim in (rank + 1, rank + 2) and x.value.dims[-rank - 1] != takes:
+        raise ShapeError(f"{name} takes {takes} input channels, but got a tensor of shape {x.shape}")
+    if bias is not None and bias.value.dims != (gives,):
+        raise ShapeError(f"{name} has {gives} output channels, but got a bias of shape {bias.shape}")
+
+
+def _layer(x: Tensor, weight: np.ndarray, bias: Any, geometry: Geometry, transposed: bool) -> tuple[Tensor, Store]:
+    """One layer, and a function that replaces its weights. `weight` has its output channels first."""
+    network, dtype, groups = x.network, x.dtype, geometry.groups
+    quantized = None
+    if network.quantizer and not transposed:
+        x, quantized = network.quantizer.layer(x, weight, groups)
+
+    def kernel(weight: np.ndarray) -> np.ndarray:
+        return narrowed(_swap_channels(weight, groups) if transposed else weight, dtype)
+
+    def store(weight: np.ndarray, bias: np.ndarray | None) -> None:
+        if quantized:
+            quantized.store(weight)
+        else:
+            network.set_weights(layer, "kernel", kernel(weight))
+        network.set_weights(layer, "bias", narrowed(bias, dtype) if bias is not None else none)
+
+    none = np.empty(0, dtype)
+    weights = {"kernel": none if quantized else kernel(weight), "bias": none if bias is None else narrowed(bias, dtype)}
+    inputs = {1: quantized.tensor.raw} if quantized else {}
+    layer = _add(x, len(weight), geometry, transposed, weights, inputs)
+    return network.wrap(layer), store
+
+
+def _add(x: Tensor, channels: int, geometry: Geometry, transposed: bool, weights: Any, inputs: Any) -> Any:
+    return x.network.add(
+        "deconvolution_nd" if transposed else "convolution_nd",
+        x.raw,
+        channels,
+        geometry.kernel,
+        weights=weights,
+        inputs=inputs,
+        stride_nd=geometry.stride,
+        dilation_nd=geometry.dilation,
+        pre_padding=geometry.before,
+        post_padding=geometry.after,
+        num_groups=geometry.groups,
+    )
+
+
+def _swap_channels(weight: np.ndarray, groups: int) -> np.ndarray:
+    """Between a transposed convolution's (in, out / groups, ...) and (out, in / groups, ...)."""
+    rows, columns, *kernel = weight.shape
+    return (
+        weight.reshape(groups, rows // groups, columns, *kernel).swapaxes(1, 2).reshape(groups * columns, -1, *kernel)
+    )
+
+
+def _convolve(name: str, input: Tensor, weight: Tensor, bias: Any, geometry: Geometry, transposed: bool) -> Tensor:
+    rank, network = weight.ndim - 2, input.network
+    x = Tensor(to_compute(input, name).value)
+    if rank == 1:
+        weight, geometry = unsqueeze(weight, 2), geometry.with_leading_axis()
+    if network_of(weight, bias):  # weights that the network computes
+        channels = weight.shape[1] * geometry.groups if transposed else weight.shape[0]
+        none = dict.fromkeys(("kernel", "bias"), np.empty(0, x.dtype))
+        inputs = {1: raw_as(network, weight, x.dtype)}
+        result = spatial(name, x, rank, lambda x: network.wrap(_add(x, channels, geometry, transposed, none, inputs)))
+        return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
+
+    network.unloaded |= weight.value.unloaded | (frozenset() if bias is None else bias.value.unloaded)
+    kernel = weight.value.array.astype(np.float32, copy=False)
+    kernel = _swap_channels(kernel, geometry.groups) if transposed else kernel
+    offsets = None if bias is None else bias.value.array.astype(np.float32, copy=False)
+    stores: list[Store] = []
+
+    def layer(x: Tensor) -> Tensor:
+        x, new_geometry, repack = (x, geometry, lambda w: w) if transposed else rewritten(x, geometry, len(kernel))
+        result, store = _layer(x, repack(kernel), offsets, new_geometry, transposed)
+        stores.append(lambda weight, bias: store(repack(weight), bias))
+        return result
+
+    result = spatial(name, x, rank, layer)
+    if x.ndim == rank + 2:
+        again = network.in_this_module(lambda: spatial(name, x, rank, layer))
+        result.value.producer = Producer(kernel, offsets, stores[0], again)
+    return result
+
+
+def _convolution(rank: int) -> Callable[..., Tensor]:
+    name = f"conv{rank}d"
+
+    def convolution(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        weight, bias = as_operand(weight), None if bias is None else as_operand(bias)
+        _check(name, input, weight, bias, rank, groups, False)
+        stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
+        kernel = tuple(weight.shape[2:])
+        before, after = paddings(padding, kernel, stride, dilation)
+        for size, k, d, a, b in zip(input.shape[-rank:], kernel, dilation, before, after):
+            if isinstance(size, int) and size + a + b <= d * (k - 1):
+                raise ShapeError(f"{name} has a kernel of {kernel}, too large for a tensor of shape {input.shape}")
+        return _convolve(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups), False)
+
+    convolution.__name__ = convolution.__qualname__ = name
+    return needs_network(convolution)
+
+
+def paddings(padding: Any, kernel: Any, stride: Any, dilation: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The padding before and after each axis, for numbers, "same" or "valid"."""
+    if isinstance(padding, str):
+        choice("padding", padding, ("same", "valid"))
+        if padding == "same" and max(stride) > 1:
+            raise ArgumentError("padding='same' needs stride=1, as in PyTorch")
+        totals = [d * (k - 1) if padding == "same" else 0 for k, d in zip(kernel, dilation)]
+        return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
+    return per_axis(padding, len(kernel), "padding"), per_axis(padding, len(kernel), "padding")
+
+
+def _transposed(rank: int) -> Callable[..., Tensor]:
+    name = f"conv_transpose{rank}d"
+
+    def convolution(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        dilation: Any = 1,
+    ) -> Tensor:
+        weight, bias = as_operand(weight), None if bias is None else as_operand(bias)
+        _check(name, input, weight, bias, rank, groups, True)
+        stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
+        before, extra = per_axis(padding, rank, "padding"), per_axis(output_padding, rank, "output_padding")
+        if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation)):
+            raise ArgumentError(f"{name}'s output_padding {extra} must be below its stride or dilation")
+        after = tuple(max(p - e, 0) for p, e in zip(before, extra))
+        geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups)
+        if all(e <= p for p, e in zip(before, extra)):
+            return _convolve(name, input, weight, bias, geometry, True)
+        # No input reaches what lies past the cropped padding, so it holds the bias alone.
+        widths = [width for p, e in zip(before[::-1], extra[::-1]) for width in (0, max(e - p, 0))]
+        result = pad(_convolve(name, input, weight, None, geometry, True), widths)
+        return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
+
+    convolution.__name__ = convolution.__qualname__ = name
+    return needs_network(convolution)
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))

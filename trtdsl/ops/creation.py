@@ -1,0 +1,153 @@
+"""New tensors. With static sizes they are constants; with dynamic ones, the network makes them."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..backend import trt
+from ..errors import ArgumentError, ShapeError, UnsupportedError
+from ..expr import sym_max
+from ..graph import SymInt, Tensor
+from ..signature import leaves, show
+from .base import as_operand, as_size, network_of, size_list
+from .casts import cast
+from .elementwise import where
+from .shapes import expand, stack, unsqueeze
+
+_IGNORED = {"device", "requires_grad", "layout", "pin_memory", "memory_format"}  # none bears on a network
+
+
+def _typed(x: Tensor, dtype: Any, options: dict[str, Any]) -> Tensor:
+    if unknown := set(options) - _IGNORED:
+        raise UnsupportedError(f"the argument {', '.join(sorted(unknown))} is not supported")
+    return x if dtype is None else cast(x, dtypes.as_dtype(dtype))
+
+
+def tensor(data: Any, dtype: Any = None, **options: Any) -> Tensor:
+    if isinstance(data, list | tuple) and network_of(*leaves(data)):
+        return _typed(stack([tensor(item) for item in data]), dtype, options)
+    result = Tensor(_typed(as_operand(data), dtype, options).value)
+    result.value.given |= not isinstance(data, Tensor)
+    return result
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    return tensor(array)
+
+
+def full(size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    sizes = size_list([size])
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise ShapeError(f"{show(sizes)} is no valid shape")
+    result = Tensor(expand(_typed(as_operand(fill_value), dtype, options), sizes).value)
+    return result if dtype is None else _typed(result, dtype, {})
+
+
+def zeros(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    return full(size_list(sizes) if size is None else size, 0.0, dtype=dtype, **options)
+
+
+def ones(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    return full(size_list(sizes) if size is None else size, 1.0, dtype=dtype, **options)
+
+
+def empty(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    return zeros(*sizes, size=size, dtype=dtype, **options)
+
+
+def randn(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    """A stand-in for a parameter's initial value. A network that uses it as it is can't be built."""
+    result = zeros(*sizes, size=size, dtype=dtype, **options)
+    if not result.is_constant:
+        raise UnsupportedError("a network draws no random numbers; pass the noise as an input")
+    result.value.unloaded = frozenset([result.value])
+    return result
+
+
+def rand(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    """A stand-in for a parameter's initial value, as `randn` is."""
+    return randn(*sizes, size=size, dtype=dtype, **options)
+
+
+def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full(input.shape, fill_value, dtype=dtype or input.dtype, **options)
+
+
+def zeros_like(input: Tensor, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full_like(input, 0, dtype=dtype, **options)
+
+
+def ones_like(input: Tensor, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full_like(input, 1, dtype=dtype, **options)
+
+
+def empty_like(input: Tensor, *, dtype: Any = None, **options: Any) -> Tensor:
+    return zeros_like(input, dtype=dtype, **options)
+
+
+def new_full(input: Tensor, size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full(size, fill_value, dtype=dtype or input.dtype, **options)
+
+
+def new_zeros(input: Tensor, *size: Any, dtype: Any = None, **options: Any) -> Tensor:
+    return zeros(*size, dtype=dtype or input.dtype, **options)
+
+
+def new_ones(input: Tensor, *size: Any, dtype: Any = None, **options: Any) -> Tensor:
+    return ones(*size, dtype=dtype or input.dtype, **options)
+
+
+def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    return tensor(data, dtype or input.dtype, **options)
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    start, end, step = (v.item() if isinstance(v, Tensor) else v for v in (start, end, step))
+    if not isinstance(step, SymInt) and step == 0:
+        raise ArgumentError("arange's step can't be 0")
+    network = network_of(start, end, step)
+    if network is None:
+        return _typed(as_operand(np.arange(start, end, step)), dtype, options)
+    first, last, stride = (int(v) if isinstance(v, float) and v.is_integer() else v for v in (start, end, step))
+    count = sym_max(-((as_size(first) - as_size(last)) // as_size(stride)), 0)
+    zero, one = network.constant(np.array(0, np.int64)), network.sizes([1])
+    inputs = {0: network.sizes([count]), 1: zero.raw, 2: one}
+    result = network.emit("fill", (1,), trt.FillOperation.LINSPACE, trt.int64, inputs=inputs)
+    result = result if type(step) is int and step == 1 else result * step
+    return _typed(result if type(start) is int and start == 0 else result + start, dtype, options)
+
+
+def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    if network_of(start, end, steps) is None:
+        return _typed(as_operand(np.linspace(float(start), float(end), steps)), dtype, options)
+    fraction = arange(steps) / sym_max(steps - 1, 1)
+    return _typed(fraction * (end - start) + start, dtype, options)
+
+
+def eye(n: Any, m: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
+    return _typed(unsqueeze(arange(n), 1) == arange(n if m is None else m), dtype or dtypes.float32, options)
+
+
+def _offsets(x: Tensor) -> Tensor:
+    """Column minus row, over the last two axes."""
+    if x.ndim < 2:
+        raise ShapeError(f"triu and tril take at least 2 axes, but got a tensor of shape {x.shape}")
+    return arange(x.shape[-1]) - unsqueeze(arange(x.shape[-2]), 1)
+
+
+def triu(input: Tensor, diagonal: Any = 0) -> Tensor:
+    return where(_offsets(input) > diagonal - 1, input, False)
+
+
+def tril(input: Tensor, diagonal: Any = 0) -> Tensor:
+    return where(_offsets(input) < diagonal + 1, input, False)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    if num_classes == -1:
+        if not tensor.is_constant:
+            raise UnsupportedError("one_hot needs num_classes, since a shape can't depend on a tensor's values")
+        num_classes = int(tensor.numpy().max()) + 1
+    return cast(unsqueeze(tensor, -1) == arange(num_classes), dtypes.int64)

@@ -1,0 +1,248 @@
+"""Arithmetic, comparison and choice between broadcast operands, with torch's type promotion."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..backend import trt
+from ..dtypes import DType
+from ..errors import ArgumentError, UnsupportedError
+from ..graph import SymInt, Tensor
+from .base import as_operand, choice, constant, is_number, network_of
+from .casts import BYTES, cast, convert, raw_as, result_type
+from .shapes import broadcast_shape, with_rank
+
+_NUMPY: dict[str, Any] = {
+    "SUM": np.add, "SUB": np.subtract, "PROD": np.multiply, "DIV": np.divide, "FLOOR_DIV": np.floor_divide,
+    "POW": np.power, "MIN": np.minimum, "MAX": np.maximum, "EQUAL": np.equal, "LESS": np.less, "GREATER": np.greater,
+    "AND": np.logical_and, "OR": np.logical_or, "XOR": np.logical_xor,
+}  # fmt: skip
+_COMPARISONS = ("EQUAL", "LESS", "GREATER")
+
+
+def _operands(*values: Any) -> list[Any]:
+    """Numbers and sizes stay as they are, since they promote more weakly than tensors."""
+    return [v if is_number(v) or isinstance(v, SymInt) else as_operand(v) for v in values]
+
+
+def _aligned(operands: Sequence[Any]) -> list[Tensor]:
+    tensors = [as_operand(x) for x in operands]
+    rank = len(broadcast_shape(*tensors))
+    return [with_rank(x, rank) for x in tensors]
+
+
+def _beyond_fp16(x: Any) -> bool:
+    """Whether an operand would overflow fp16, or is a number that would vanish in it."""
+    if is_number(x):
+        return 0 < abs(x) < 6.2e-5 or 65504 < abs(x) < math.inf
+    if isinstance(x, SymInt) or not x.is_constant:
+        return isinstance(x, SymInt) or (x.ndim == 0 and x.dtype.itemsize > 2)
+    array = x.value.array
+    return array.dtype.itemsize > 2 and bool((np.isfinite(array) & (np.abs(array) > 65504)).any())
+
+
+def binary(op: str, a: Any, b: Any, dtype: DType | None = None) -> Tensor:
+    """One ElementWiseOperation, computed in `dtype` or in the operands' promoted type."""
+    operands = _operands(a, b)
+    dtype = work = dtype or result_type(operands)
+    if dtype == dtypes.float16 and any(map(_beyond_fp16, operands)):
+        work = dtypes.float32  # as torch does: 0 * -1e9 is 0, not NaN
+    elif dtype in BYTES or (dtype == dtypes.bool_ and op not in ("AND", "OR", "XOR")):
+        work = dtypes.int32
+    x, y = _aligned(operands)
+    if network := network_of(x, y):
+        raws = raw_as(network, x, work), raw_as(network, y, work)
+        result = network.emit("elementwise", *raws, getattr(trt.ElementWiseOperation, op))
+    else:
+        with np.errstate(all="ignore"):
+            result = constant(_NUMPY[op](cast(x, work).value.array, cast(y, work).value.array), x, y)
+    if op in _COMPARISONS:
+        return result
+    if dtype in BYTES:
+        low = 0 if dtype == dtypes.uint8 else -128
+        return convert(add(remainder(sub(result, low), 256), low), dtype)
+    return cast(result, dtype)
+
+
+def _float_type(a: Any, b: Any) -> DType:
+    dtype = result_type(_operands(a, b))
+    return dtype if dtypes.is_float(dtype) else dtypes.float32
+
+
+def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
+    other = other if alpha == 1 else other * alpha
+    network = network_of(input, other)
+    if network and network.quantizer:
+        input, other = network.quantizer.residual(input, other)
+    return binary("SUM", input, other)
+
+
+def sub(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
+    if result_type(_operands(input, other)) == dtypes.bool_:
+        raise UnsupportedError("bool tensors can't be subtracted; use ^ or ~")
+    return binary("SUB", input, other if alpha == 1 else other * alpha)
+
+
+def mul(input: Any, other: Any) -> Tensor:
+    return binary("PROD", input, other)
+
+
+def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
+    choice("rounding_mode", rounding_mode, (None, "floor", "trunc"))
+    if rounding_mode is None:
+        return binary("DIV", input, other, _float_type(input, other))
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    floored = floor_divide(input, other)
+    return add(floored, logical_and(lt(floored, 0), ne(mul(floored, other), input)))
+
+
+def floor_divide(input: Any, other: Any) -> Tensor:
+    return binary("FLOOR_DIV", input, other)
+
+
+def remainder(input: Any, other: Any) -> Tensor:
+    return sub(input, mul(floor_divide(input, other), other))
+
+
+def fmod(input: Any, other: Any) -> Tensor:
+    return sub(input, mul(div(input, other, rounding_mode="trunc"), other))
+
+
+def pow(input: Any, exponent: Any) -> Tensor:
+    dtype = result_type(_operands(input, exponent))
+    whole = is_number(exponent) and exponent >= 0 and float(exponent).is_integer()
+    if whole and (exponent in (1, 2, 3) or not dtypes.is_float(dtype)):  # exact, for negative bases too
+        base = cast(as_operand(input), dtype)
+        result = Tensor(base.value) if exponent else add(mul(base, 0), 1)
+        for _ in range(int(exponent) - 1):
+            result = mul(result, base)
+        return result
+    if dtypes.is_float(dtype):
+        return binary("POW", input, exponent)
+    if network_of(input, exponent) or is_number(exponent):
+        raise UnsupportedError("integer powers need a constant exponent of 0 or more; call .float() first")
+    return binary("POW", input, exponent)
+
+
+def maximum(input: Any, other: Any) -> Tensor:
+    return binary("MAX", input, other)
+
+
+def minimum(input: Any, other: Any) -> Tensor:
+    return binary("MIN", input, other)
+
+
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if min is None and max is None:
+        raise ArgumentError("clamp needs min or max")
+    result = input if min is None else maximum(input, min)
+    return result if max is None else minimum(result, max)
+
+
+def clamp_min(input: Tensor, min: Any) -> Tensor:
+    return maximum(input, min)
+
+
+def clamp_max(input: Tensor, max: Any) -> Tensor:
+    return minimum(input, max)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
+    return add(input, mul(weight, sub(end, input)))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    return add(input, mul(tensor1, tensor2), alpha=value)
+
+
+def eq(input: Any, other: Any) -> Tensor:
+    return binary("EQUAL", input, other)
+
+
+def ne(input: Any, other: Any) -> Tensor:
+    return logical_not(eq(input, other))
+
+
+def lt(input: Any, other: Any) -> Tensor:
+    return binary("LESS", input, other)
+
+
+def gt(input: Any, other: Any) -> Tensor:
+    return binary("GREATER", input, other)
+
+
+def le(input: Any, other: Any) -> Tensor:
+    return logical_or(lt(input, other), eq(input, other))  # `not >` would be true for NaN
+
+
+def ge(input: Any, other: Any) -> Tensor:
+    return logical_or(gt(input, other), eq(input, other))
+
+
+def logical_and(input: Any, other: Any) -> Tensor:
+    return binary("AND", input, other, dtypes.bool_)
+
+
+def logical_or(input: Any, other: Any) -> Tensor:
+    return binary("OR", input, other, dtypes.bool_)
+
+
+def logical_xor(input: Any, other: Any) -> Tensor:
+    return binary("XOR", input, other, dtypes.bool_)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    x = cast(as_operand(input), dtypes.bool_)
+    return constant(~x.value.array, x) if x.is_constant else x.network.emit("unary", x.raw, trt.UnaryOperation.NOT)
+
+
+def _bitwise(op: str, a: Any, b: Any) -> Tensor:
+    if result_type(_operands(a, b)) != dtypes.bool_:
+        raise UnsupportedError(f"TensorRT has bitwise {op.lower()} for bool tensors only; call .bool() first")
+    return binary(op, a, b)
+
+
+def bitwise_and(input: Any, other: Any) -> Tensor:
+    return _bitwise("AND", input, other)
+
+
+def bitwise_or(input: Any, other: Any) -> Tensor:
+    return _bitwise("OR", input, other)
+
+
+def bitwise_xor(input: Any, other: Any) -> Tensor:
+    return _bitwise("XOR", input, other)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    if input.is_floating_point():
+        raise UnsupportedError(f"~ takes a bool or integer tensor, but got {input.dtype.name}")
+    return logical_not(input) if input.dtype == dtypes.bool_ else sub(-1, input)
+
+
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:
+    if input is None or other is None:
+        raise UnsupportedError("where needs input and other, since the one-argument form has a data-dependent shape")
+    if as_operand(condition).dtype != dtypes.bool_:
+        raise ArgumentError(f"a condition or mask must be bool, but got {condition.dtype}; call .bool() first")
+    operands = _operands(input, other)
+    dtype = result_type(operands)
+    if dtypes.is_float(dtype):  # a large finite fill, such as -1e9, stays finite in fp16
+        limit = dtypes.largest(dtype)
+        operands = [min(max(v, -limit), limit) if is_number(v) and math.isfinite(v) else v for v in operands]
+    mask, x, y = _aligned([condition, *operands])
+    network = network_of(mask, x, y)
+    if network is None:
+        return constant(np.where(mask.value.array, cast(x, dtype).value.array, cast(y, dtype).value.array), mask, x, y)
+    work = dtypes.int32 if dtype.itemsize == 1 else dtype
+    raws = raw_as(network, mask, dtypes.bool_), raw_as(network, x, work), raw_as(network, y, work)
+    return convert(network.emit("select", *raws), dtype)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    fill = value if is_number(value) and input.is_floating_point() else cast(as_operand(value), input.dtype)
+    return where(mask, fill, input)

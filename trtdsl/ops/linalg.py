@@ -1,0 +1,98 @@
+"""Matrix products."""
+
+from typing import Any
+
+from .. import dtypes
+from ..backend import trt
+from ..errors import ShapeError, UnsupportedError
+from ..graph import Graph, Tensor
+from .base import as_operand, constant, differ, network_of
+from .casts import cast, narrowed, raw_as, result_type, to_compute
+from .shapes import reshape, unsqueeze, with_rank
+
+
+def product_type(name: str, network: Graph, operands: list[Tensor]) -> Any:
+    """The network's precision if an operand has it, as under `torch.autocast`, and else the promoted type."""
+    dtype = network.dtype if any(x.dtype == network.dtype and not x.is_constant for x in operands) else None
+    dtype = dtype or result_type(operands)
+    if not dtypes.is_float(dtype):
+        raise UnsupportedError(f"{name} takes floats, but got {dtype.name}; call .float() first")
+    return dtype
+
+
+def product(a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
+    """`a @ b`, or `a @ b.mT`, for operands of two axes or more."""
+    rank = max(a.ndim, b.ndim)
+    network = network_of(a, b)
+    if network is None:
+        right = b.value.array.swapaxes(-1, -2) if transposed else b.value.array
+        return cast(constant(a.value.array @ right, a, b), result_type([a, b]))
+    dtype = product_type("matmul", network, [a, b])
+    left, right = (raw_as(network, with_rank(x, rank), dtype) for x in (a, b))
+    op = trt.MatrixOperation
+    return network.emit("matrix_multiply", left, op.NONE, right, op.TRANSPOSE if transposed else op.NONE)
+
+
+def matmul(input: Any, other: Any) -> Tensor:
+    x, y = as_operand(input), as_operand(other)
+    a, b = unsqueeze(x, 0) if x.ndim == 1 else x, unsqueeze(y, 1) if y.ndim == 1 else y
+    batches = zip(a.shape[-3::-1], b.shape[-3::-1])
+    clash = any(differ(m, n) and 1 not in (m, n) for m, n in batches)
+    if not x.ndim or not y.ndim or differ(a.shape[-1], b.shape[-2]) or clash:
+        raise ShapeError(f"matmul can't multiply the shapes {x.shape} and {y.shape}")
+    result = product(a, b)
+    if x.ndim > 1 and y.ndim > 1:
+        return result
+    shape = result.shape
+    return reshape(result, [*shape[:-2], *shape[-2:-1][: x.ndim - 1], *shape[-1:][: y.ndim - 1]])
+
+
+def _ranked(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim != rank or b.ndim != rank:
+        raise ShapeError(f"{name} takes tensors of {rank} axes, but got the shapes {a.shape} and {b.shape}")
+    return matmul(a, b)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    return _ranked("dot", 1, input, tensor)
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _ranked("mm", 2, input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _ranked("bmm", 3, input, mat2)
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    return baddbmm(input, mat1, mat2, beta=beta, alpha=alpha)
+
+
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    result = matmul(batch1, batch2)
+    return (result if alpha == 1 else result * alpha).add(input, alpha=beta) if beta else result * alpha
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    return unsqueeze(input, 1) * vec2
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    x, weight = as_operand(input), as_operand(weight)
+    if weight.ndim != 2 or not x.ndim or differ(x.shape[-1], weight.shape[1]):
+        raise ShapeError(f"linear takes {weight.shape[-1]} input features, but got a tensor of shape {x.shape}")
+    if x.ndim == 1:
+        return reshape(linear(unsqueeze(x, 0), weight, bias), -1)
+    if not x.is_constant:
+        x, network = to_compute(x, "linear"), x.network
+        quantized = None
+        if weight.is_constant and network.quantizer:
+            x, quantized = network.quantizer.layer(x, weight.value.array)
+        if quantized:
+            network.unloaded |= weight.value.unloaded
+            weight = quantized.tensor
+        elif weight.is_constant:
+            weight = constant(narrowed(weight.value.array, x.dtype), weight)
+    result = product(x, weight, transposed=True)
+    return result if bias is None else result + bias

@@ -1,0 +1,177 @@
+"""Max, average and adaptive pooling."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import dtypes
+from ..backend import trt
+from ..errors import ArgumentError, ShapeError, UnsupportedError
+from ..expr import sym_min
+from ..graph import Tensor
+from .base import as_size, needs_network, per_axis, refuses, same
+from .casts import cast, to_float
+from .convolution import spatial
+from .creation import arange
+from .elementwise import clamp, maximum, minimum
+from .indexing import take_along
+from .linalg import matmul
+from .padding import pad
+from .reductions import amax, mean
+from .shapes import along, movedim, reshape, unsqueeze
+
+
+def _window(name: str, x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any) -> list[tuple[int, ...]]:
+    kernel = per_axis(kernel, rank, "kernel_size", 1)
+    stride, padding = per_axis(stride or kernel, rank, "stride", 1), per_axis(padding, rank, "padding")
+    if any(p > k // 2 for p, k in zip(padding, kernel)):
+        raise ArgumentError(f"{name}'s padding {padding} must be at most half of its kernel_size {kernel}")
+    return [kernel, stride, padding]
+
+
+def _counts(name: str, x: Tensor, spans: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[Any]:
+    """torch's output sizes: in ceil mode, a last window that starts in the padding is dropped."""
+    counts = []
+    for size, k, s, p in zip(x.shape[2:], spans, stride, padding):
+        count = (size + (2 * p - k + (s - 1) * ceil_mode)) // s + 1
+        counts.append(sym_min(count, (size + (p - 1)) // s + 1) if ceil_mode else count)
+        if isinstance(size, int) and counts[-1] < 1:
+            raise ShapeError(f"{name} has a window of {tuple(spans)}, too large for a tensor of shape {x.shape}")
+    return counts
+
+
+def _pool(x: Tensor, kind: str, kernel: Any, stride: Any, before: Any, after: Any, **options: Any) -> Tensor:
+    op = getattr(trt.PoolingType, kind)
+    return x.network.emit(
+        "pooling_nd", x.raw, op, kernel, stride_nd=stride, pre_padding=before, post_padding=after, **options
+    )
+
+
+def _after(kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[int]:
+    """Padding at the end with which rounding down gives ceil mode's windows, for any size."""
+    return [min(p + s - 1, k - 1) if ceil_mode else p for k, s, p in zip(kernel, stride, padding)]
+
+
+def _max_pool(rank: int) -> Callable[..., Tensor]:
+    name = f"max_pool{rank}d"
+
+    def pool(
+        input: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Tensor:
+        window = [*_window(name, input, rank, kernel_size, stride, padding), per_axis(dilation, rank, "dilation", 1)]
+        k, s, p, d = ([(lead, *v) for lead, v in zip((1, 1, 0, 1), window)]) if rank == 1 else window
+
+        def layer(x: Tensor) -> Tensor:
+            spans = [gap * (size - 1) + 1 for size, gap in zip(k, d)]
+            counts, after = _counts(name, x, spans, s, p, ceil_mode), _after(spans, s, p, ceil_mode)
+            if max(d) == 1:
+                return _pool(x, "MAX", k, s, p, after)
+            x = pad(x, [width for pair in zip(p[::-1], after[::-1]) for width in pair], value=-math.inf)
+            for axis, (size, step, gap, count) in enumerate(zip(k, s, d, counts), 2):  # TensorRT has no dilation
+                taps = [along(x, axis, tap * gap, count, step) for tap in range(size)]
+                x = functools.reduce(maximum, taps)
+            return x
+
+        return cast(spatial(name, to_float(input), rank, layer), input.dtype)
+
+    pool.__name__ = pool.__qualname__ = name
+    return refuses("return_indices")(needs_network(pool))
+
+
+def _avg_pool(rank: int) -> Callable[..., Tensor]:
+    name = f"avg_pool{rank}d"
+
+    def pool(
+        input: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        window = _window(name, input, rank, kernel_size, stride, padding)
+        k, s, p = ([(lead, *v) for lead, v in zip((1, 1, 0), window)]) if rank == 1 else window
+        if not input.is_floating_point():
+            raise UnsupportedError(f"{name} takes floats, but got {input.dtype.name}; call .float() first")
+
+        def layer(x: Tensor) -> Tensor:
+            counts, after = _counts(name, x, k, s, p, ceil_mode), _after(k, s, p, ceil_mode)
+            excludes = not count_include_pad and not divisor_override
+            result = _pool(x, "AVERAGE", k, s, p, after, average_count_excludes_padding=excludes)
+            if divisor_override:
+                return result * (math.prod(k) / divisor_override)
+            if ceil_mode and count_include_pad:  # torch counts the padding, but not what a last window overhangs
+                for axis, (size, span, step, margin, count) in enumerate(zip(x.shape[2:], k, s, p, counts), 2):
+                    covered = minimum(size + 2 * margin - arange(count) * step, span)
+                    result = result * cast(reshape(span / covered, [-1] + [1] * (x.ndim - axis - 1)), x.dtype)
+            return result
+
+        return spatial(name, input, rank, layer)
+
+    pool.__name__ = pool.__qualname__ = name
+    return needs_network(pool)
+
+
+def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -> Tensor:
+    wanted = list(output_size) if isinstance(output_size, Sequence) else [output_size] * rank
+    if x.ndim not in (rank + 1, rank + 2) or len(wanted) != rank:
+        raise ShapeError(f"{name} to {output_size} doesn't fit a tensor of shape {x.shape}")
+    first = x.ndim - rank
+    sizes = x.shape[first:]
+    wanted = [size if want is None else as_size(want) for size, want in zip(sizes, wanted)]
+    if any(isinstance(want, int) and want < 1 for want in wanted):
+        raise ArgumentError(f"{name}'s output_size must be positive, but got {output_size}")
+    reduce = amax if largest else mean
+    if all(same(want, 1) for want in wanted):
+        return reduce(x, range(first, x.ndim), True)
+    if all(isinstance(a, int) and isinstance(b, int) and a % b == 0 for a, b in zip(sizes, wanted)):
+        kernel = [size // want for size, want in zip(sizes, wanted)]
+        return Tensor(x.value) if max(kernel) == 1 else (_MAX if largest else _AVERAGE)[rank](x, kernel)
+    for axis, want in enumerate(wanted, first):
+        if not same(want, x.shape[axis]):
+            x = _uneven(x, axis, want, largest)
+    return x
+
+
+def _uneven(x: Tensor, axis: int, count: Any, largest: bool) -> Tensor:
+    """Window i covers floor(i * size / count) up to ceil((i + 1) * size / count)."""
+    size, index = x.shape[axis], unsqueeze(arange(count), 1)
+    starts, stops = index * size // count, ((index + 1) * size + (count - 1)) // count
+    if largest:  # a short window repeats its last element
+        places = clamp(starts + arange((size + (count - 1)) // count + 1), max=stops - 1)
+        return amax(take_along(x, axis, places), axis + 1)
+    inside = (arange(size) > starts - 1) & (arange(size) < stops)
+    weights = cast(inside, dtypes.float32) / (stops - starts)
+    return movedim(matmul(movedim(x, axis, -1), cast(weights, x.dtype).t()), -1, axis)
+
+
+def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
+    def pool(input: Tensor, output_size: Any) -> Tensor:
+        return adaptive(pool.__name__, input, rank, output_size, False)
+
+    pool.__name__ = pool.__qualname__ = f"adaptive_avg_pool{rank}d"
+    return pool
+
+
+def _adaptive_max_pool(rank: int) -> Callable[..., Tensor]:
+    def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Tensor:
+        return adaptive(pool.__name__, input, rank, output_size, True)
+
+    pool.__name__ = pool.__qualname__ = f"adaptive_max_pool{rank}d"
+    return refuses("return_indices")(pool)
+
+
+_MAX = {rank: _max_pool(rank) for rank in (1, 2, 3)}
+_AVERAGE = {rank: _avg_pool(rank) for rank in (1, 2, 3)}
+max_pool1d, max_pool2d, max_pool3d = _MAX.values()
+avg_pool1d, avg_pool2d, avg_pool3d = _AVERAGE.values()
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))

@@ -1,0 +1,199 @@
+"""Reductions, running sums and sorting."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import backend, dtypes
+from ..backend import trt
+from ..errors import ShapeError, UnsupportedError
+from ..expr import sym_max
+from ..graph import SymInt, Tensor
+from . import unary
+from .base import axes_of, axis_of, constant, differ, mask_of, needs_network, refuses
+from .casts import cast, to_float
+from .creation import arange
+from .elementwise import maximum, minimum, where
+from .loops import scan
+from .shapes import flatten, movedim, reshape, unsqueeze
+
+Dims = int | Sequence[int] | None
+_NUMPY: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
+TOPK_LIMIT = 3840
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    axes = axes_of(x, None if isinstance(dim, Sequence) and not dim else dim)
+    if not axes:
+        return Tensor(x.value)
+    if x.is_constant:
+        wide = x.value.array.astype(np.float64) if x.is_floating_point() else x.value.array
+        return constant(np.asarray(_NUMPY[op](wide, tuple(axes), keepdims=keepdim)).astype(x.dtype), x)
+    # Sums of 16-bit floats are kept in fp32, as torch keeps them.
+    widen = op in ("SUM", "PROD", "AVG") and x.is_floating_point()
+    work = cast(x, dtypes.float32 if widen else dtypes.int32 if x.dtype.itemsize == 1 else x.dtype)
+    return cast(x.network.emit("reduce", work.raw, getattr(trt.ReduceOperation, op), mask_of(axes), keepdim), x.dtype)
+
+
+def _summable(x: Tensor, dtype: Any) -> Tensor:
+    return cast(x, dtypes.as_dtype(dtype or (x.dtype if x.is_floating_point() else dtypes.int64)))
+
+
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return _reduce("SUM", _summable(input, dtype), dim, keepdim)
+
+
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return _reduce("PROD", _summable(input, dtype), dim, keepdim)
+
+
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    x = _summable(input, dtype)
+    if not x.is_floating_point():
+        raise UnsupportedError(f"mean takes floats, but got {input.dtype.name}; call .float() first")
+    return _reduce("AVG", x, dim, keepdim)
+
+
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _reduce("MAX", input, dim, keepdim)
+
+
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _reduce("MIN", input, dim, keepdim)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return amax(cast(input, dtypes.bool_), dim, keepdim)
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return amin(cast(input, dtypes.bool_), dim, keepdim)
+
+
+def var(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> Tensor:
+    return cast(_variance(input, dim, unbiased, keepdim, correction), input.dtype)
+
+
+def std(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> Tensor:
+    return cast(unary.sqrt(_variance(input, dim, unbiased, keepdim, correction)), input.dtype)
+
+
+def _variance(input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None) -> Tensor:
+    if isinstance(dim, bool):  # torch's `var(x, False)`
+        dim, unbiased = None, dim
+    x = cast(input, dtypes.float32) if input.is_floating_point() else input
+    count = math.prod(x.shape[axis] for axis in axes_of(x, dim))
+    squares = sum(unary.square(x - mean(x, dim, True)), dim, keepdim)
+    return squares / sym_max(count - (int(unbiased) if correction is None else correction), 0)
+
+
+def norm(input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    if p == "nuc":
+        raise UnsupportedError("norm doesn't support p='nuc'")
+    x = unary.abs(cast(input, dtypes.float32))
+    if p in ("fro", 2, None):
+        result = unary.sqrt(sum(x * x, dim, keepdim))
+    elif math.isinf(p):
+        result = (amax if p > 0 else amin)(x, dim, keepdim)
+    else:
+        result = sum(x**p, dim, keepdim) ** (1 / p) if p else sum(x != 0, dim, keepdim)
+    return cast(result, dtypes.as_dtype(dtype or to_float(input).dtype))
+
+
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    x = to_float(input)
+    top = amax(x, dim, True)
+    top = where(unary.isinf(top), 0.0, top)
+    total = unary.log(sum(unary.exp(cast(x - top, dtypes.float32)), dim, True)) + top
+    return cast(total if keepdim else sum(total, dim), x.dtype)
+
+
+def _first(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    """The index of the first extreme. TopK would be shorter, but doesn't promise the first of equal values."""
+    if dim is None:
+        index = _first(op, flatten(x), 0, False)
+        return reshape(index, [1] * x.ndim) if keepdim else index
+    axis = axis_of(x, dim)
+    if not x.ndim:
+        return constant(np.int64(0))
+    places = reshape(arange(x.shape[axis], dtype=dtypes.int32), [-1] + [1] * (x.ndim - axis - 1))
+    found = x == _reduce(op, x, axis, True)
+    found = found | unary.isnan(x) if x.is_floating_point() else found
+    return cast(amin(where(found, places, 2**31 - 1), axis, keepdim), dtypes.int64)
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _first("MAX", input, dim, keepdim)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _first("MIN", input, dim, keepdim)
+
+
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(input, dim if other is None else other)
+    return amax(input) if dim is None else ValuesAndIndices(amax(input, dim, keepdim), argmax(input, dim, keepdim))
+
+
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(input, dim if other is None else other)
+    return amin(input) if dim is None else ValuesAndIndices(amin(input, dim, keepdim), argmin(input, dim, keepdim))
+
+
+@needs_network
+def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    """The result is always sorted, which `sorted=False` allows."""
+    axis, network = axis_of(input, dim), input.network
+    size = input.shape[axis]
+    if differ(k, size) and not 0 < k < size:
+        raise ShapeError(f"topk can't take {k} from dim {dim} of a tensor of shape {input.shape}")
+    if isinstance(k, int) and k > TOPK_LIMIT:
+        raise UnsupportedError(f"TensorRT sorts at most {TOPK_LIMIT} elements, but {k} are needed")
+    x = cast(input, dtypes.int32) if input.dtype.itemsize == 1 else input
+    rows = movedim(x, axis, -1)  # TensorRT wants at least 2 axes, and this one among the last 4
+    rows = rows if x.ndim > 1 else unsqueeze(rows, 0)
+    op = trt.TopKOperation.MAX if largest else trt.TopKOperation.MIN
+    dynamic = {1: k.tensor().raw} if isinstance(k, SymInt) else {}
+    layer = network.add("topk", rows.raw, op, 1 if dynamic else k, 1 << (rows.ndim - 1), inputs=dynamic)
+    parts = [network.wrap(layer.get_output(index)) for index in range(2)]
+    values, indices = (movedim(part, -1, axis) if x.ndim > 1 else flatten(part) for part in parts)
+    return ValuesAndIndices(cast(values, input.dtype), cast(indices, dtypes.int64))
+
+
+@refuses("stable")
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
+    return topk(input, input.shape[axis_of(input, dim)], dim, descending)
+
+
+@refuses("stable")
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    return sort(input, dim, descending).indices
+
+
+def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    x, axis = _summable(input, dtype), axis_of(input, dim)
+    if not x.ndim:
+        return Tensor(x.value)
+    work = cast(x, dtypes.float32) if x.is_floating_point() else x
+    if x.is_constant:
+        return cast(constant(np.cumsum(work.value.array, axis), x), x.dtype)
+    network = x.network
+    if backend.has_layer("cumulative"):
+        index = network.constant(np.array(axis, np.int32)).raw
+        return cast(network.emit("cumulative", work.raw, index, trt.CumulativeOperation.SUM, False, False), x.dtype)
+    rows = movedim(work, axis, 0)
+    totals, _ = scan(lambda row, total: [total + row], rows, [rows.new_zeros(rows.shape[1:])])
+    return cast(movedim(totals, 0, axis), x.dtype)

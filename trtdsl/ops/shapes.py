@@ -1,0 +1,262 @@
+"""Operations that rearrange, repeat and join elements."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..backend import trt
+from ..errors import ArgumentError, ShapeError
+from ..expr import sym_min
+from ..graph import Graph, SymInt, Tensor
+from ..signature import show
+from .base import as_operand, as_size, axes_of, axis_of, constant, differ, network_of, same, size_list
+from .casts import BYTES, cast, convert, moving, raw_as, result_type
+
+
+def _joined(x: Tensor, network: Graph) -> Tensor:
+    """A constant that meets a dynamic size. Parameters take the network's precision; other constants keep theirs."""
+    if not x.is_constant:
+        return x
+    joined = network.constant(x)
+    return convert(joined, network.dtype) if x.dtype == dtypes.float32 else joined
+
+
+def reshape(input: Tensor, *shape: Any) -> Tensor:
+    x, sizes = as_operand(input), size_list(shape)
+    free = [axis for axis, size in enumerate(sizes) if same(size, -1)]
+    if len(free) > 1 or len(sizes) > 8 or any(isinstance(size, int) and size < -1 for size in sizes):
+        raise ShapeError(f"{show(sizes)} is no valid shape: at most one size is -1, and TensorRT allows 8 axes")
+    total, known = x.numel(), math.prod(size for size in sizes if not same(size, -1))
+    if isinstance(total, int) and isinstance(known, int):
+        if free and known:
+            sizes[free[0]] = total // known
+        if math.prod(sizes) != total or -1 in sizes:
+            raise ShapeError(f"can't reshape a tensor of shape {x.shape} to {show(size_list(shape))}")
+    network = network_of(x, *sizes)
+    if network is None:
+        return constant(x.value.array.reshape(sizes), x).view_of(x)
+    if len(sizes) == x.ndim and all(map(same, sizes, x.shape)):
+        return Tensor(x.value).view_of(x)
+    dynamic = any(isinstance(size, SymInt) for size in sizes)
+    target: dict[str, Any] = {"inputs": {1: network.sizes(sizes)}} if dynamic else {"reshape_dims": sizes}
+    result = moving(_joined(x, network), lambda x: network.emit("shuffle", x.raw, zero_is_placeholder=False, **target))
+    return result.view_of(x)
+
+
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    return reshape(input, other.shape)
+
+
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    x = as_operand(input)
+    axes = axes_of(x, size_list(order) if dims is None else dims)
+    if len(axes) != x.ndim:
+        raise ShapeError(f"permute needs all {x.ndim} axes of a tensor of shape {x.shape}, but got {axes}")
+    if x.is_constant:
+        return constant(x.value.array.transpose(axes), x).view_of(x)
+    if axes == sorted(axes):
+        return Tensor(x.value).view_of(x)
+    return moving(x, lambda x: x.network.emit("shuffle", x.raw, first_transpose=axes)).view_of(x)
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    swap = {axis_of(input, dim0): axis_of(input, dim1), axis_of(input, dim1): axis_of(input, dim0)}
+    return permute(input, [swap.get(axis, axis) for axis in range(input.ndim)])
+
+
+def t(input: Tensor) -> Tensor:
+    if input.ndim > 2:
+        raise ShapeError(f"t takes at most 2 axes, but got a tensor of shape {input.shape}")
+    return transpose(input, 0, -1)
+
+
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    sources, destinations = axes_of(input, source), axes_of(input, destination)
+    if len(sources) != len(destinations):
+        raise ArgumentError(f"movedim needs as many destinations as sources, but got {source} and {destination}")
+    order = [axis for axis in range(input.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources)):
+        order.insert(place, axis)
+    return permute(input, order)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    start, end, shape = axis_of(input, start_dim), axis_of(input, end_dim) + 1, input.shape
+    if start >= end:
+        raise ShapeError(f"flatten's start_dim {start_dim} comes after its end_dim {end_dim} for the shape {shape}")
+    return reshape(input, [*shape[:start], math.prod(shape[start:end]), *shape[end:]])
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
+    axis, shape = axis_of(input, dim), input.shape
+    known = math.prod(size for size in sizes if not same(size, -1))
+    return reshape(
+        input, [*shape[:axis], *(shape[axis] // known if same(s, -1) else s for s in sizes), *shape[axis + 1 :]]
+    )
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    axis = axis_of(input, dim, extra=1)
+    return reshape(input, [*input.shape[:axis], 1, *input.shape[axis:]])
+
+
+def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """Comparing a dynamic size with 1 raises if it is 1 only sometimes, since the rank would vary."""
+    axes = axes_of(input, dim)
+    return reshape(input, [size for axis, size in enumerate(input.shape) if axis not in axes or size != 1])
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """Leading axes of size 1, since TensorRT broadcasts only between equal ranks."""
+    return x if x.ndim == rank else reshape(x, [1] * (rank - x.ndim) + list(x.shape))
+
+
+def strided(
+    x: Tensor, starts: Sequence[Any], sizes: Sequence[Any], steps: Sequence[Any], mode: str = "", fill: Any = 0
+) -> Tensor:
+    """TensorRT's slice. `mode` is the SampleMode for coordinates that lie outside `x`."""
+    network = network_of(x, *starts, *sizes, *steps)
+    if network is None:
+        return constant(_strided_array(x.value.array, starts, sizes, steps, mode, fill), x)
+
+    def emit(x: Tensor) -> Tensor:
+        arguments = [starts, sizes, steps]
+        inputs = {i + 1: network.sizes(a) for i, a in enumerate(arguments) if any(isinstance(v, SymInt) for v in a)}
+        static = [[1] * x.ndim if i + 1 in inputs else list(a) for i, a in enumerate(arguments)]
+        if mode == "FILL" and fill != 0:
+            inputs[4] = network.constant(np.array(fill), x.dtype).raw
+        return network.emit(
+            "slice", x.raw, *static, inputs=inputs, mode=getattr(trt.SampleMode, mode or "STRICT_BOUNDS")
+        )
+
+    return moving(_joined(x, network), emit)
+
+
+def _strided_array(array: Any, starts: Any, sizes: Any, steps: Any, mode: str, fill: Any) -> np.ndarray:
+    for axis, (start, size, step) in enumerate(zip(starts, sizes, steps)):
+        if (start, size, step) == (0, array.shape[axis], 1):
+            continue
+        index = start + step * np.arange(size)
+        if mode and size:
+            before, after = max(0, -index.min()), max(0, index.max() + 1 - array.shape[axis])
+            widths = [(before, after) if other == axis else (0, 0) for other in range(array.ndim)]
+            how: Any = {"FILL": "constant", "CLAMP": "edge"}.get(mode, mode.lower())
+            array = np.pad(array, widths, how, **({"constant_values": fill} if mode == "FILL" else {}))
+            index += before
+        array = array.take(index, axis)
+    return array
+
+
+def along(x: Tensor, axis: int, start: Any, size: Any, step: Any = 1, mode: str = "") -> Tensor:
+    """`strided` on one axis."""
+    starts, sizes, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
+    starts[axis], sizes[axis], steps[axis] = start, size, step
+    return strided(x, starts, sizes, steps, mode)
+
+
+def expand(input: Tensor, *size: Any) -> Tensor:
+    sizes = size_list(size)
+    x = with_rank(as_operand(input), max(len(sizes), input.ndim))
+    sizes = [have if same(want, -1) else want for have, want in zip(x.shape, sizes)]
+    if len(sizes) != x.ndim or any(differ(have, 1) and differ(have, want) for have, want in zip(x.shape, sizes)):
+        raise ShapeError(f"can't expand a tensor of shape {input.shape} to {show(size_list(size))}")
+    sizes = [have if differ(have, 1) else want for have, want in zip(x.shape, sizes)]
+    if network_of(x, *sizes) is None:
+        return constant(np.broadcast_to(x.value.array, sizes), x).view_of(input)
+    if all(map(same, sizes, x.shape)):
+        return Tensor(x.value).view_of(input)
+    steps = [1 if same(have, want) else sym_min(have - 1, 1) for have, want in zip(x.shape, sizes)]
+    return strided(x, [0] * x.ndim, sizes, steps).view_of(input)
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    return expand(input, other.shape)
+
+
+def broadcast_shape(*tensors: Tensor) -> list[Any]:
+    """The shape that tensors broadcast to."""
+    rank = max(x.ndim for x in tensors)
+    shape = []
+    for sizes in zip(*([1] * (rank - x.ndim) + list(x.shape) for x in tensors)):
+        static = {size for size in sizes if isinstance(size, int)} - {1}
+        if len(static) > 1:
+            raise ShapeError(f"the shapes {' and '.join(str(x.shape) for x in tensors)} don't broadcast")
+        dynamic = [size for size in sizes if isinstance(size, SymInt)]
+        widest = functools.reduce(lambda a, b: a if a is b else a.combine("MAX", b), dynamic) if dynamic else 1
+        shape.append(static.pop() if static else widest)
+    return shape
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    shape = broadcast_shape(*tensors)
+    return tuple(expand(x, shape) for x in tensors)
+
+
+def repeat(input: Tensor, *repeats: Any) -> Tensor:
+    counts = size_list(repeats)
+    if len(counts) < input.ndim:
+        raise ShapeError(f"repeat needs a count for each axis of a tensor of shape {input.shape}, but got {counts}")
+    x = with_rank(input, len(counts))
+    sizes = [size * count for size, count in zip(x.shape, counts)]
+    if all(same(size, 1) or same(count, 1) for size, count in zip(x.shape, counts)):
+        return Tensor(expand(x, sizes).value)
+    return strided(x, [0] * x.ndim, sizes, [1] * x.ndim, "WRAP")
+
+
+def tile(input: Tensor, *dims: Any) -> Tensor:
+    counts = size_list(dims)
+    return repeat(input, [1] * (input.ndim - len(counts)) + counts)
+
+
+def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None) -> Tensor:
+    if isinstance(repeats, Tensor) and repeats.ndim:
+        raise ArgumentError("repeat_interleave doesn't support repeats as a tensor; pass one count")
+    x, axis = (flatten(input), 0) if dim is None else (input, axis_of(input, dim))
+    sizes = [*x.shape[: axis + 1], as_size(repeats), *x.shape[axis + 1 :]]
+    result = flatten(expand(unsqueeze(x, axis + 1), sizes), axis, axis + 1)
+    if differ(result.shape[axis], output_size):
+        raise ShapeError(f"repeat_interleave gives {result.shape[axis]} elements, not output_size={output_size}")
+    return Tensor(result.value)
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    if not isinstance(tensors, Sequence) or not tensors:
+        raise ArgumentError("cat takes a non-empty list of tensors")
+    parts = [as_operand(x) for x in tensors]
+    dtype = result_type(parts)
+    parts = [x for x in parts if x.value.dims != (0,)] or parts[:1]  # torch skips these whatever the rank
+    axis, first = axis_of(parts[0], dim), parts[0]
+    for x in parts:
+        clash = (differ(a, b) for other, (a, b) in enumerate(zip(x.shape, first.shape)) if other != axis)
+        if x.ndim != first.ndim or not x.ndim or any(clash):
+            raise ShapeError(f"cat along dim {dim} can't join the shapes {first.shape} and {x.shape}")
+    network = network_of(*parts)
+    if network is None:
+        return constant(np.concatenate([cast(x, dtype).value.array for x in parts], axis), *parts)
+    parts = [x for x in parts if not same(x.shape[axis], 0)] or [x for x in parts if not x.is_constant][:1]
+    carrier = dtypes.float16 if dtype in BYTES else dtype
+    return convert(network.emit("concatenation", [raw_as(network, x, carrier) for x in parts], axis=axis), dtype)
+
+
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    if not isinstance(tensors, Sequence) or not tensors:
+        raise ArgumentError("stack takes a non-empty list of tensors")
+    parts = [as_operand(x) for x in tensors]
+    return cat([unsqueeze(x, dim) for x in parts], axis_of(parts[0], dim, extra=1))
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    axes = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Sequence) else tensors)
+    if indexing not in (None, "ij", "xy"):
+        raise ArgumentError(f"meshgrid's indexing must be 'ij' or 'xy', but got {indexing!r}")
+    if indexing == "xy" and len(axes) > 1:
+        second, first, *rest = meshgrid(axes[1], axes[0], *axes[2:])
+        return first, second, *rest
+    sizes = [x.numel() for x in axes]
+    return tuple(
+        expand(reshape(x, [size if j == i else 1 for j, size in enumerate(sizes)]), sizes) for i, x in enumerate(axes)
+    )

@@ -1,0 +1,1 @@
+"""Custom nodes: their kernels, and TensorRT plugins."""

@@ -1,0 +1,76 @@
+"""`Kernel`: all that is needed to run one call of a custom node, as plain data."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ..errors import PluginError
+from ..expr import evaluate
+
+Shapes = Sequence[Sequence[int]]
+node_classes: dict[str, dict[str, Any]] = {}  # by name, then by module; a re-run notebook cell replaces its class
+
+
+class Port(NamedTuple):
+    """An input or output. Its sizes are trees from `expr.as_tree`, whose leaves count the node's inputs."""
+
+    dtype: str
+    shape: list[Any]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    module: str
+    attributes: dict[str, Any]
+    inputs: list[Port]
+    outputs: list[Port]
+    workspace: Any = 0
+    source: str | None = None  # CUDA C++ that defines `kernel`; None for a Python callable
+    grid: list[Any] = field(default_factory=list)
+    block: list[Any] = field(default_factory=list)
+    shared: Any = 0
+    sizes: list[Any] = field(default_factory=list)  # the ints between the input and the output pointers
+    node: Any = field(default=None, compare=False, repr=False)  # the object whose `kernel` method runs
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(replace(self, node=None))
+        del data["node"]
+        return data
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Kernel":
+        ports = {side: [Port(*port) for port in data[side]] for side in ("inputs", "outputs")}
+        return cls(**{**data, **ports})
+
+    def bound(self, allow_import: bool = False) -> "Kernel":
+        """This kernel, ready to run. A Python callable's class must be defined in this process."""
+        if self.source is not None or self.node is not None:
+            return self
+        if allow_import and self.module not in node_classes.get(self.name, ()) and self.module != "__main__":
+            try:
+                importlib.import_module(self.module)
+            except ImportError as error:
+                raise PluginError(f"can't import {self.module} for the custom node {self.name}: {error}") from None
+        known = node_classes.get(self.name, {})
+        cls = known.get(self.module) or (next(iter(known.values())) if len(known) == 1 else None)
+        if cls is None or not hasattr(cls, "kernel"):
+            raise PluginError(
+                f"this engine needs the custom node {self.name}, from the module {self.module}; "
+                "define or import that class before loading, or pass allow_code=True if you trust the file"
+            )
+        node = cls.__new__(cls)
+        vars(node).update({k: tuple(v) if isinstance(v, list) else v for k, v in self.attributes.items()})
+        return replace(self, node=node)
+
+    def output_shapes(self, shapes: Shapes) -> list[tuple[int, ...]]:
+        results = [tuple(size_at(size, shapes) for size in port.shape) for port in self.outputs]
+        if any(size < 0 for shape in results for size in shape):
+            raise PluginError(f"{self.name} declares the output shapes {results} for inputs of the shapes {shapes}")
+        return results
+
+
+def size_at(tree: Any, shapes: Shapes) -> int:
+    """A size for inputs of these shapes."""
+    return int(evaluate(tree, lambda index, axis: shapes[index][axis]))

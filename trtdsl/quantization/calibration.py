@@ -1,0 +1,111 @@
+"""Measuring the range of each quantized activation, and the file that keeps the result."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import storage
+from ..errors import ArgumentError, CalibrationError, Error
+from ..graph import Value
+from ..signature import Input, host_inputs, split_batch
+from .histogram import Histogram
+
+FORMAT, VERSION = "trtdsl-calibration", 1
+METHODS = ("max", "percentile", "entropy")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The largest magnitude to keep at each quantized activation. It serves INT8 and FP8 alike."""
+
+    ranges: Mapping[str, float] = field(repr=False)
+    method: str
+    batches: int
+
+    def __post_init__(self) -> None:
+        for name, largest in self.ranges.items():
+            if not isinstance(largest, int | float) or not 0 <= largest < math.inf:
+                raise CalibrationError(f"the range of {name} must be a finite number of 0 or more, but is {largest!r}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        data = {"format": FORMAT, "version": VERSION, "method": self.method, "batches": self.batches}
+        try:
+            with storage.replacing(Path(path).expanduser()) as file:
+                file.write(json.dumps(data | {"ranges": dict(self.ranges)}, indent=1).encode())
+        except OSError as error:
+            raise CalibrationError(f"can't write {path}: {error.strerror}") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Calibration":
+        try:
+            data = json.loads(Path(path).expanduser().read_bytes())
+            if data["format"] != FORMAT:
+                raise KeyError("format")
+            if data["version"] > VERSION:
+                raise CalibrationError(f"{path} has format version {data['version']}; upgrade trtdsl to read it")
+            return cls(dict(data["ranges"]), data["method"], data["batches"])
+        except OSError as error:
+            raise CalibrationError(f"can't read {path}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError):
+            raise CalibrationError(f"{path} is no calibration file of trtdsl's, or it is damaged") from None
+
+
+def calibrate(
+    simulate: Callable[[Sequence[np.ndarray], Callable[[str, Any], None]], Any],
+    inputs: Sequence[Input],
+    sites: Mapping[str, Value],
+    batches: Iterable[Any],
+    method: str,
+    percentile: float,
+) -> Calibration:
+    """Streams batches through `simulate(arrays, observe)`, keeping a histogram for each site."""
+    if method not in METHODS or not 50 <= percentile <= 100:
+        raise ArgumentError(
+            f"method must be one of {METHODS} and percentile 50 to 100, but got {method!r}, {percentile}"
+        )
+    if hasattr(batches, "shape") or isinstance(batches, Mapping):
+        batches = [batches]
+    if not isinstance(batches, Iterable):
+        raise CalibrationError(
+            f"calibration takes batches, a Calibration or its file, but got {type(batches).__name__}"
+        )
+    names = {value.raw.name: name for name, value in sites.items()}
+    histograms = {tensor: Histogram() for tensor in names}
+    count, blank = 0, True
+
+    def observe(tensor: str, value: Any) -> None:
+        if tensor in histograms and value.numel():
+            magnitudes = value.abs().float()
+            largest = magnitudes.max().item()
+            if not math.isfinite(largest):
+                raise CalibrationError(f"it makes the activation {names[tensor]} non-finite")
+            histograms[tensor].add(magnitudes, largest)
+
+    for count, batch in enumerate(batches, 1):
+        try:
+            arrays = host_inputs(inputs, *split_batch(batch))
+            for spec, array in zip(inputs, arrays):
+                if not array.size or not np.isfinite(array).all():
+                    raise CalibrationError(
+                        f"input {spec.name!r} {'holds NaN or infinity' if array.size else 'is empty'}"
+                    )
+            blank = blank and not any(array.any() for array in arrays)
+            simulate(arrays, observe)
+        except Error as error:
+            raise CalibrationError(f"calibration batch {count} is unusable: {error}") from None
+    if blank:
+        reason = "holds only zeros" if count else "is empty (was it a generator that is used up?)"
+        raise CalibrationError(f"the calibration data {reason}; give a few batches of real inputs")
+    choose = {
+        "max": lambda h: h.largest,
+        "percentile": lambda h: h.percentile(percentile),
+        "entropy": Histogram.entropy,
+    }
+    found = {tensor: float(choose[method](histogram)) for tensor, histogram in histograms.items()}  # type: ignore[operator]
+    return Calibration({name: found[value.raw.name] for name, value in sites.items()}, method, count)

@@ -1,0 +1,5 @@
+"""Running engines, and their files."""
+
+from .engine import Engine, load
+
+__all__ = ["Engine", "load"]

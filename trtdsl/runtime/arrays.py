@@ -1,0 +1,122 @@
+"""The caller's arrays: where their bytes are, which stream they belong to, and results of the same kind."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import cuda, dtypes, memory
+from ..dtypes import DType
+from ..errors import ArgumentError
+from ..signature import Input, check_dtype, host_array
+
+LEGACY_STREAM = 1
+
+
+class Source(NamedTuple):
+    """A contiguous input of the right type."""
+
+    library: str  # "host", "torch", "cupy", "pycuda" or "other"
+    shape: tuple[int, ...]
+    pointer: int
+    stream: int | None  # on which its contents are ready
+    owner: Any
+
+
+def source(spec: Input, value: Any, device: cuda.Device) -> Source:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return _from_torch(spec, value, device, torch) if value.is_cuda else _from_host(spec, value)
+    interface = None if isinstance(value, np.ndarray) else getattr(value, "__cuda_array_interface__", None)
+    return _from_interface(spec, value, interface, device) if interface else _from_host(spec, value)
+
+
+def _from_host(spec: Input, value: Any) -> Source:
+    array = np.require(host_array(spec, value), requirements=["C"])
+    return Source("host", array.shape, array.ctypes.data, None, array)
+
+
+def _check_device(spec: Input, index: int, device: cuda.Device) -> None:
+    if index != device.index:
+        raise ArgumentError(
+            f"input {spec.name!r} is on GPU {index}, but the engine is on {device.index}; use engine.to({index})"
+        )
+
+
+def _from_torch(spec: Input, value: Any, device: cuda.Device, torch: Any) -> Source:
+    _check_device(spec, value.get_device(), device)
+    wanted = _torch_type(spec.dtype)
+    if value.dtype != wanted:
+        check_dtype(
+            spec, dtypes.float32 if value.is_floating_point() else np.dtype(str(value.dtype).removeprefix("torch."))
+        )
+        converted = value.to(wanted)
+        if wanted.itemsize < value.element_size() and not value.is_floating_point() and not (converted == value).all():
+            raise ArgumentError(f"input {spec.name!r} holds values that don't fit its type, {spec.dtype.name}")
+        value = converted
+    value = value.contiguous()
+    return Source("torch", value.shape, value.data_ptr(), torch.cuda.current_stream(device.index).cuda_stream, value)
+
+
+@functools.cache
+def _torch_type(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def _from_interface(spec: Input, value: Any, interface: dict[str, Any], device: cuda.Device) -> Source:
+    cu = cuda.driver()
+    library = next(
+        (n for cls in type(value).__mro__ if (n := cls.__module__.partition(".")[0]) in ("cupy", "pycuda")), "other"
+    )
+    shape, pointer = tuple(interface["shape"]), int(interface["data"][0])
+    dtype = value.dtype if isinstance(getattr(value, "dtype", None), np.dtype) else np.dtype(interface["typestr"])
+    stream = int(interface.get("stream") or LEGACY_STREAM)
+    if math.prod(shape):
+        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        _check_device(spec, int(cuda.check(cu.cuPointerGetAttribute(ordinal, pointer))), device)
+    if int(cuda.check(cu.cuCtxGetCurrent())) not in (0, int(device.context)):
+        # pycuda.autoinit makes a context of its own, whose streams have no order with ours.
+        cuda.check(cu.cuCtxSynchronize())
+        stream = LEGACY_STREAM
+    packed = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    strides = interface.get("strides") or packed
+    if not math.prod(shape) or (
+        dtype == spec.dtype and all(a == b or n == 1 for a, b, n in zip(strides, packed, shape))
+    ):
+        return Source(library, shape, pointer, stream, value)
+    if library == "cupy" and dtypes.is_float(dtype) and dtypes.is_float(spec.dtype):
+        return source(spec, value.astype(spec.dtype, order="C"), device)
+    # The interface offers no way to repack an array, so numpy does it on the host.
+    reaches = [stride * (size - 1) for stride, size in zip(strides, shape)]
+    low = sum(reach for reach in reaches if reach < 0)
+    span = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    with device:
+        cuda.check(cu.cuMemcpyAsync(span.ctypes.data, pointer + low, span.size, stream))
+        cuda.check(cu.cuStreamSynchronize(stream))
+    return _from_host(spec, np.ndarray(shape, dtype, span, -low, strides))._replace(library=library, stream=stream)
+
+
+def result(library: str, shape: Sequence[int], dtype: DType, device: cuda.Device) -> tuple[Any, int]:
+    """A new array of the caller's library, and its address."""
+    library = memory.provider() if library == "other" else library
+    if library == "host":
+        array: Any = np.empty(shape, dtype)
+        return array, array.ctypes.data
+    if library == "torch":
+        array = sys.modules["torch"].empty(shape, dtype=_torch_type(dtype), device=device.index)
+        return array, array.data_ptr()
+    if library == "cupy":
+        import cupy
+
+        with cupy.cuda.Device(device.index):
+            array = cupy.empty(shape, dtype)
+        return array, array.data.ptr
+    from pycuda import driver, gpuarray
+
+    with contextlib.nullcontext() if driver.Context.get_current() else memory.pycuda_context(device):
+        array = gpuarray.empty(tuple(shape), dtype)
+    return array, int(array.gpudata or 0)

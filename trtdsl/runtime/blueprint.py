@@ -1,0 +1,91 @@
+"""`Blueprint`: an engine's plans and all that we know about them, with its JSON form."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import dtypes
+from ..errors import EngineError
+from ..plugins.kernel import Kernel
+from ..signature import Dim, Input, Output
+
+FORMAT, VERSION = "trtdsl-engine", 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """A plan or a kernel, by its index. Steps pass tensors on by name."""
+
+    plan: int | None = None
+    carried: dict[str, str] = field(default_factory=dict)  # a plan's inputs that are an earlier plan's outputs
+    kernel: int | None = None
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """For a plan from another tool, `inputs` is None until a GPU has read them from it."""
+
+    plans: list[bytes] = field(repr=False)
+    steps: list[Step] = field(default_factory=lambda: [Step(plan=0)])
+    inputs: list[Input] | None = None
+    outputs: list[Output] = field(default_factory=list)
+    form: Any = None  # see signature.assemble
+    profiles: list[list[Dim]] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    plugins: list[dict[str, Any]] = field(default_factory=list)  # name, version, namespace and library of C++ plugins
+    modules: dict[str, str] = field(default_factory=dict, repr=False)  # each layer's module path
+    precision: str = "unknown"
+    rewrites: list[str] = field(default_factory=list)
+    target: str = "an unknown GPU"
+    structure: str | None = None  # a refittable network's checksum, without its weights
+    notes: dict[str, Any] = field(default_factory=dict)  # the user's own
+
+    @property
+    def is_bundle(self) -> bool:
+        return any(step.kernel is not None for step in self.steps)
+
+    def to_json(self) -> dict[str, Any]:
+        def sizes(shape: Any) -> list[Any]:
+            return [dataclasses.asdict(size) if isinstance(size, Dim) else size for size in shape]
+
+        plain = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "inputs": [{"name": s.name, "shape": sizes(s.shape), "dtype": s.dtype.name} for s in self.inputs or ()],
+            "outputs": [{"name": s.name, "shape": s.shape, "dtype": s.dtype.name} for s in self.outputs],
+            "profiles": [sizes(profile) for profile in self.profiles],
+            "steps": [dataclasses.asdict(step) for step in self.steps],
+            "kernels": [kernel.to_json() for kernel in self.kernels],
+            **{name: getattr(self, name) for name in plain},
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], plans: list[bytes]) -> "Blueprint":
+        def sizes(shape: Any) -> list[Any]:
+            return [Dim(**size) if isinstance(size, dict) else size for size in shape]
+
+        check_version(data)
+        known = {item.name: data[item.name] for item in dataclasses.fields(cls) if item.name != "plans"}
+        return cls(
+            **known
+            | {
+                "plans": plans,
+                "inputs": [Input(s["name"], sizes(s["shape"]), s["dtype"]) for s in data["inputs"]],
+                "outputs": [Output(s["name"], tuple(s["shape"]), dtypes.as_dtype(s["dtype"])) for s in data["outputs"]],
+                "profiles": [sizes(profile) for profile in data["profiles"]],
+                "steps": [Step(**step) for step in data["steps"]],
+                "kernels": [Kernel.from_json(kernel) for kernel in data["kernels"]],
+            }
+        )
+
+
+def check_version(data: dict[str, Any]) -> None:
+    if data["format"] != FORMAT:
+        raise KeyError("format")
+    if data["version"] > VERSION:
+        raise EngineError(
+            f"it has format version {data['version']}, but this trtdsl reads up to {VERSION}; upgrade trtdsl"
+        )

@@ -1,0 +1,97 @@
+"""`Plan`: a serialized engine, loaded onto one GPU."""
+
+import dataclasses
+from typing import Any
+
+from .. import backend, cuda, dtypes, log, storage
+from ..backend import trt
+from ..errors import DeviceError, EngineError, Error, PluginError, UnsupportedError
+from ..signature import Dim, Input, Output
+from . import files
+from .blueprint import Blueprint
+
+
+class Plan:
+    """One ICudaEngine. On RTX it compiles its kernels as contexts are made, so we keep those in the cache."""
+
+    def __init__(self, content: bytes, device: cuda.Device, target: str) -> None:
+        log.take_errors()
+        self.runtime = trt.Runtime(log.logger())
+        self.raw = self.runtime.deserialize_cuda_engine(content)
+        if self.raw is None:
+            raise _refusal(content, device, target, log.take_errors())
+        names = [self.raw.get_tensor_name(index) for index in range(self.raw.num_io_tensors)]
+        self.inputs = [name for name in names if self.raw.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        self.outputs = [name for name in names if name not in self.inputs]
+        self.dtypes = {name: dtypes.from_trt(self.raw.get_tensor_dtype(name)) for name in names}
+        self._config: Any = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self._kernels = None
+        if backend.is_rtx():
+            self._key = storage.digest("kernels", content, str(device))
+            self._config = self.raw.create_runtime_config()
+            self._config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+            # A graph would freeze the slow stand-in kernels that RTX otherwise starts with.
+            self._config.dynamic_shapes_kernel_specialization_strategy = (
+                trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            )
+            self._kernels, self._stored = self._config.create_runtime_cache(), storage.recall(self._key) or b""
+            if self._stored:
+                self._kernels.deserialize(self._stored)
+            self._config.set_runtime_cache(self._kernels)
+
+    def new_context(self) -> Any:
+        for name in self.dtypes:
+            plain = self.raw.get_tensor_format(name) == trt.TensorFormat.LINEAR
+            if not plain or self.raw.get_tensor_location(name) != trt.TensorLocation.DEVICE:
+                raise UnsupportedError(
+                    f"{name} is a shape tensor or has a packed format; run this plan with engine.raw"
+                )
+        context = self.raw.create_execution_context(self._config)
+        if context is None:
+            raise EngineError(f"TensorRT can't prepare this engine to run: {log.take_errors()}")
+        return context
+
+    def keep_kernels(self) -> None:
+        compiled = self._kernels and self._kernels.serialize()
+        if compiled and compiled.nbytes != len(self._stored):
+            self._stored = bytes(compiled)
+            storage.remember(self._key, self._stored)
+
+
+def _refusal(content: bytes, device: cuda.Device, target: str, errors: str) -> Error:
+    files.check_release(content, "this plan", strict=True)
+    if "plugin" in errors.lower():
+        return PluginError(
+            f"this plan needs a plugin that isn't registered; call td.load_plugins(path) first: {errors}"
+        )
+    if not any(
+        word in errors.lower() for word in ("compute capab", "incompatible device", "architecture", " sm", "gpu")
+    ):
+        return EngineError(f"{backend.release()} can't load this plan on {device}: {errors}")
+    advice = (
+        "for this GPU install trtdsl's [tensorrt] extra and build again" if backend.is_rtx() else "build it again here"
+    )
+    return DeviceError(f"{backend.release()} won't run this plan, built for {target}, on {device}; {advice}\n{errors}")
+
+
+def described(blueprint: Blueprint, plan: Plan) -> Blueprint:
+    """A bare plan's blueprint, with the inputs, outputs and profiles that the plan itself declares."""
+    raw = plan.raw
+    profiles: list[list[Dim]] = [[] for _ in range(raw.num_optimization_profiles)]
+    inputs = []
+    for name in plan.inputs:
+        shape: list[Any] = list(raw.get_tensor_shape(name))
+        for axis in (axis for axis, size in enumerate(shape) if size < 0):
+            dims = [
+                Dim(f"{name}_{axis}", *(s[axis] for s in raw.get_tensor_profile_shape(name, i)))
+                for i in range(len(profiles))
+            ]
+            shape[axis] = Dim(dims[0].name, min(dim.min for dim in dims), dims[0].opt, max(dim.max for dim in dims))
+            for profile, dim in zip(profiles, dims):
+                profile.append(dim)
+        inputs.append(Input(name, shape, plan.dtypes[name]))
+    outputs = [
+        Output(n, tuple(s if s >= 0 else "?" for s in raw.get_tensor_shape(n)), plan.dtypes[n]) for n in plan.outputs
+    ]
+    form = plan.outputs[0] if len(outputs) == 1 else ["tuple", [], plan.outputs]
+    return dataclasses.replace(blueprint, inputs=inputs, outputs=outputs, form=form, profiles=profiles)

@@ -1,0 +1,147 @@
+"""`Slot`: an engine made ready for one set of input shapes, with its buffers, contexts and CUDA graph."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .. import backend, cuda, dtypes, log, memory
+from ..dtypes import DType
+from ..errors import EngineError, PluginError, ShapeError, UnsupportedError
+from ..plugins import failures, launch
+from ..plugins.kernel import Kernel, size_at
+from ..signature import Dim, check_shapes
+from .blueprint import Blueprint, Step
+from .plan import Plan
+
+
+class Buffer(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+    size: int
+    pointer: int
+
+
+def _choose_profile(profiles: Sequence[Sequence[Dim]], sizes: Mapping[str, int]) -> int:
+    """Of the profiles that hold these sizes, the one that was tuned nearest to them."""
+    fitting = [i for i, dims in enumerate(profiles) if all(dim.min <= sizes[dim.name] <= dim.max for dim in dims)]
+    if not fitting:
+        ranges = "; ".join(", ".join(f"{dim} in {dim.min}..{dim.max}" for dim in dims) for dims in profiles)
+        raise ShapeError(f"the sizes {dict(sizes)} lie in none of this engine's profiles: {ranges}")
+    return min(fitting, key=lambda i: sum(abs(math.log((sizes[d.name] + 1) / (d.opt + 1))) for d in profiles[i]))
+
+
+class Slot:
+    """Every method needs the device's context to be current."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        plans: Sequence[Plan],
+        device: cuda.Device,
+        shapes: Sequence[tuple[int, ...]],
+        stream: int,
+    ) -> None:
+        specs = blueprint.inputs or []
+        self._profile = _choose_profile(blueprint.profiles, check_shapes(specs, shapes))
+        self._plans, self._device, self._own_stream = plans, device, stream
+        self._blocks: list[memory.Block] = []
+        self._buffers: dict[str, Buffer] = {}
+        self._scratch: list[tuple[Any, int]] = []
+        self.contexts: list[Any] = []
+        self.inputs = [self._allocate(spec.name, shape, spec.dtype) for spec, shape in zip(specs, shapes)]
+        self.steps = [
+            self._bind_plan(plans[step.plan], step)
+            if step.plan is not None
+            else self._bind_kernel(blueprint.kernels[step.kernel or 0], step)
+            for step in blueprint.steps
+        ]
+        # The plans run one after another, so they share their activation memory.
+        scratch = self._reserve(max((size for _, size in self._scratch), default=0))
+        for context, size in self._scratch:
+            context.set_device_memory(scratch, size)
+        self.outputs = [self._buffers[spec.name] for spec in blueprint.outputs]
+        self.graph: cuda.Handle | None = None
+        self.is_new = True
+
+    def _reserve(self, size: int) -> int:
+        self._blocks.append(memory.Block(self._device, size))
+        return self._blocks[-1].pointer
+
+    def _allocate(self, name: str, shape: tuple[int, ...], dtype: DType) -> Buffer:
+        size = math.prod(shape) * dtype.itemsize
+        buffer = self._buffers[name] = Buffer(shape, dtype, size, self._reserve(size))
+        return buffer
+
+    def _bind_plan(self, plan: Plan, step: Step) -> Callable[[int], None]:
+        context = plan.new_context()
+        log.take_errors()
+        if self._profile:
+            context.set_optimization_profile_async(self._profile, self._own_stream)
+        for name in plan.inputs:
+            buffer = self._buffers.get(step.carried.get(name, name))
+            # An input with no buffer stands for a later node's output, which this piece never reads.
+            shape = buffer.shape if buffer else plan.raw.get_tensor_profile_shape(name, self._profile)[0]
+            if not context.set_input_shape(name, shape):
+                raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {log.take_errors()}")
+            context.set_tensor_address(name, buffer.pointer if buffer else self._reserve(0))
+        for name in plan.outputs:
+            context.set_tensor_address(
+                name, self._allocate(name, self._shape_of(context, name), plan.dtypes[name]).pointer
+            )
+        self._scratch.append((context, context.update_device_memory_size_for_shapes()))
+        self.contexts.append(context)
+
+        def enqueue(stream: int) -> None:
+            if not context.execute_async_v3(stream):
+                failures.raise_pending()
+                raise EngineError(f"TensorRT failed to run the engine: {log.take_errors()}")
+
+        return enqueue
+
+    def _shape_of(self, context: Any, name: str) -> tuple[int, ...]:
+        try:
+            shape = tuple(context.get_tensor_shape(name))
+        except (RuntimeError, ValueError):
+            shape = None
+        if (errors := log.take_errors()) or shape is None:
+            raise ShapeError(f"the network can't take inputs of the shapes {[b.shape for b in self.inputs]}: {errors}")
+        if -1 in shape:
+            raise UnsupportedError(f"the shape of {name} depends on the data; run this plan with engine.raw")
+        return shape
+
+    def _bind_kernel(self, kernel: Kernel, step: Step) -> Callable[[int], None]:
+        inputs = [self._buffers[name] for name in step.inputs]
+        shapes = [buffer.shape for buffer in inputs]
+        described = zip(step.outputs, kernel.output_shapes(shapes), kernel.outputs)
+        outputs = [self._allocate(name, shape, dtypes.as_dtype(port.dtype)) for name, shape, port in described]
+        workspace = self._reserve(size_at(kernel.workspace, shapes))
+        return launch.prepare(
+            kernel, self._device, shapes, *([b.pointer for b in side] for side in (inputs, outputs)), workspace
+        )
+
+    def enqueue(self, stream: int) -> None:
+        for step in self.steps:
+            step(stream)
+
+    def run(self, stream: int) -> None:
+        if self.graph:
+            cuda.check(cuda.driver().cuGraphLaunch(self.graph.raw, stream))
+        else:
+            self.enqueue(stream)
+
+    def warm_up(self, capture: bool) -> None:
+        """Runs once on the inputs that are in place, as TensorRT needs before a capture, and records the graph."""
+        stream = self._own_stream
+        self.enqueue(stream)
+        cuda.check(cuda.driver().cuStreamSynchronize(stream))
+        for plan in self._plans:
+            plan.keep_kernels()
+        if capture and all(backend.can_capture(context, stream) for context in self.contexts):
+            try:
+                self.graph = cuda.capture(stream, lambda: self.enqueue(stream))
+            except PluginError:
+                raise
+            except Exception as error:  # it ran a moment ago, so it is the capture that a loop or a kernel can't bear
+                warnings.warn(f"this engine runs without a CUDA graph, since its capture failed: {error}", stacklevel=2)
+        self.is_new = False

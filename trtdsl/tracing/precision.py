@@ -1,0 +1,51 @@
+"""Which precision each module runs in."""
+
+import difflib
+import fnmatch
+import itertools
+from collections.abc import Iterable, Mapping
+
+from .. import dtypes
+from ..dtypes import DType
+from ..errors import ArgumentError
+from ..quantization import Quantizer
+
+FLOATS = {"fp32": dtypes.float32, "fp16": dtypes.float16, "bf16": dtypes.bfloat16}
+QUANTIZED = {"int8": dtypes.int8, "fp8": dtypes.float8}
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name, list(known), cutoff=0.5)
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+class Precisions:
+    """A network's precision, and exceptions by module path. The last pattern to match a module or a parent wins."""
+
+    def __init__(self, precision: str, modules: Mapping[str, str]) -> None:
+        self.precision, self.modules = precision, dict(modules)
+        for name in (precision, *modules.values()):
+            if not isinstance(name, str) or name not in FLOATS | QUANTIZED:
+                raise ArgumentError(f"precision must be one of {', '.join(FLOATS | QUANTIZED)}, but got {name!r}")
+        self.quantized = [name for name in QUANTIZED if name in (precision, *modules.values())]
+        self.quantizers: dict[str, Quantizer] = {}
+        self._matched: set[str] = set()
+
+    def of(self, path: str | None) -> tuple[DType, Quantizer | None]:
+        """A module's float type and quantizer. None stands for the code outside every module."""
+        name = self.precision
+        if self.modules and path is not None:
+            parents = list(itertools.accumulate(path.split("."), "{}.{}".format))
+            for pattern, precision in self.modules.items():
+                if pattern in parents or any(fnmatch.fnmatchcase(parent, pattern) for parent in parents):
+                    name = precision
+                    self._matched.add(pattern)
+        # What lies between quantized layers is fp16, unless the network as a whole has a float precision.
+        return FLOATS.get(name, FLOATS.get(self.precision, dtypes.float16)), self.quantizers.get(name)
+
+    def check_matched(self, paths: Iterable[str]) -> None:
+        for pattern in self.modules:
+            if pattern not in self._matched:
+                raise ArgumentError(
+                    f"module_precision's {pattern!r} matches no module that ran{suggest(pattern, paths)}"
+                )

@@ -1,0 +1,1 @@
+"""Models that load upstream checkpoints as they are."""
