@@ -1,0 +1,170 @@
+"""The options that `python -m zoo` and `python -m trtdsl build` share, for any script that builds a model."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import cuda, display
+from .builder import BuildOptions
+from .errors import ArgumentError, CalibrationError, Error
+from .runtime import Engine
+from .runtime.timing import sample_inputs
+from .signature import Dim, Input
+from .tracing import Network, trace
+from .tracing.precision import FLOATS, QUANTIZED
+
+__all__ = ["Result", "add_options", "dim", "execute", "guarded"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `execute` made. `engine` is None unless the options called for one."""
+
+    network: Network
+    engine: Engine | None
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that `execute` reads, and those for the weights and the batch, which are the caller's job."""
+    add = parser.add_argument_group("what to do").add_argument
+    add("--build", action="store_true", help="build an engine and save it")
+    add("--output", "-o", metavar="FILE", help="where to save it (default: NAME.plan); implies --build")
+    add("--summary", action="store_true", help="print the modules, with shapes, parameters and FLOPs")
+    add("--verify", action="store_true", help="check each module's result, and fail if one diverges")
+    add("--bench", action="store_true", help="time the engine (needs a GPU)")
+    add("--profile", action="store_true", help="time each fused layer (needs a GPU)")
+
+    weights = parser.add_argument_group("weights")
+    add = weights.add_mutually_exclusive_group().add_argument
+    add("--weights", metavar="SOURCE", help="a checkpoint file, a folder or a Hugging Face id")
+    add("--random-weights", action="store_true", help="use seeded random weights, for timing")
+    weights.add_argument("--entry", metavar="NAME", help="which state dict of the checkpoint to use, such as ema")
+
+    add = parser.add_argument_group("network").add_argument
+    add("--precision", choices=[*FLOATS, *QUANTIZED], default="fp16", help="default: %(default)s")
+    add(
+        "--module-precision",
+        action="append",
+        default=[],
+        metavar="PATTERN=PRECISION",
+        help="another precision for some modules, such as 'layer4.*=fp32'; may be repeated",
+    )
+    add("--calibration", metavar="PATH", help="for int8 and fp8: a folder of real inputs, or a saved Calibration")
+    add("--batch", default="1", metavar="SIZE", help="a number, or min:opt:max (default: %(default)s)")
+
+    add = parser.add_argument_group("builder").add_argument
+    add("--workspace", metavar="SIZE", help="the limit on scratch memory, such as 512M")
+    add("--target", action="append", default=[], metavar="GPU", help="such as sm89 or current; may be repeated")
+    add("--tune", action="store_true", help="time the optional rewrites on this GPU, and keep the fastest")
+    add("--no-cache", action="store_true", help="build even if the engine cache holds this engine")
+    add("--device", type=int, default=0, metavar="INDEX", help="the GPU to use (default: %(default)s)")
+
+
+def dim(name: str, text: str | int) -> int | Dim:
+    """A size from the command line: "8" is fixed, and "1:8:32" is a Dim's min, opt and max."""
+    parts = str(text).split(":")
+    if len(parts) not in (1, 3) or not all(part.strip().isdecimal() and int(part) for part in parts):
+        raise ArgumentError(f"{name} must be a positive number, or min:opt:max as in 1:8:32, but got {text!r}")
+    return int(parts[0]) if len(parts) == 1 else Dim(name, *map(int, parts))
+
+
+def execute(
+    args: argparse.Namespace,
+    model: Callable[..., Any],
+    inputs: Sequence[Input],
+    *,
+    name: str,
+    batches: Callable[[Path], Iterable[Any]] | None = None,
+    reference: Callable[[], Any] | None = None,
+    sample: Sequence[Any] | None = None,
+    notes: Mapping[str, Any] | None = None,
+) -> Result:
+    """Traces a model whose weights are loaded, then does what the options of `add_options` ask for.
+
+    `batches(folder)` yields calibration batches. `--verify` runs the arrays in `sample`, or noise, and compares with
+    the torch model that `reference()` returns, or else with the fp32 network. `notes` are saved with the engine.
+    """
+    options = {
+        "workspace": args.workspace,
+        "targets": [target for text in args.target for target in text.split(",")],
+        "tune": args.tune,
+        "cache": not args.no_cache,
+        "device": args.device,
+    }
+    # Whatever is going to be refused should be refused before a calibration or a build.
+    BuildOptions.of(options)
+    if args.bench or args.profile:
+        cuda.device(args.device)
+    modules = dict(map(_exception, args.module_precision))
+    calibration = _calibration(args.calibration, {args.precision, *modules.values()}, batches)
+    network = trace(model, *inputs, precision=args.precision, module_precision=modules, calibration=calibration)
+
+    if args.summary:
+        print(display.summary(network))
+    if args.verify:  # first, so that a wrong network is never saved
+        _verify(network, reference, sample or sample_inputs(inputs), options)
+    saves = args.build or args.output
+    if not (saves or args.bench or args.profile):
+        return Result(network, None)
+    start = time.perf_counter()
+    engine = network.build(**options)
+    engine.notes.update(notes or {})
+    if saves:
+        path = args.output or f"{name}.plan"
+        how = "from the engine cache" if engine.from_cache else f"built in {time.perf_counter() - start:.1f} s"
+        engine.save(path)
+        print(f"Saved {name} to {path} ({how})\n{engine}")
+    if args.bench:
+        print(display.speed(engine.inputs, sample_inputs(engine.inputs), engine.benchmark()))
+    if args.profile:
+        print(engine.profile())
+    return Result(network, engine)
+
+
+def _exception(text: str) -> tuple[str, str]:
+    pattern, equals, precision = text.rpartition("=")
+    if not equals:
+        raise ArgumentError(f"--module-precision takes PATTERN=PRECISION, such as fc=fp32, but got {text!r}")
+    return pattern, precision
+
+
+def _calibration(source: str | None, precisions: set[str], batches: Any) -> Any:
+    if bool(precisions & set(QUANTIZED)) != (source is not None):
+        raise CalibrationError("int8 or fp8 and --calibration go together; give it a folder of real inputs")
+    if source is None or not (folder := Path(source).expanduser()).is_dir():
+        return source
+    if batches is None:
+        raise CalibrationError("this command can't read a folder; give --calibration a saved td.Calibration")
+    return batches(folder)
+
+
+def _verify(network: Network, reference: Any, sample: Sequence[Any], options: dict[str, Any]) -> None:
+    from .tools import compare
+
+    if reference is None:
+        # With no rewrites, so that even an fp32 network is compared with something other than itself.
+        expected = network.retrace(precision="fp32", module_precision=None, calibration=None, rewrites=False)
+    else:
+        expected = reference()
+    on = "engine" if cuda.has_gpu() else "simulator"
+    comparison = compare(network, expected, *sample, on=on, build=options | {"tune": False})
+    print(comparison)
+    if not comparison.ok:
+        raise Error(f"verification failed at {comparison.first or 'the output'}")
+
+
+def guarded(function: Callable[[], Any]) -> int:
+    """Runs a command and returns its exit code. A td.Error or Ctrl-C gives a short message, not a traceback."""
+    try:
+        code = function()
+    except Error as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted", file=sys.stderr)
+        return 130
+    return code if isinstance(code, int) else 0

@@ -1,0 +1,80 @@
+"""`draw`: a network's graph, collapsed by module, as SVG and as HTML that needs no script."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import ArgumentError
+from . import svg
+from .boxes import Box, tree
+from .summary import check_depth, title
+from .table import framed
+from .text import escape, visible
+
+MOST_ROWS = 40
+
+
+def _shown(boxes: Sequence[Box], depth: int) -> Iterator[Box]:
+    for box in boxes:
+        yield from _shown(box.children, depth - 1) if box.children and depth > 1 else [box]
+
+
+def _fitting_depth(boxes: Sequence[Box]) -> int:
+    depth = 1
+    while any(box.children for box in _shown(boxes, depth)) and len(list(_shown(boxes, depth + 1))) <= MOST_ROWS:
+        depth += 1
+    return depth
+
+
+def _openers(boxes: Sequence[Box], depth: int) -> str:
+    """For each module that is still collapsed, an element that opens to its own drawing."""
+    parts = []
+    for box in _shown(boxes, depth):
+        if box.children:
+            ends = Box("in", "", "port", [], box.takes), Box("out", "", "port", box.gives[-1:], [], box.shape)
+            content = svg.render([ends[0], *box.children, ends[1]], 1) + _openers(box.children, 1)
+            label = f"<b>{escape(box.name)}</b> {escape(box.kind)}"
+            parts.append(f"<details><summary>{label}</summary><div>{content}</div></details>")
+    return "".join(parts)
+
+
+@dataclass(frozen=True, repr=False)
+class Drawing:
+    title: str
+    depth: int
+    _boxes: list[Box]
+
+    @property
+    def svg(self) -> str:
+        return svg.render(self._boxes, self.depth)
+
+    def _repr_html_(self) -> str:
+        openers = _openers(self._boxes, self.depth)
+        side = f'<div><div class="soft">Open a module:</div>{openers}</div>' if openers else ""
+        return framed(f'<div style="display:flex;flex-wrap:wrap;gap:16px"><div>{self.svg}</div>{side}</div>')
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the picture as .svg, or as an .html page on which collapsed modules open."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() == ".svg":
+            content = self.svg
+        elif path.suffix.lower() in (".html", ".htm"):
+            content = f'<!DOCTYPE html><meta charset="utf-8"><title>{escape(self.title)}</title>{self._repr_html_()}'
+        else:
+            raise ArgumentError(f"a drawing is saved as .svg or .html, but got {path.name!r}")
+        try:
+            path.write_text(content, encoding="utf-8")
+        except OSError as error:
+            raise ArgumentError(f"can't write {path}: {error.strerror}") from None
+
+    def __repr__(self) -> str:
+        return f"<Drawing of {visible(self.title)} at depth {self.depth}; save it as .svg or .html>"
+
+
+def draw(network: Any, depth: int | None = None) -> Drawing:
+    """The graph, with `depth` levels of modules. By default, as many as fit in 40 rows."""
+    check_depth(depth)
+    boxes = tree(network)
+    return Drawing(title(network), depth or _fitting_depth(boxes), boxes)
