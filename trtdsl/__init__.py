@@ -22,6 +22,7 @@ from .memory import pinned
 from .nn import Conv
 from .nn import ReLU as Relu
 from .nn.custom import CustomNode, Launch, Spec
+from .nn.nms import nms
 from .quantization import Calibration
 from .runtime import Engine, load
 from .signature import Dim, Input
@@ -34,7 +35,7 @@ __all__ = [
     "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckpointError", "Conv",
     "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "PluginError",
     "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "from_onnx", "functional",
-    "has_gpu", "load", "nn", "pinned", "read_checkpoint", "trace",
+    "has_gpu", "load", "nms", "nn", "pinned", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 
