@@ -1,0 +1,54 @@
+"""Blocks that several families share, with torchvision's keys."""
+
+from collections.abc import Callable
+
+from trtdsl import Tensor, nn
+from trtdsl import functional as F
+
+Activation = Callable[[], nn.Module]
+
+
+def conv_bn_act(
+    inputs: int,
+    outputs: int,
+    size: int = 1,
+    stride: int = 1,
+    groups: int = 1,
+    act: Activation | None = nn.ReLU,
+    eps: float = 1e-5,
+) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs, eps=eps), *([act()] if act else []))
+
+
+def round_channels(channels: float) -> int:
+    """The nearest multiple of 8 that is at least 90% of `channels`."""
+    nearest = max(8, int(channels + 4) // 8 * 8)
+    return nearest + 8 * (nearest < 0.9 * channels)
+
+
+class SqueezeExcite(nn.Module):
+    def __init__(self, channels: int, squeezed: int, act: Activation, gate: Activation) -> None:
+        self.fc1, self.activation = nn.Conv2d(channels, squeezed, 1), act()
+        self.fc2, self.gate = nn.Conv2d(squeezed, channels, 1), gate()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gate(self.fc2(self.activation(self.fc1(F.adaptive_avg_pool2d(x, 1)))))
+
+
+class Residual(nn.Module):
+    """Layers in a row, under the key `name`. With `skip`, their input is added to their result."""
+
+    def __init__(self, name: str, *layers: nn.Module, skip: bool) -> None:
+        self.add_module(name, nn.Sequential(*layers))
+        self.skip = skip
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = next(self.children())(x)
+        return x + y if self.skip else y
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
+    """Multi-head attention on projected tensors of shape (batch, length, width)."""
+    q, k, v = (x.unflatten(-1, (heads, x.shape[-1] // heads)).transpose(1, 2) for x in (query, key, value))
+    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)

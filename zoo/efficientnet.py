@@ -1,0 +1,52 @@
+"""EfficientNet B0 to B7, with torchvision's keys."""
+
+import math
+from functools import partial
+
+from trtdsl import Tensor, nn
+
+from .blocks import Residual, SqueezeExcite, conv_bn_act, round_channels
+
+# Expansion, kernel, stride, outputs, repeats.
+STAGES = [
+    (1, 3, 1, 16, 1), (6, 3, 2, 24, 2), (6, 5, 2, 40, 2), (6, 3, 2, 80, 3), (6, 5, 1, 112, 3), (6, 5, 2, 192, 4),
+    (6, 3, 1, 320, 1),
+]  # fmt: skip
+
+
+def mbconv(inputs: int, outputs: int, expansion: int, size: int, stride: int, eps: float) -> nn.Module:
+    conv, hidden = partial(conv_bn_act, act=nn.SiLU, eps=eps), inputs * expansion
+    return Residual(
+        "block",
+        *([conv(inputs, hidden)] if expansion > 1 else []),
+        conv(hidden, hidden, size, stride, hidden),
+        SqueezeExcite(hidden, inputs // 4, nn.SiLU, nn.Sigmoid),
+        conv(hidden, outputs, act=None),
+        skip=stride == 1 and inputs == outputs,
+    )
+
+
+class EfficientNet(nn.Module):
+    def __init__(self, width: float, depth: float, num_classes: int = 1000, eps: float = 1e-5) -> None:
+        inputs = round_channels(32 * width)
+        self.features = nn.Sequential(conv_bn_act(3, inputs, 3, 2, act=nn.SiLU, eps=eps))
+        for expansion, size, stride, channels, repeats in STAGES:
+            outputs = round_channels(channels * width)
+            rest = (mbconv(outputs, outputs, expansion, size, 1, eps) for _ in range(math.ceil(repeats * depth) - 1))
+            self.features.append(nn.Sequential(mbconv(inputs, outputs, expansion, size, stride, eps), *rest))
+            inputs = outputs
+        self.features.append(conv_bn_act(inputs, 4 * inputs, act=nn.SiLU, eps=eps))
+        self.classifier = nn.Sequential(nn.Dropout(), nn.Linear(4 * inputs, num_classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classifier(self.features(x).mean(dim=(2, 3)))
+
+
+efficientnet_b0 = partial(EfficientNet, 1.0, 1.0)
+efficientnet_b1 = partial(EfficientNet, 1.0, 1.1)
+efficientnet_b2 = partial(EfficientNet, 1.1, 1.2)
+efficientnet_b3 = partial(EfficientNet, 1.2, 1.4)
+efficientnet_b4 = partial(EfficientNet, 1.4, 1.8)
+efficientnet_b5 = partial(EfficientNet, 1.6, 2.2, eps=1e-3)
+efficientnet_b6 = partial(EfficientNet, 1.8, 2.6, eps=1e-3)
+efficientnet_b7 = partial(EfficientNet, 2.0, 3.1, eps=1e-3)
