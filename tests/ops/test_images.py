@@ -1,0 +1,92 @@
+"""Pooling, padding and resampling."""
+
+import pytest
+
+from tests.ops.harness import case, check, check_constants, constant_modes, floats, traced_modes
+
+CASES = {
+    "max_pooling": case(
+        """
+        F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, (3, 2), (1, 2), ceil_mode=True)
+        F.max_pool2d(x, 2, 2, 1, ceil_mode=True), F.max_pool2d(x, 1, 2, ceil_mode=True), F.max_pool2d(x[0], 2)
+        F.max_pool2d(x, 3, 1, 1, dilation=2), F.max_pool2d(x, 2, 3, 1, 2, True), F.max_pool2d(x, 5, 1, 2)
+        F.max_pool1d(x[:, 0], 3, 2, 1), F.max_pool1d(x[0, 0], 2), F.max_pool3d(x[:, None], 2, ceil_mode=True)
+        F.adaptive_max_pool2d(x, 1), F.adaptive_max_pool2d(x, (3, 4)), F.adaptive_max_pool1d(x[0], 3)
+        F.adaptive_max_pool3d(x[:, None], (2, None, 2)), F.max_pool2d(x, x.shape[2:])
+        """,
+        x=floats("b", 3, "h", "w"),
+    ),
+    "average_pooling": case(
+        """
+        F.avg_pool2d(x, 2), F.avg_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)
+        F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), F.avg_pool2d(x, 2, ceil_mode=True, count_include_pad=False)
+        F.avg_pool2d(x, 3, 2, 1, divisor_override=2), F.avg_pool2d(x, 2, ceil_mode=True), F.avg_pool2d(x, x.size()[2:])
+        F.avg_pool1d(x[:, 0], 3, 2, 1), F.avg_pool3d(x[:, None], (1, 2, 2)), F.avg_pool2d(x[0], 3)
+        F.avg_pool2d(x, (x.size(2), 1)), F.avg_pool2d(x, (x.size(2), x.size(3)), stride=(x.size(2), x.size(3)))
+        """,
+        x=floats("b", 3, "h", "w"),
+    ),
+    "adaptive_pooling": case(
+        """
+        F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, 3), F.adaptive_avg_pool2d(x, (None, 2))
+        F.adaptive_avg_pool2d(x, (1, None)), F.adaptive_avg_pool2d(x, 11), F.adaptive_avg_pool1d(x[0], 4)
+        F.adaptive_avg_pool3d(x[:, None], 2), F.interpolate(x, (3, 4), mode="area")
+        F.adaptive_avg_pool2d(x, (x.shape[2] // 2, x.shape[3] // 2))
+        """,
+        x=floats("b", 3, "h", "w"), products=True,
+    ),
+    "padding": case(
+        """
+        F.pad(x, (1, 2)), F.pad(x, (1, 0, 2, 1), value=2.0), F.pad(x, (0, 0, 0, 0, 1, 1)), F.pad(x, (-1, 2, 1, -2))
+        F.pad(x, (2, 1, 3, 0), "reflect"), F.pad(x, (2, 1, 0, 3), "replicate"), F.pad(x, (2, 1, 1, 3), "circular")
+        F.pad(x, (-1, 2, 1, -1), "reflect"), F.pad(x, (-1, 2, 1, -1), "replicate"), F.pad(x, (-1, 2, 1, -1), "circular")
+        F.pad(x, (1, 1), value=-math.inf), F.pad(x > 0, (1, 1), value=True), F.pad(x.long(), (1, 1), value=3)
+        F.pad(x[0], (2, 2), "reflect"), F.pad(x[:, None], (1,) * 6, "replicate"), F.pad(x, (0, 0))
+        F.pixel_shuffle(x, 2), F.pixel_unshuffle(x[..., :6, :6], 3), F.channel_shuffle(x, 2)
+        F.unfold(x, 3), F.unfold(x, (2, 3), dilation=2, padding=1, stride=(2, 1)), F.unfold(x[0], 2, stride=2)
+        x.unfold(2, 3, 2), x.unfold(-1, 2, 2)
+        """,
+        x=floats("b", 4, "h", "w"),
+    ),
+    "resizing": case(
+        """
+        F.interpolate(x, scale_factor=2), F.interpolate(x, scale_factor=(1.5, 0.5)), F.interpolate(x, (5, 13))
+        F.interpolate(x, (11, 4), mode="nearest-exact"), F.interpolate(x, scale_factor=3.0, mode="nearest-exact")
+        F.interpolate(x, scale_factor=2, mode="bilinear"), F.interpolate(x, (5, 13), mode="bilinear", align_corners=True)
+        F.interpolate(x, scale_factor=0.6, mode="bilinear"), F.interpolate(x, 1, mode="bilinear")
+        F.interpolate(x, scale_factor=1.7, mode="bilinear", recompute_scale_factor=True)
+        F.interpolate(x, (1, 4), mode="bilinear", align_corners=True), F.interpolate(x[..., :1, :1], x.shape[2:], mode="bilinear")
+        F.interpolate(x, (9, 4), mode="bicubic"), F.interpolate(x, scale_factor=2, mode="bicubic", align_corners=True)
+        F.interpolate(x[..., ::2, ::2], size=x.shape[-2:]), F.interpolate(x[0], 8, mode="linear")
+        F.interpolate(x[:, None], scale_factor=2, mode="trilinear"), F.interpolate(x[:, None], scale_factor=(1, 2, 2))
+        """,
+        x=floats("b", 3, "h", "w"),
+    ),
+    "antialiasing": case(
+        """
+        F.interpolate(x, (3, 4), mode="bilinear", antialias=True), F.interpolate(x, (12, 2), mode="bicubic", antialias=True)
+        F.interpolate(x, scale_factor=0.6, mode="bilinear", antialias=True)
+        F.interpolate(x, (3, 11), mode="bicubic", antialias=True, align_corners=True)
+        """,
+        x=floats("b", 3, "h", "w"), products=True,
+    ),
+    "grid_sampling": case(
+        "\n".join(
+            f"F.grid_sample(x, grid, {mode!r}, {border!r}, {corners})"
+            for mode in ("bilinear", "nearest", "bicubic")
+            for border in ("zeros", "border", "reflection")
+            for corners in (False, True)
+        ),
+        x=floats("b", 3, "h", "w"), grid=floats("b", "n", 4, 2, low=-1.3, high=1.3),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("case", "mode"), traced_modes(CASES))
+def test_matches_torch(case, mode, runner):
+    check(case, mode, runner)
+
+
+@pytest.mark.parametrize("case", constant_modes(CASES))
+def test_constants_match_torch(case):
+    check_constants(case)
