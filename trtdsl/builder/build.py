@@ -44,7 +44,7 @@ def build(network: Any, options: BuildOptions) -> Engine:
         plugins=list(network.required_plugins),
         modules={name: origin.path for name, origin in network.origins.items()},
         precision=network.precision,
-        rewrites=sorted(network.applied & network.rewrites),
+        rewrites=sorted(network.fitting & network.rewrites),
         target=options.target(),
         structure=prints.structure if options.refittable else None,
     )

@@ -107,7 +107,9 @@ class BuildOptions:
             raise ArgumentError(
                 f"the axis {unranged[0]!r} has no range; pass td.Input(...) with a td.Dim to td.from_onnx"
             )
-        return ranges
+        pinned = [Dim(dim.name, dim.opt, dim.opt, dim.opt) for dim in ranges[0]]
+        # RTX's kernels for a range of sizes take up to twice as long as those for one size, and the weights are shared.
+        return [*ranges, pinned] if backend.is_rtx() and not self.profiles and pinned != ranges[0] else ranges
 
     def target(self) -> str:
         """The GPUs that the plan runs on, in words."""

@@ -24,7 +24,7 @@ def fastest(network: Any, options: BuildOptions, build: Callable[[Any, BuildOpti
         return build(network.retrace(rewrites=json.loads(remembered)), options)
     best, engine = network, build(network, options)
     tried: set[str] = set()
-    while untried := sorted(best.applied - tried):
+    while untried := sorted(best.fitting - tried):
         tried.add(untried[0])
         candidate = network.retrace(rewrites=best.rewrites ^ {untried[0]})
         try:

@@ -1,7 +1,7 @@
 """Tensors, and the network that they emit layers into."""
 
-from .graph import Graph, ModuleCall, NodeCall
+from .graph import Graph, ModuleCall, NodeCall, Rule
 from .sizes import Size, SymInt
 from .tensor import Tensor, Value
 
-__all__ = ["Graph", "ModuleCall", "NodeCall", "Size", "SymInt", "Tensor", "Value"]
+__all__ = ["Graph", "ModuleCall", "NodeCall", "Rule", "Size", "SymInt", "Tensor", "Value"]

@@ -29,6 +29,13 @@ class Origin(NamedTuple):
     location: Location
 
 
+class Rule(NamedTuple):
+    """A rewrite; see `trtdsl.rewrites`."""
+
+    name: str
+    match: Callable[..., Callable[[], Any] | None]
+
+
 @dataclass
 class ModuleCall:
     """One call of a module, in the order in which the calls returned."""
@@ -59,8 +66,11 @@ class Graph:
         self.builder = trt.Builder(log.logger())
         self.raw = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         self.dtype = dtype  # the float type of the module being traced
-        self.rewrites = rewrites
-        self.applied: set[str] = set()  # the rewrites that found something to rewrite
+        self.rules: Mapping[str, Sequence[Rule]] = {}  # by the kind of layer that they replace
+        self.rewrites = rewrites  # the names of the rules that are on
+        self.fitting: set[str] = set()  # the rules that found something to rewrite, whether on or off
+        self.makers: dict[str, Any] = {}  # the layer that `add` made for each tensor name
+        self.notes: dict[str, Any] = {}  # what one rule tells a later one about a tensor
         self.quantizer: Any = None  # set while the module being traced is quantized
         self.path, self.module = "", ""
         self.inputs: list[Input] = []
@@ -136,12 +146,15 @@ class Graph:
         for name, value in attributes.items():
             setattr(layer, name, value)
         self.claim()
+        if layer.num_outputs:
+            self.makers[layer.get_output(0).name] = layer
         self.buffers.update({(layer.name, name): array for name, array in arrays.items()})
         return layer
 
     def emit(self, method: str, /, *args: Any, **options: Any) -> Tensor:
-        """`add`, and the layer's first output as a tensor."""
-        return self.wrap(self.add(method, *args, **options))
+        """`add` or a rewrite of it, and the first output as a tensor."""
+        result = self.rewritten(method, *args, **options)
+        return self.wrap(self.add(method, *args, **options)) if result is None else result
 
     def wrap(self, raw: Any) -> Tensor:
         """The tensor for an ITensor of this network, or for a layer's first output."""
@@ -213,10 +226,21 @@ class Graph:
         self.truth = self.truth or self.constant(np.array(True)).raw
         self.add("assertion", condition.raw, message)
 
-    def rewrite(self, name: str) -> bool:
-        """Whether to apply a rewrite that fits here."""
-        self.applied.add(name)
-        return name in self.rewrites
+    def rewritten(self, kind: str, /, *args: Any, **settings: Any) -> Any:
+        """What the first rewrite that is on and fits emits in place of a layer, or None. They were measured in 16 bits."""
+        rules = self.rules
+        if kind not in rules or self.dtype.itemsize != 2 or self.quantizer:
+            return None
+        for rule in rules[kind]:
+            if emit := rule.match(self, *args, **settings):
+                self.fitting.add(rule.name)
+                if rule.name in self.rewrites:
+                    self.rules = {}  # a rewrite's own layers stay as they are
+                    try:
+                        return emit()
+                    finally:
+                        self.rules = rules
+        return None
 
     @contextlib.contextmanager
     def fixed(self, sizes: Mapping[str, int]) -> Iterator[None]:

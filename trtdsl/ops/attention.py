@@ -2,13 +2,12 @@
 
 import math
 
-from .. import backend, dtypes
-from ..backend import trt
+from .. import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .activations import softmax
-from .base import as_operand, differ, network_of, refuses
-from .casts import cast, raw_as
+from .base import as_operand, differ, refuses
+from .casts import cast
 from .creation import arange
 from .elementwise import clamp_min, where
 from .linalg import product
@@ -35,14 +34,7 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = (repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     mask = causal_mask(query.shape[-2], key.shape[-2]) if is_causal else attn_mask
-    network = network_of(query, key, value)
     scaled = query * (query.shape[-1] ** -0.5 if scale is None else scale)
-    fits = query.ndim == key.ndim == value.ndim == 4 and mask is None and backend.has_layer("attention")
-    if network and fits and network.dtype.itemsize == 2 and network.rewrite("attention_layer"):
-        raws = (raw_as(network, x, network.dtype) for x in (scaled, key, value))
-        layer = network.raw.add_attention(*raws, trt.AttentionNormalizationOp.SOFTMAX, False)
-        layer.decomposable = True
-        return network.wrap(layer)
     result = product(attention_weights(scaled, key, mask), value)
     if attn_mask is None:
         return result

@@ -8,9 +8,9 @@ import numpy as np
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .base import as_operand, choice, needs_network, network_of, per_axis
-from .casts import narrowed, raw_as, to_compute
-from .conv_rewrites import Geometry, rewritten
-from .folding import Producer, Store
+from .casts import raw_as, to_compute
+from .conv_layer import Geometry, Store, add_layer, convolve, swap_channels
+from .folding import Producer
 from .padding import pad
 from .shapes import reshape, unsqueeze
 
@@ -41,76 +41,27 @@ def _check(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, rank: int,
         raise ShapeError(f"{name} has {gives} output channels, but got a bias of shape {bias.shape}")
 
 
-def _layer(x: Tensor, weight: np.ndarray, bias: Any, geometry: Geometry, transposed: bool) -> tuple[Tensor, Store]:
-    """One layer, and a function that replaces its weights. `weight` has its output channels first."""
-    network, dtype, groups = x.network, x.dtype, geometry.groups
-    quantized = None
-    if network.quantizer and not transposed:
-        x, quantized = network.quantizer.layer(x, weight, groups)
-
-    def kernel(weight: np.ndarray) -> np.ndarray:
-        return narrowed(_swap_channels(weight, groups) if transposed else weight, dtype)
-
-    def store(weight: np.ndarray, bias: np.ndarray | None) -> None:
-        if quantized:
-            quantized.store(weight)
-        else:
-            network.set_weights(layer, "kernel", kernel(weight))
-        network.set_weights(layer, "bias", narrowed(bias, dtype) if bias is not None else none)
-
-    none = np.empty(0, dtype)
-    weights = {"kernel": none if quantized else kernel(weight), "bias": none if bias is None else narrowed(bias, dtype)}
-    inputs = {1: quantized.tensor.raw} if quantized else {}
-    layer = _add(x, len(weight), geometry, transposed, weights, inputs)
-    return network.wrap(layer), store
-
-
-def _add(x: Tensor, channels: int, geometry: Geometry, transposed: bool, weights: Any, inputs: Any) -> Any:
-    return x.network.add(
-        "deconvolution_nd" if transposed else "convolution_nd",
-        x.raw,
-        channels,
-        geometry.kernel,
-        weights=weights,
-        inputs=inputs,
-        stride_nd=geometry.stride,
-        dilation_nd=geometry.dilation,
-        pre_padding=geometry.before,
-        post_padding=geometry.after,
-        num_groups=geometry.groups,
-    )
-
-
-def _swap_channels(weight: np.ndarray, groups: int) -> np.ndarray:
-    """Between a transposed convolution's (in, out / groups, ...) and (out, in / groups, ...)."""
-    rows, columns, *kernel = weight.shape
-    return (
-        weight.reshape(groups, rows // groups, columns, *kernel).swapaxes(1, 2).reshape(groups * columns, -1, *kernel)
-    )
-
-
-def _convolve(name: str, input: Tensor, weight: Tensor, bias: Any, geometry: Geometry, transposed: bool) -> Tensor:
+def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     rank, network = weight.ndim - 2, input.network
-    x = Tensor(to_compute(input, name).value)
+    x, none = Tensor(to_compute(input, name).value), np.empty(0, np.float32)
     if rank == 1:
         weight, geometry = unsqueeze(weight, 2), geometry.with_leading_axis()
     if network_of(weight, bias):  # weights that the network computes
-        channels = weight.shape[1] * geometry.groups if transposed else weight.shape[0]
-        none = dict.fromkeys(("kernel", "bias"), np.empty(0, x.dtype))
-        inputs = {1: raw_as(network, weight, x.dtype)}
-        result = spatial(name, x, rank, lambda x: network.wrap(_add(x, channels, geometry, transposed, none, inputs)))
+        channels = weight.shape[1] * geometry.groups if geometry.transposed else weight.shape[0]
+        given = dict.fromkeys(("kernel", "bias"), none.astype(x.dtype)), {1: raw_as(network, weight, x.dtype)}
+        result = spatial(name, x, rank, lambda x: network.wrap(add_layer(x, channels, geometry, *given)))
         return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
 
     network.unloaded |= weight.value.unloaded | (frozenset() if bias is None else bias.value.unloaded)
     kernel = weight.value.array.astype(np.float32, copy=False)
-    kernel = _swap_channels(kernel, geometry.groups) if transposed else kernel
-    offsets = None if bias is None else bias.value.array.astype(np.float32, copy=False)
+    kernel = swap_channels(kernel, geometry.groups) if geometry.transposed else kernel
+    offsets = none if bias is None else bias.value.array.astype(np.float32, copy=False)
     stores: list[Store] = []
 
     def layer(x: Tensor) -> Tensor:
-        x, new_geometry, repack = (x, geometry, lambda w: w) if transposed else rewritten(x, geometry, len(kernel))
-        result, store = _layer(x, repack(kernel), offsets, new_geometry, transposed)
-        stores.append(lambda weight, bias: store(repack(weight), bias))
+        arguments = x, kernel, offsets, geometry
+        result, store = network.rewritten("convolution", *arguments) or convolve(*arguments)
+        stores.append(store)
         return result
 
     result = spatial(name, x, rank, layer)
@@ -140,7 +91,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         for size, k, d, a, b in zip(input.shape[-rank:], kernel, dilation, before, after):
             if isinstance(size, int) and size + a + b <= d * (k - 1):
                 raise ShapeError(f"{name} has a kernel of {kernel}, too large for a tensor of shape {input.shape}")
-        return _convolve(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups), False)
+        return _convolve(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups))
 
     convolution.__name__ = convolution.__qualname__ = name
     return needs_network(convolution)
@@ -177,12 +128,12 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation)):
             raise ArgumentError(f"{name}'s output_padding {extra} must be below its stride or dilation")
         after = tuple(max(p - e, 0) for p, e in zip(before, extra))
-        geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups)
+        geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups, transposed=True)
         if all(e <= p for p, e in zip(before, extra)):
-            return _convolve(name, input, weight, bias, geometry, True)
+            return _convolve(name, input, weight, bias, geometry)
         # No input reaches what lies past the cropped padding, so it holds the bias alone.
         widths = [width for p, e in zip(before[::-1], extra[::-1]) for width in (0, max(e - p, 0))]
-        result = pad(_convolve(name, input, weight, None, geometry, True), widths)
+        result = pad(_convolve(name, input, weight, None, geometry), widths)
         return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
 
     convolution.__name__ = convolution.__qualname__ = name

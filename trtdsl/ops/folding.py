@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..graph import Tensor, Value
-
-Store = Callable[[np.ndarray, np.ndarray | None], None]
+from .conv_layer import Store
 
 
 @dataclass
@@ -15,7 +14,7 @@ class Producer:
     """The layer that a value comes straight out of, with its float32 weights."""
 
     weight: np.ndarray  # output channels first
-    bias: np.ndarray | None
+    bias: np.ndarray  # may be empty
     store: Store  # replaces the layer's weights
     again: Callable[[], Tensor]  # emits the layer once more, as it first was
 
@@ -27,7 +26,7 @@ def fold(x: Tensor, scale: np.ndarray, shift: np.ndarray) -> Tensor | None:
     if producer is None or value.used:
         return None
     weight = producer.weight * scale.astype(np.float32).reshape(-1, *[1] * (producer.weight.ndim - 1))
-    producer.store(weight, (shift if producer.bias is None else shift + producer.bias * scale).astype(np.float32))
+    producer.store(weight, (shift + producer.bias * scale if producer.bias.size else shift).astype(np.float32))
     folded = Value.traced(x.network, value.raw)
     folded.used = True  # one fold is enough, and this spares us keeping the folded float32 weights
     folded.producer = producer

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from .. import backend, cuda
+from .. import backend, cuda, display
 from ..errors import ArgumentError
 from ..plugins import requirements
 from ..signature import Input, Output, assemble, bind, host_inputs
@@ -117,6 +117,9 @@ class Engine:
 
     def __reduce__(self) -> Any:
         return Engine, (self.blueprint, self.device, self.max_graphs)
+
+    def _repr_html_(self) -> str:
+        return display.engine_html(self)
 
     def __repr__(self) -> str:
         blueprint = self.blueprint

@@ -23,12 +23,17 @@ class Buffer(NamedTuple):
 
 
 def _choose_profile(profiles: Sequence[Sequence[Dim]], sizes: Mapping[str, int]) -> int:
-    """Of the profiles that hold these sizes, the one that was tuned nearest to them."""
+    """Of the profiles that hold these sizes, the one that was tuned nearest to them, and then the narrowest."""
     fitting = [i for i, dims in enumerate(profiles) if all(dim.min <= sizes[dim.name] <= dim.max for dim in dims)]
     if not fitting:
         ranges = "; ".join(", ".join(f"{dim} in {dim.min}..{dim.max}" for dim in dims) for dims in profiles)
         raise ShapeError(f"the sizes {dict(sizes)} lie in none of this engine's profiles: {ranges}")
-    return min(fitting, key=lambda i: sum(abs(math.log((sizes[d.name] + 1) / (d.opt + 1))) for d in profiles[i]))
+
+    def distance(index: int) -> tuple[float, int]:
+        dims = profiles[index]
+        return sum(abs(math.log((sizes[d.name] + 1) / (d.opt + 1))) for d in dims), sum(d.max - d.min for d in dims)
+
+    return min(fitting, key=distance)
 
 
 class Slot:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import builder, dtypes
+from .. import builder, display, dtypes
 from ..errors import ArgumentError, Error
 from ..graph import Tensor
 from ..ops.casts import raw_as
@@ -107,6 +107,17 @@ class Network(Recorder):
     def build(self, **options: Any) -> Engine:
         """Builds an engine. The options are the fields of `td.BuildOptions`."""
         return builder.build(self, builder.BuildOptions.of(options))
+
+    def summary(self) -> display.Summary:
+        """A table of the modules, with their shapes, types, parameters and FLOPs."""
+        return display.summary(self)
+
+    def draw(self, depth: int | None = None) -> display.Drawing:
+        """A drawing of the graph, with modules opened to this depth. It saves as SVG or HTML."""
+        return display.draw(self, depth)
+
+    def _repr_html_(self) -> str:
+        return display.network_html(self)
 
     def __repr__(self) -> str:
         ports = [*(f"  in  {spec}" for spec in self.inputs), *(f"  out {spec}" for spec in self.outputs)]

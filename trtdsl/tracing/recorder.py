@@ -10,6 +10,7 @@ from ..graph import Graph, ModuleCall, SymInt, Tensor, Value
 from ..nn import Module
 from ..ops.base import as_operand
 from ..ops.casts import convert, raw_as
+from ..rewrites import RULES
 from ..signature import leaves, map_structure
 from .precision import Precisions
 
@@ -31,7 +32,7 @@ def recast(structure: Any, old: DType, new: DType) -> Any:
 class Recorder(Graph):
     def __init__(self, precisions: Precisions, rewrites: frozenset[str], output_dtype: DType) -> None:
         super().__init__(rewrites=rewrites)
-        self.precisions, self.output_dtype = precisions, output_dtype
+        self.rules, self.precisions, self.output_dtype = RULES, precisions, output_dtype
         self.dtype, self.quantizer = precisions.of(None)
         self.form: Any = None  # see signature.assemble
         self._paths: dict[int, str] = {}

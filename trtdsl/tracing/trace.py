@@ -10,9 +10,9 @@ from .. import dtypes, quantization
 from ..builder import BuildOptions
 from ..errors import ArgumentError, CalibrationError, Error, TraceError
 from ..nn import Module
-from ..ops import rewrites as known_rewrites
 from ..ops.casts import convert
 from ..quantization import Calibration, Quantizer
+from ..rewrites import choose
 from ..runtime import Engine
 from ..signature import Input, dims_of
 from .network import Network
@@ -51,7 +51,7 @@ def trace(
     elif calibration is not None and not isinstance(calibration, Calibration):
         calibration = calibrate(model, *inputs, batches=calibration)
     precisions.quantizers = {name: Quantizer(QUANTIZED[name], calibration.ranges) for name in precisions.quantized}
-    chosen, float_type = known_rewrites.choose(rewrites), dtypes.as_dtype(output_dtype)
+    chosen, float_type = choose(rewrites), dtypes.as_dtype(output_dtype)
     if float_type not in (dtypes.float32, dtypes.float16, dtypes.bfloat16):
         raise ArgumentError(f"output_dtype is the type of float outputs, so it can't be {float_type.name}")
     network = _run(Network(precisions, chosen, float_type), model, inputs)
