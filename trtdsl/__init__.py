@@ -21,11 +21,13 @@ from .errors import missing_from as _missing_from
 from .memory import pinned
 from .nn import Conv
 from .nn import ReLU as Relu
-from .nn.custom import CustomNode, Launch, Spec
+from .nn.custom import CustomNode
+from .plugins.description import Launch, Spec
 from .nn.nms import nms
 from .quantization import Calibration
 from .runtime import Engine, load
 from .signature import Dim, Input
+from .tools import compare, export_triton, precision_report
 from .torch_names import *  # noqa: F403
 from .tracing import Network, build, calibrate, from_onnx, trace
 
@@ -34,8 +36,8 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckpointError", "Conv",
     "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "PluginError",
-    "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "from_onnx", "functional",
-    "has_gpu", "load", "nms", "nn", "pinned", "read_checkpoint", "trace",
+    "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "compare", "export_triton",
+    "from_onnx", "functional", "has_gpu", "load", "nms", "nn", "pinned", "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 

@@ -9,8 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .. import layers
+from ..backend import trt
+from ..errors import UnsupportedError
 from ..graph import Graph, NodeCall
+
+SPARE = "trtdsl/spare_"
 
 
 @dataclass
@@ -24,7 +30,10 @@ class Piece:
 
 
 def cut(network: Graph) -> list[Piece]:
-    """The pieces in the order in which they run. A layer goes into the first piece that needs it."""
+    """The pieces in the order in which they run: one for each node, empty if nothing uses it, and a last one.
+
+    A layer goes into the first piece that needs it.
+    """
     raw = network.raw
     every = list(layers.walk(raw))
     maker = {output.name: layer for layer in every for output in layers.outputs(layer)}
@@ -32,31 +41,58 @@ def cut(network: Graph) -> list[Piece]:
     groups: dict[Any, list[Any]] = {}
     for layer in every:
         groups.setdefault(_group(layer), []).append(layer)
-    data = _data_tensors(network, every)
-    pieces = [*(Piece(call) for call in network.node_calls if call.splits), Piece(None)]
+    groups[None] = []
+    outputs = [raw.get_output(index) for index in range(raw.num_outputs)]
+    checks = [layer for layer in every if layers.kind(layer) == "ASSERTION"]
+    calls = [call for call in network.node_calls if call.splits]
+    sources = {name: _reads(layer, *groups[_group(layer)]) for name, layer in maker.items()}
+    sources |= {output.name: call.inputs for call in calls for output in call.outputs}
+    used = _upstream([*outputs, *(layer.get_input(0) for layer in checks)], sources)
+    pieces = [Piece(call if any(output.name in used for output in call.outputs) else None) for call in calls]
+    for call in filter(None, (piece.node for piece in pieces)):
+        if _upstream(call.inputs, sources) & {output.name for output in call.outputs}:
+            error = UnsupportedError(
+                f"the custom node {call.kernel.name} lies within a loop or a conditional, where TensorRT-RTX can't "
+                "split a network; move it out, or use the [tensorrt] extra"
+            )
+            error.module = call.path
+            raise error
+    data, last = _data_tensors(network, every), Piece(None)
     home: dict[str, Piece] = {}
-    for piece in pieces:
-        wanted = piece.node.inputs if piece.node else [raw.get_output(index) for index in range(raw.num_outputs)]
-        checks = [] if piece.node else [layer for layer in every if layers.kind(layer) == "ASSERTION"]
-        for tensor in wanted:
+    for piece in [*(piece for piece in pieces if piece.node), last]:
+        for tensor in piece.node.inputs if piece.node else outputs:
             if tensor.name in maker:
                 home.get(tensor.name, piece).gives[tensor.name] = tensor
-        pending, seen = [maker[name] for name in piece.gives] + checks, set()
+        pending, seen = [maker[name] for name in piece.gives] + (checks if piece is last else []), set()
         while pending:
             layer = pending.pop()
             if layer.name in seen:
                 continue
             seen.add(layer.name)
             piece.layers.append(layer)
-            pending += groups[_group(layer)] if _group(layer) else []
-            for tensor in filter(None, layers.inputs(layer)):
+            pending += groups[_group(layer)]
+            for tensor in _reads(layer):
                 if tensor.name in home:
                     piece.takes[tensor.name] = home[tensor.name].gives[tensor.name] = tensor
                 elif tensor.name in maker:
                     pending.append(maker[tensor.name])
         made = [output.name for layer in piece.layers for output in layers.outputs(layer) if output.name in data]
-        home |= dict.fromkeys([*made, *(name for name in piece.gives if name in data)], piece)
-    return pieces
+        home |= dict.fromkeys(made, piece)
+    return [*pieces, last]
+
+
+def _reads(*readers: Any) -> list[Any]:
+    return [tensor for layer in readers for tensor in layers.inputs(layer) if tensor is not None]
+
+
+def _upstream(tensors: list[Any], sources: dict[str, list[Any]]) -> set[str]:
+    """The names of these tensors, and of all that they are computed from."""
+    found, pending = set(), list(tensors)
+    while pending:
+        if (name := pending.pop().name) not in found:
+            found.add(name)
+            pending += sources.get(name, ())
+    return found
 
 
 def _group(layer: Any) -> Any:
@@ -68,7 +104,7 @@ def _data_tensors(network: Graph, every: list[Any]) -> set[str]:
     """The tensors worth passing on. Constants, shapes and Q/DQ pairs are made again in each piece that reads them."""
     data = {network.raw.get_input(index).name for index in range(network.raw.num_inputs)}
     for layer in every:
-        reads = any(tensor.name in data for tensor in filter(None, layers.inputs(layer)))
+        reads = any(tensor.name in data for tensor in _reads(layer))
         if (reads and layers.kind(layer) != "SHAPE") or _group(layer):
             data.update(output.name for output in layers.outputs(layer))
     again = [layer for layer in every if layers.kind(layer) in ("QUANTIZE", "DEQUANTIZE")]
@@ -78,6 +114,22 @@ def _data_tensors(network: Graph, every: list[Any]) -> set[str]:
 def carried(name: str) -> str:
     """The name of the input through which a later piece reads a tensor."""
     return f"{name}/carried"
+
+
+@contextlib.contextmanager
+def _stand_in(raw: Any, name: str, like: Any) -> Iterator[Any]:
+    """An input in place of a tensor. Afterwards it stays as an unused spare, for a later piece to take up.
+
+    `remove_tensor` is no way to be rid of it: later calls crash, or later builds fail on what it leaves behind.
+    """
+    inputs = map(raw.get_input, range(raw.num_inputs))
+    tensor = next((t for t in inputs if t.name.startswith(SPARE) and t.dtype == like.dtype), None)
+    tensor = tensor or raw.add_input(f"{SPARE}{raw.num_inputs}", like.dtype, (1,))
+    spare_name, tensor.name, tensor.shape = tensor.name, name, like.shape
+    try:
+        yield tensor
+    finally:
+        tensor.name, tensor.shape = spare_name, (1,)
 
 
 @contextlib.contextmanager
@@ -92,17 +144,19 @@ def isolated(network: Graph, piece: Piece) -> Iterator[None]:
         for tensor in piece.gives.values():
             raw.mark_output(tensor)
             undo.callback(raw.unmark_output, tensor)
-        stand_ins = {name: raw.add_input(carried(name), t.dtype, t.shape) for name, t in piece.takes.items()}
-        for tensor in stand_ins.values():
-            undo.callback(raw.remove_tensor, tensor)
+        stand_ins = {name: undo.enter_context(_stand_in(raw, carried(name), t)) for name, t in piece.takes.items()}
         for layer in piece.layers:
             for index, tensor in enumerate(layers.inputs(layer)):
                 if tensor is not None and tensor.name in stand_ins:
                     layer.set_input(index, stand_ins[tensor.name])
                     undo.callback(layer.set_input, index, tensor)
-        # Assertions are never dropped, and may read a later node's outputs, so only the last piece keeps them.
-        for layer in layers.walk(raw) if piece.node else ():
-            if layers.kind(layer) == "ASSERTION":
+        own = {layer.name for layer in piece.layers}
+        for layer in [layer for layer in layers.walk(raw) if layer.name not in own]:
+            if layers.kind(layer) == "ASSERTION":  # it is never dropped, and may read a later node's outputs
+                network.truth = network.truth or network.constant(np.array(True)).raw
                 undo.callback(layer.set_input, 0, layer.get_input(0))
                 layer.set_input(0, network.truth)
+            elif layers.kind(layer) == "CAST" and layer.to_type == trt.uint8:  # refused unless it makes an output
+                undo.callback(setattr, layer, "to_type", trt.uint8)
+                layer.to_type = trt.float32
         yield

@@ -1,49 +1,26 @@
 """`CustomNode`: a layer that runs the user's own kernel."""
 
-import ast
+import copy
 import functools
 import inspect
-import linecache
-import math
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
-
-import numpy as np
 
 from .. import backend, dtypes
 from ..errors import ArgumentError, PluginError, TraceError
-from ..expr import Expr, as_tree, sym_max
+from ..expr import Expr, sym_max
 from ..graph import Graph, NodeCall, Tensor
 from ..ops.base import as_operand, network_of
 from ..ops.casts import raw_as
 from ..ops.shapes import broadcast_shape, with_rank
-from ..plugins import nvrtc, source
-from ..plugins.kernel import Kernel, Port, node_classes
+from ..plugins import source
+from ..plugins.description import Launch, Spec, as_list, describe, plain, specs_of
+from ..plugins.kernel import Kernel, node_classes
 from .module import Module
 from .parameter import Buffer
 
-
-@dataclass(frozen=True)
-class Spec:
-    """A tensor's shape and type, as a custom node's methods see them. Dynamic sizes do integer arithmetic."""
-
-    shape: Sequence[Any]
-    dtype: Any
-
-    def numel(self) -> Any:
-        return math.prod(self.shape)
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How a CUDA kernel is started. `sizes` become its int arguments; `shared` is dynamic shared memory in bytes."""
-
-    grid: Any
-    block: Any
-    sizes: Sequence[Any] = ()
-    shared: Any = 0
+_SETTINGS = ("elementwise", "cuda", "arrays", "output_names", "aot")
 
 
 class CustomNode(Module):
@@ -58,27 +35,27 @@ class CustomNode(Module):
     arrays: ClassVar[str] = "torch"  # what a `kernel` method gets: "torch", "cupy" or "pycuda" arrays
     output_names: ClassVar[tuple[str, ...]] = ("y",)  # the outputs of `elementwise`
     aot: ClassVar[bool] = False  # on standard TensorRT, embed the kernel so that the plan needs no Python
-    _code: ClassVar[str] = ""
+    _defined_at: ClassVar[tuple[str, int]] = ("", 1)  # the class statement that holds the CUDA source
 
     def __init_subclass__(cls) -> None:
         node_classes.setdefault(cls.__name__, {})[cls.__module__] = cls
-        if code := vars(cls).get("elementwise") or vars(cls).get("cuda"):
+        if vars(cls).get("elementwise") or vars(cls).get("cuda") or not cls._defined_at[0]:
             frame = sys._getframe(1)
-            file = frame.f_code.co_filename
-            cls._code = f"#line {_line_of(code, file, frame.f_lineno)} {source.quoted(file)}\n{code}"
+            cls._defined_at = frame.f_code.co_filename, frame.f_lineno
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        names = self._declared()
+        names = list(self._declared())
         given = dict(zip(names, args)) | kwargs
         missing = [name for name in names if name not in given and not hasattr(self, name)]
         if len(given) != len(args) + len(kwargs) or missing or not set(given) <= set(names):
             raise ArgumentError(f"{type(self).__name__} takes the attributes {names}, but got {args} and {kwargs}")
         vars(self).update(given)
 
-    def _declared(self) -> list[str]:
-        classes = [cls for cls in type(self).__mro__[::-1] if issubclass(cls, CustomNode)]
-        names = dict.fromkeys(name for cls in classes for name in inspect.get_annotations(cls))
-        return [name for name in names if not hasattr(CustomNode, name)]
+    def _declared(self) -> dict[str, Any]:
+        """The annotated attributes, with their types."""
+        classes = [cls for cls in type(self).__mro__[::-1] if issubclass(cls, CustomNode) and cls is not CustomNode]
+        declared = {name: kind for cls in classes for name, kind in inspect.get_annotations(cls).items()}
+        return {name: kind for name, kind in declared.items() if name not in _SETTINGS and not name.startswith("_")}
 
     def reference(self, *inputs: Any) -> Any:
         """What the kernel computes, on torch tensors. The simulator calls it, with 16-bit floats as float32."""
@@ -89,7 +66,7 @@ class CustomNode(Module):
         if self.elementwise is None:
             return inputs[0]
         shape = [_widest(sizes) for sizes in zip(*(spec.shape for spec in inputs))]
-        return [Spec(shape, inputs[0].dtype)] * len(self.output_names)
+        return [Spec(shape, inputs[0].dtype)] * len(as_list(self.output_names))
 
     def launch(self, *inputs: Spec) -> Launch:
         """How to start a `cuda` kernel. By default, a thread for each element of the first input, and their count."""
@@ -111,82 +88,31 @@ class CustomNode(Module):
         own = next((x.dtype for x in tensors if not x.is_constant and x.is_floating_point()), dtypes.float32)
         types = [own if x.is_floating_point() else x.dtype for x in tensors]
         raws = [raw_as(network, x, dtype) for x, dtype in zip(tensors, types)]
-        specs = [
-            Spec(tuple(n if n >= 0 else Expr("size", index, axis) for axis, n in enumerate(x.value.dims)), dtype)
-            for index, (x, dtype) in enumerate(zip(tensors, types))
-        ]
-        results = _emit(network, self._describe(specs), raws, self._simulate)
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _simulate(self, *inputs: Any) -> Sequence[Any]:
-        result = self.reference(*(x.float() if x.is_floating_point() else x for x in inputs))
-        return result if isinstance(result, tuple | list) else [result]
-
-    def _attributes(self) -> dict[str, Any]:
-        declared = {name: getattr(self, name) for name in self._declared() if hasattr(self, name)}
-        found = {}
-        for name, value in (declared | vars(self)).items():
-            if isinstance(value, Buffer) or name.startswith("_"):
-                continue
-            items = [v.item() if isinstance(v, np.generic) else v for v in _as_list(value)]
-            if not (value is None or isinstance(value, str) or all(isinstance(v, int | float) for v in items)):
-                raise PluginError(
-                    f"the attribute {name} is a {type(value).__name__}, which an engine can't store; use a number, "
-                    "a string, a tuple of numbers or a buffer"
-                )
-            found[name] = items if isinstance(value, tuple | list) else items[0]
-        return found
-
-    def _describe(self, specs: list[Spec]) -> Kernel:
-        name, attributes = type(self).__name__, self._attributes()
-        forms = [form for form in ("elementwise", "cuda", "kernel") if getattr(self, form, None) is not None]
-        if len(forms) != 1 or self.arrays not in ("torch", "cupy", "pycuda"):
-            raise PluginError(
-                f"{name} needs exactly one of elementwise, cuda and kernel (on torch, cupy or pycuda arrays)"
-            )
         if type(self).reference is CustomNode.reference:
             self.reference()
-        try:
-            arguments = list(inspect.signature(self.reference).bind(*specs).arguments)
-        except TypeError:
-            raise PluginError(
-                f"{name}.reference must take {len(specs)} tensors: the inputs, then the weights"
-            ) from None
-        results = _as_list(self.outputs(*specs))
-        if not results or not all(isinstance(result, Spec) for result in results):
-            raise PluginError(f"{name}.outputs must return td.Spec(shape, dtype), or several of them")
-        inputs, outputs = (
-            [Port(dtypes.as_dtype(s.dtype).name, _trees(s.shape)) for s in side] for side in (specs, results)
-        )
-        common = name, type(self).__module__, attributes, inputs, outputs
-        if forms == ["kernel"]:
-            return Kernel(*common, as_tree(self.workspace(*specs)), node=self)
-        if forms == ["cuda"]:
-            code = source.whole_kernel(self._code, inputs + outputs, attributes)
-            launch, workspace = self.launch(*specs), self.workspace(*specs)
-        else:
-            names = [*arguments, *self.output_names]
-            if len({*names}) != len(specs) + len(outputs) or any(port.shape != outputs[0].shape for port in outputs):
-                raise PluginError(
-                    f"{name} needs one shape for its outputs, and a name for each tensor, but has {names}"
-                )
-            code = source.elementwise_kernel(
-                self._code, dict(zip(arguments, inputs)), dict(zip(self.output_names, outputs)), attributes
-            )
-            count, per_block = results[0].numel(), source.THREADS * source.LANES
-            sizes = [count, *(size for spec in (results[0], *specs) for size in spec.shape)]
-            launch, workspace = Launch((count + per_block - 1) // per_block, source.THREADS, sizes), 0
-        nvrtc.compile_source(code, name, 80, ptx=True)  # so that mistakes show now, on any machine
-        geometry = _trees(launch.grid), _trees(launch.block), as_tree(launch.shared), _trees(launch.sizes)
-        return Kernel(*common, as_tree(workspace), code, *geometry, node=self)
+        kernel = describe(self, self._attributes(), specs_of([(x.value.dims, t) for x, t in zip(tensors, types)]))
+        frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
+        results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference), self.aot)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _attributes(self) -> dict[str, Any]:
+        declared, found = self._declared(), {}
+        for name in declared | vars(self):
+            value = getattr(self, name, None)
+            # `arrays` is the one setting that a loaded engine still needs.
+            if isinstance(value, Buffer) or name.startswith("_") or (name in _SETTINGS and name != "arrays"):
+                continue
+            if name not in _SETTINGS and hasattr(CustomNode, name):
+                raise PluginError(f"the attribute {name} hides CustomNode's own {name}; choose another name")
+            found[name] = plain(name, value)
+            if declared.get(name) in (float, "float") and isinstance(found[name], int):
+                found[name] = float(value)  # or `1 / value` would divide ints in CUDA
+        return found
 
 
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, tuple | list) else [value]
-
-
-def _trees(sizes: Any) -> list[Any]:
-    return [as_tree(size) for size in _as_list(sizes)]
+def simulated(reference: Callable[..., Any], *inputs: Any) -> Sequence[Any]:
+    """A reference function's results. It gets 16-bit floats as float32."""
+    return as_list(reference(*(x.float() if x.is_floating_point() else x for x in inputs)))
 
 
 def _widest(sizes: Sequence[Any]) -> Any:
@@ -194,22 +120,12 @@ def _widest(sizes: Sequence[Any]) -> Any:
     return next((size for size in wide if isinstance(size, int)), None) or functools.reduce(sym_max, wide or [1])
 
 
-def _line_of(code: str, file: str, class_line: int) -> int:
-    """The line of the Python file on which a kernel's string starts, or else that of its class."""
-    try:
-        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
-    except SyntaxError:  # a notebook cell with magics
-        return class_line
-    lines = [node.lineno for node in nodes if isinstance(node, ast.Constant) and node.value == code]
-    return min(lines, key=lambda line: abs(line - class_line), default=class_line)
-
-
-def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> list[Tensor]:
+def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any, aot: bool) -> list[Tensor]:
     """A plugin layer, or where there are none, inputs that stand for the outputs until the builder splits there."""
     if backend.has_plugins():
         from ..plugins import standard
 
-        layer = standard.add_node(network, kernel, inputs, aot=kernel.node.aot)
+        layer = standard.add_node(network, kernel, inputs, aot=aot)
         outputs = [layer.get_output(index) for index in range(len(kernel.outputs))]
     else:
         stem = f"{network.path or 'model'}/{kernel.name}_{len(network.node_calls)}"

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ..errors import PluginError
+from ..errors import PluginError, ShapeError
 from ..expr import evaluate
 
 Shapes = Sequence[Sequence[int]]
+_SCRIPTS = {"__main__", "__mp_main__"}
 node_classes: dict[str, dict[str, Any]] = {}  # by name, then by module; a re-run notebook cell replaces its class
 
 
@@ -32,6 +33,7 @@ class Kernel:
     block: list[Any] = field(default_factory=list)
     shared: Any = 0
     sizes: list[Any] = field(default_factory=list)  # the ints between the input and the output pointers
+    broadcasts: bool = False  # whether each input is broadcast to the outputs' shape
     node: Any = field(default=None, compare=False, repr=False)  # the object whose `kernel` method runs
 
     def to_json(self) -> dict[str, Any]:
@@ -48,17 +50,20 @@ class Kernel:
         """This kernel, ready to run. A Python callable's class must be defined in this process."""
         if self.source is not None or self.node is not None:
             return self
-        if allow_import and self.module not in node_classes.get(self.name, ()) and self.module != "__main__":
+        if allow_import and self.module not in node_classes.get(self.name, ()) and self.module not in _SCRIPTS:
             try:
                 importlib.import_module(self.module)
             except ImportError as error:
                 raise PluginError(f"can't import {self.module} for the custom node {self.name}: {error}") from None
         known = node_classes.get(self.name, {})
-        cls = known.get(self.module) or (next(iter(known.values())) if len(known) == 1 else None)
+        # A script's classes are in `__main__` as it runs, and under its own name when it is imported.
+        moved = [cls for module, cls in known.items() if {module, self.module} & _SCRIPTS]
+        cls = known.get(self.module) or (moved[0] if len(moved) == 1 else None)
         if cls is None or not hasattr(cls, "kernel"):
+            trust = "" if allow_import or self.module in _SCRIPTS else ", or pass allow_code=True if you trust the file"
             raise PluginError(
                 f"this engine needs the custom node {self.name}, from the module {self.module}; "
-                "define or import that class before loading, or pass allow_code=True if you trust the file"
+                f"define or import that class before loading{trust}"
             )
         node = cls.__new__(cls)
         vars(node).update({k: tuple(v) if isinstance(v, list) else v for k, v in self.attributes.items()})
@@ -68,6 +73,8 @@ class Kernel:
         results = [tuple(size_at(size, shapes) for size in port.shape) for port in self.outputs]
         if any(size < 0 for shape in results for size in shape):
             raise PluginError(f"{self.name} declares the output shapes {results} for inputs of the shapes {shapes}")
+        if self.broadcasts and any(size not in (1, full) for shape in shapes for size, full in zip(shape, results[0])):
+            raise ShapeError(f"{self.name} can't broadcast the shapes {' and '.join(str(tuple(s)) for s in shapes)}")
         return results
 
 

@@ -1,9 +1,13 @@
 """The CUDA C++ around a user's kernel: types, attributes, and the loop of an element-wise one."""
 
+import ast
+import linecache
 import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..errors import PluginError
 from .kernel import Port
@@ -13,6 +17,12 @@ C_TYPES = {
     "int8": "signed char", "uint8": "unsigned char", "bool": "bool",
 }  # fmt: skip
 _HEADERS = {"float16": "#include <cuda_fp16.h>", "bfloat16": "#include <cuda_bf16.h>"}
+_RESERVED = re.findall(
+    r"\w+",
+    "T auto blockDim blockIdx bool case char const default delete do double float gridDim inline int kernel long new "
+    "operator private public register short signed sizeof static struct switch template this threadIdx union unsigned "
+    "using void warpSize",
+)
 LANES = 4  # elements for each thread of an element-wise kernel, loaded as one vector
 THREADS = 256
 
@@ -22,7 +32,23 @@ def quoted(text: str) -> str:
     return '"' + "".join(chr(b) if re.match(rb"[\w ./:<>-]", bytes([b])) else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
+def located(code: str, file: str, class_line: int) -> str:
+    """The code, marked with the line of the Python file on which its string starts, or else with that of its class."""
+    return f"#line {_string_lines(file, class_line).get(code, class_line)} {quoted(file)}\n{code}"
+
+
+def _string_lines(file: str, near: int) -> dict[str, int]:
+    try:
+        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
+    except SyntaxError:  # a notebook cell with magics
+        return {}
+    strings = [(n.value, n.lineno) for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+    return dict(sorted(strings, key=lambda item: -abs(item[1] - near)))
+
+
 def identifier(name: str) -> str:
+    if name in _RESERVED:
+        raise PluginError(f"{name!r} already means something in a CUDA kernel; choose another name")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise PluginError(f"{name!r} can't be a name in CUDA C++; use ASCII letters, digits and underscores")
     return name
@@ -34,8 +60,12 @@ def _literal(value: Any) -> tuple[str, str]:
     if isinstance(value, int):
         return ("int", str(value)) if abs(value) < 2**31 else ("long long", f"{value}LL")
     if math.isnan(value):
-        return "float", '__builtin_nanf("")'
-    return "float", f"{value!r}f" if abs(value) < 3.4028235e38 else f"{'-' * (value < 0)}__builtin_huge_valf()"
+        return "float", "__builtin_bit_cast(float, 0x7fc00000)"
+    with np.errstate(over="ignore"):
+        single = float(np.float32(value))
+    return "float", f"{single!r}f" if math.isfinite(
+        single
+    ) else f"{'-' * (value < 0)}__builtin_bit_cast(float, 0x7f800000)"
 
 
 def _constant(name: str, value: Any) -> str:
@@ -75,51 +105,55 @@ def elementwise_kernel(
 ) -> str:
     """A kernel that runs `code` on each element, with floats as `float`.
 
-    Its sizes are the element count, then the output's shape, then each input's, all of one rank.
+    Its sizes are the element count, then the output's shape, then each input's, all of one rank. The user's names
+    exist only in the namespace, so they can't clash with the kernel's.
     """
-    ports = {**inputs, **outputs}
-    rank = len(next(iter(outputs.values())).shape)
-    c_type = {identifier(name): C_TYPES[port.dtype] for name, port in ports.items()}
-    work = {name: "float" if "float" in port.dtype else c_type[name] for name, port in ports.items()}
-    sizes = ["n_", *(f"{name}_{axis}_" for name in ("out_", *inputs) for axis in range(rank))]
-    parameters = [f"const {c_type[name]}* __restrict__ {name}_p_" for name in inputs]
-    parameters += [f"int {size}" for size in sizes] + [f"{c_type[name]}* __restrict__ {name}_p_" for name in outputs]
+    ports = [*inputs.values(), *outputs.values()]
+    ins, outs, axes = range(len(inputs)), range(len(inputs), len(ports)), range(len(ports[-1].shape))
+    stored = [C_TYPES[port.dtype] for port in ports]
+    work = ["float" if "float" in port.dtype else C_TYPES[port.dtype] for port in ports]
+    arguments = [f"const {work[i]} {identifier(name)}" for i, name in zip(ins, inputs)]
+    arguments += [f"{work[i]}& {identifier(name)}" for i, name in zip(outs, outputs)]
+    parameters = [f"const {stored[i]}* __restrict__ p{i}" for i in ins]
+    parameters += ["int n", *(f"int size{i}_{axis}" for i in ("", *ins) for axis in axes)]
+    parameters += [f"{stored[i]}* __restrict__ p{i}" for i in outs]
     lines = [
-        *_header(list(ports.values())),
+        *_header(ports),
         "namespace node {",
         *_constants(attributes),
-        f"template <class E> struct alignas(sizeof(E) * {LANES}) Pack_ {{ E at[{LANES}]; }};",
+        f"__device__ __forceinline__ void trtdsl_element({', '.join(arguments)}) {{\n{code}\n;}}}}",
+        '#line 1 "trtdsl"',
+        f"template <class E> struct alignas(sizeof(E) * {LANES}) Pack {{ E at[{LANES}]; }};",
         f'extern "C" __global__ void kernel({", ".join(parameters)}) {{',
-        f"const unsigned first_ = (blockIdx.x * blockDim.x + threadIdx.x) * {LANES};",
-        "if (first_ >= n_) return;",
-        f"const bool whole_ = first_ + {LANES} <= n_;",
-        *(f"Pack_<{c_type[name]}> {name}_v_;" for name in ports),
+        f"const unsigned first = (blockIdx.x * blockDim.x + threadIdx.x) * {LANES};",
+        "if (first >= n) return;",
+        f"const bool whole = first + {LANES} <= n;",
+        *(f"Pack<{kind}> v{i};" for i, kind in enumerate(stored)),
     ]
-    for name in inputs:
-        count = " * ".join([f"{name}_{axis}_" for axis in range(rank)] or ["1"])
+    for i in ins:
+        count = " * ".join([f"size{i}_{axis}" for axis in axes] or ["1"])
         lines += [
-            f"if (whole_ && {count} == n_) {name}_v_ = *(const Pack_<{c_type[name]}>*)({name}_p_ + first_);",
-            f"else for (int k_ = 0; k_ < {LANES}; ++k_) {{",
-            "unsigned rest_ = min(first_ + k_, n_ - 1u), at_ = 0, step_ = 1;",
+            f"if (whole && {count} == n) v{i} = *(const Pack<{stored[i]}>*)(p{i} + first);",
+            f"else for (int k = 0; k < {LANES}; ++k) {{",
+            "unsigned rest = min(first + k, n - 1u), at = 0, step = 1;",
             *(
-                f"at_ += rest_ % out__{a}_ % {name}_{a}_ * step_; step_ *= {name}_{a}_; rest_ /= out__{a}_;"
-                for a in reversed(range(rank))
+                f"at += rest % size_{a} % size{i}_{a} * step; step *= size{i}_{a}; rest /= size_{a};"
+                for a in axes[::-1]
             ),
-            f"{name}_v_.at[k_] = {name}_p_[at_]; }}",
+            f"v{i}.at[k] = p{i}[at]; }}",
         ]
     lines += [
         "#pragma unroll",
-        f"for (int k_ = 0; k_ < {LANES}; ++k_) {{",
-        *(f"const {work[name]} {name} = {name}_v_.at[k_];" for name in inputs),
-        *(f"{work[name]} {name} = 0;" for name in outputs),
-        f"{{\n{code}\n;}}",
-        '#line 1 "trtdsl"',
-        *(f"{name}_v_.at[k_] = {name};" for name in outputs),
+        f"for (int k = 0; k < {LANES}; ++k) {{",
+        *(f"{work[i]} e{i} = v{i}.at[k];" for i in ins),
+        *(f"{work[i]} e{i} = 0;" for i in outs),
+        f"node::trtdsl_element({', '.join(f'e{i}' for i in range(len(ports)))});",
+        *(f"v{i}.at[k] = e{i};" for i in outs),
         "}",
     ]
-    for name in outputs:
+    for i in outs:
         lines += [
-            f"if (whole_) *(Pack_<{c_type[name]}>*)({name}_p_ + first_) = {name}_v_;",
-            f"else for (int k_ = 0; k_ < {LANES}; ++k_) if (first_ + k_ < n_) {name}_p_[first_ + k_] = {name}_v_.at[k_];",
+            f"if (whole) *(Pack<{stored[i]}>*)(p{i} + first) = v{i};",
+            f"else for (int k = 0; k < {LANES}; ++k) if (first + k < n) p{i}[first + k] = v{i}.at[k];",
         ]
-    return "\n".join([*lines, "}}"])
+    return "\n".join([*lines, "}"])

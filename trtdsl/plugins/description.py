@@ -1,0 +1,157 @@
+"""From a custom node's methods and attributes to a `Kernel`."""
+
+import copy
+import inspect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import PluginError
+from ..expr import Expr, as_tree
+from . import nvrtc, source
+from .kernel import Kernel, Port
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A tensor's shape and type, as a custom node's methods see them. Dynamic sizes do integer arithmetic."""
+
+    shape: Sequence[Any]
+    dtype: Any
+
+    def numel(self) -> Any:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a CUDA kernel is started. `sizes` become its int arguments; `shared` is dynamic shared memory in bytes."""
+
+    grid: Any
+    block: Any
+    sizes: Sequence[Any] = ()
+    shared: Any = 0
+
+
+def specs_of(tensors: Sequence[tuple[Sequence[int], Any]]) -> list[Spec]:
+    """Specs for a node's inputs, from their shapes, with -1 for a dynamic size, and their types."""
+    return [
+        Spec(tuple(n if n >= 0 else Expr("size", index, axis) for axis, n in enumerate(shape)), dtype)
+        for index, (shape, dtype) in enumerate(tensors)
+    ]
+
+
+def plain(name: str, value: Any) -> Any:
+    """An attribute's value as JSON data."""
+    items = [item.item() if isinstance(item, np.generic) else item for item in as_list(value)]
+    if not (value is None or isinstance(value, str) or all(isinstance(item, int | float) for item in items)):
+        raise PluginError(
+            f"the attribute {name} is a {type(value).__name__}, which an engine can't store; use a number, "
+            "a string, a tuple of numbers or a buffer"
+        )
+    return items if isinstance(value, tuple | list) else items[0]
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel:
+    name = type(node).__name__
+    forms = [form for form in ("elementwise", "cuda", "kernel") if getattr(node, form, None) is not None]
+    if len(forms) != 1 or not (
+        callable(node.kernel) if forms == ["kernel"] else isinstance(getattr(node, forms[0]), str)
+    ):
+        raise PluginError(f"{name} needs exactly one of: an `elementwise` string, a `cuda` string, a `kernel` method")
+    arguments = _bind(node, "reference", len(specs), "the inputs, then the weights")
+    results = as_list(_ask(node, "outputs", specs))
+    if not results or not all(isinstance(result, Spec) for result in results):
+        raise PluginError(f"{name}.outputs must return td.Spec(shape, dtype), or several of them")
+    inputs, outputs = ([_port(spec, name) for spec in side] for side in (specs, results))
+    kernel = Kernel(name, type(node).__module__, attributes, inputs, outputs)
+    if forms != ["elementwise"]:
+        kernel = replace(kernel, workspace=_trees([_ask(node, "workspace", specs)], f"{name}.workspace")[0])
+    if forms == ["kernel"]:
+        if node.arrays not in ("torch", "cupy", "pycuda"):
+            raise PluginError(f"{name}.arrays must be 'torch', 'cupy' or 'pycuda', but is {node.arrays!r}")
+        count = len(inputs) + len(outputs) + bool(kernel.workspace)
+        _bind(node, "kernel", count, "the inputs, the weights, the outputs, then any workspace")
+        return replace(kernel, node=copy.copy(node))  # so that a later change to the node can't change an engine
+    code = source.located(getattr(node, forms[0]), *node._defined_at)
+    if forms == ["cuda"]:
+        code, launch = source.whole_kernel(code, inputs + outputs, attributes), _ask(node, "launch", specs)
+    else:
+        code = source.elementwise_kernel(code, *_named_ports(kernel, arguments, node.output_names), attributes)
+        count, per_block = results[0].numel(), source.THREADS * source.LANES
+        sizes = [count, *(size for spec in (results[0], *specs) for size in spec.shape)]
+        launch = Launch((count + per_block - 1) // per_block, source.THREADS, sizes)
+    if not isinstance(launch, Launch) or not all(1 <= len(as_list(side)) <= 3 for side in (launch.grid, launch.block)):
+        raise PluginError(f"{name}.launch must return td.Launch(grid, block, sizes), with one to three axes for each")
+    nvrtc.compile_source(code, name, 80, ptx=True)  # so that mistakes show now, on any machine
+    grid, block, sizes, (shared,) = (
+        _trees(part, f"{name}.launch") for part in (launch.grid, launch.block, launch.sizes, [launch.shared])
+    )
+    return replace(
+        kernel, source=code, grid=grid, block=block, sizes=sizes, shared=shared, broadcasts=forms == ["elementwise"]
+    )
+
+
+def _bind(node: Any, method: str, count: int, order: str) -> list[str]:
+    """The names of the parameters that take so many tensors."""
+    signature = inspect.signature(getattr(node, method))
+    stream = {"stream": None} if method == "kernel" and "stream" in signature.parameters else {}
+    try:
+        return list(signature.bind(*range(count), **stream).arguments)
+    except TypeError:
+        raise PluginError(f"{type(node).__name__}.{method} must take {count} tensors: {order}") from None
+
+
+def _ask(node: Any, method: str, specs: list[Spec]) -> Any:
+    if not callable(getattr(node, method)):
+        raise PluginError(f"{type(node).__name__}.{method} must be a method that takes a td.Spec for each input")
+    _bind(node, method, len(specs), "a td.Spec for each input, then for each weight")
+    try:
+        return getattr(node, method)(*specs)
+    except TypeError as error:
+        if Expr.__name__ not in str(error):
+            raise
+        raise PluginError(
+            f"{type(node).__name__}.{method} uses a dynamic size as a Python number; "
+            "only +, -, *, //, %, td.sym_min and td.sym_max work on it"
+        ) from error
+
+
+def _trees(sizes: Any, owner: str) -> list[Any]:
+    for size in as_list(sizes):
+        if not isinstance(size, Expr) and (not isinstance(size, int | np.integer) or size < 0):
+            raise PluginError(f"{owner} must give sizes as whole numbers of 0 or more, but gave {size!r}")
+    return [as_tree(size) for size in as_list(sizes)]
+
+
+def _port(spec: Spec, name: str) -> Port:
+    dtype = dtypes.as_dtype(spec.dtype).name
+    if dtype not in source.C_TYPES:
+        raise PluginError(f"{name} has a tensor of {dtype}, but a node takes only {', '.join(source.C_TYPES)}")
+    return Port(dtype, _trees(spec.shape, f"{name}.outputs"))
+
+
+def _named_ports(kernel: Kernel, arguments: list[str], output_names: Any) -> tuple[dict[str, Port], dict[str, Port]]:
+    """An element-wise kernel's tensors, under the names by which its code knows them."""
+    results = as_list(output_names)
+    if len(arguments) != len(kernel.inputs):
+        raise PluginError(f"{kernel.name}.reference must name each input, since `elementwise` uses those names")
+    if len(results) != len(kernel.outputs):
+        raise PluginError(f"{kernel.name} has {len(kernel.outputs)} outputs, but its output_names are {results}")
+    names = [*arguments, *results, *kernel.attributes]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise PluginError(
+            f"{kernel.name} uses the name {twice[0]!r} twice among its inputs, output_names and attributes"
+        )
+    shape = kernel.outputs[0].shape
+    if any(port.shape != shape for port in kernel.outputs) or len(shape) != len(kernel.inputs[0].shape):
+        raise PluginError(f"every output of the element-wise {kernel.name} must have its inputs' broadcast shape")
+    return dict(zip(arguments, kernel.inputs)), dict(zip(results, kernel.outputs))
