@@ -14,6 +14,7 @@ from .errors import ArgumentError, CalibrationError, Error
 from .runtime import Engine
 from .runtime.timing import sample_inputs
 from .signature import Dim, Input
+from .tools import compare
 from .tracing import Network, trace
 from .tracing.precision import FLOATS, QUANTIZED
 
@@ -143,7 +144,6 @@ def _calibration(source: str | None, precisions: set[str], batches: Any) -> Any:
 
 
 def _verify(network: Network, reference: Any, sample: Sequence[Any], options: dict[str, Any]) -> None:
-    from .tools import compare
 
     if reference is None:
         # With no rewrites, so that even an fp32 network is compared with something other than itself.

@@ -1,14 +1,12 @@
 """`draw`: a network's graph, collapsed by module, as SVG and as HTML that needs no script."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ..errors import ArgumentError
 from . import svg
 from .boxes import Box, tree
+from .picture import Picture
 from .summary import check_depth, title
 from .table import framed
 from .text import escape, visible
@@ -41,7 +39,9 @@ def _openers(boxes: Sequence[Box], depth: int) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Drawing:
+class Drawing(Picture):
+    """A network's graph. In HTML, the modules that are still collapsed can be opened."""
+
     title: str
     depth: int
     _boxes: list[Box]
@@ -54,20 +54,6 @@ class Drawing:
         openers = _openers(self._boxes, self.depth)
         side = f'<div><div class="soft">Open a module:</div>{openers}</div>' if openers else ""
         return framed(f'<div style="display:flex;flex-wrap:wrap;gap:16px"><div>{self.svg}</div>{side}</div>')
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the picture as .svg, or as an .html page on which collapsed modules open."""
-        path = Path(path).expanduser()
-        if path.suffix.lower() == ".svg":
-            content = self.svg
-        elif path.suffix.lower() in (".html", ".htm"):
-            content = f'<!DOCTYPE html><meta charset="utf-8"><title>{escape(self.title)}</title>{self._repr_html_()}'
-        else:
-            raise ArgumentError(f"a drawing is saved as .svg or .html, but got {path.name!r}")
-        try:
-            path.write_text(content, encoding="utf-8")
-        except OSError as error:
-            raise ArgumentError(f"can't write {path}: {error.strerror}") from None
 
     def __repr__(self) -> str:
         return f"<Drawing of {visible(self.title)} at depth {self.depth}; save it as .svg or .html>"

@@ -1,0 +1,24 @@
+"""`python -m trtdsl`. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+from collections.abc import Sequence
+
+from .. import __version__
+from ..command import guarded
+from . import bench, build, doctor, inspect
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="trtdsl", description="Build, inspect and time TensorRT engines.")
+    parser.add_argument("--version", action="version", version=f"trtdsl {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (doctor, inspect, bench, build):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    return guarded(lambda: args.run(args))

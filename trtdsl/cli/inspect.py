@@ -1,0 +1,68 @@
+"""Describe a plan or a checkpoint, without running any of its code."""
+
+import argparse
+import contextlib
+import json
+import os
+import zipfile
+from pathlib import Path
+
+from .. import backend, cuda
+from ..checkpoints import read_checkpoint
+from ..display.table import Table
+from ..display.text import visible
+from ..errors import Error
+from ..runtime import Engine, files
+from ..signature import show
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="a plan, or a checkpoint's file, folder or Hugging Face id")
+    parser.add_argument("--entry", metavar="NAME", help="which state dict of a checkpoint to list, such as ema")
+
+
+def run(args: argparse.Namespace) -> None:
+    path = Path(os.path.expanduser(args.source))
+    if _is_engine(path):
+        print("\n".join(map(visible, _engine(path))))
+        return
+    checkpoint = read_checkpoint(args.source, entry=args.entry)
+    rows = [(name, array.dtype.name, show(array.shape), f"{array.size:,}") for name, array in checkpoint.items()]
+    print(Table(("Name", "Type", "Shape", "Numbers"), rows, ("Numbers",)))
+    numbers, size = (sum(getattr(array, what) for array in checkpoint.values()) for what in ("size", "nbytes"))
+    entry = f", under {checkpoint.entry!r}" if checkpoint.entry else ""
+    print(f"{len(checkpoint)} tensors, {numbers:,} numbers, {size / 2**20:.1f} MiB{entry}")
+
+
+def _is_engine(path: Path) -> bool:
+    """By its content where that tells, since torch's files are zips as our bundles are."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
+        return bool(backend.describe_plan(file.read(28))) or "engine.json" in zipfile.ZipFile(file).namelist()
+    return path.suffix.lower() in (".plan", ".engine", ".trt")
+
+
+def _engine(path: Path) -> list[str]:
+    engine, remarks = Engine(files.read(path)), []
+    try:
+        files.check_release(engine.blueprint.plans[0], "It", strict=False)
+        if engine.blueprint.inputs is None and not cuda.has_gpu():
+            remarks.append("It has no metadata beside it, and TensorRT reads a plan's inputs only on a GPU")
+        else:
+            engine.inputs  # noqa: B018 (a bare plan is loaded to find them)
+    except Error as error:
+        remarks += str(error).splitlines()
+    blueprint = engine.blueprint
+    lines = repr(engine).splitlines()
+    for index, profile in enumerate(blueprint.profiles):
+        if profile:
+            lines.append(f"  profile {index}: " + ", ".join(f"{d} = {d.min}:{d.opt}:{d.max}" for d in profile))
+    if blueprint.is_bundle:
+        lines.append(f"  split into {len(blueprint.plans)} plans, so only td.load runs it")
+    if blueprint.rewrites:
+        lines.append(f"  rewrites: {', '.join(blueprint.rewrites)}")
+    if blueprint.structure:
+        lines.append("  refittable")
+    for key, value in blueprint.notes.items():
+        text = json.dumps(value, ensure_ascii=False)
+        lines.append(f"  note {key}: {text[:80]}{'...' * (len(text) > 80)}")
+    return lines + remarks

@@ -1,0 +1,66 @@
+"""Finding what `my_file.py:MyModel` or `package.module:create` names."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import ArgumentError, Error, Location
+from ..tracing.precision import suggest
+
+
+def create(target: str) -> Any:
+    """The model that a name stands for. A class, or a function that needs no arguments, is called to make it."""
+    source, _, name = target.rpartition(":")
+    if not source or not name.isidentifier():
+        raise ArgumentError(f"name a model as my_file.py:MyModel or package.module:MyModel, but got {target!r}")
+    module = _blamed(f"importing {source}", lambda: _import(source))
+    if name not in vars(module):
+        raise ArgumentError(f"{source} has no {name!r}{suggest(name, vars(module))}")
+    found = vars(module)[name]
+    if not callable(found):
+        raise ArgumentError(f"{target} is a {type(found).__name__}, not a model, its class or a function")
+    if not isinstance(found, type) and hasattr(found, "forward"):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except (TypeError, ValueError) as error:
+        if isinstance(found, type):
+            raise ArgumentError(f"{name} can't be created ({error}); name a function that returns it") from None
+        return found  # a function of tensors
+    return _blamed(f"calling {name}", found)
+
+
+def _import(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        sys.path.insert(0, "")
+        return importlib.import_module(source)
+    path = Path(source).expanduser().resolve()
+    if not path.is_file():
+        raise ArgumentError(f"there is no file {path}")
+    # As when Python runs it, its neighbours can be imported. Under its own name, engines can find its custom nodes.
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"_trtdsl_user_{path.stem}"
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _blamed(doing: str, action: Callable[[], Any]) -> Any:
+    """Runs the user's code. What it raises becomes a td.Error that points at their line."""
+    try:
+        return action()
+    except Error:
+        raise
+    except Exception as error:
+        failure = ArgumentError(f"{doing} raised {type(error).__name__}: {error}")
+        for frame in traceback.extract_tb(error.__traceback__):
+            if frame.filename not in (__file__, importlib.__file__) and not frame.filename.startswith("<frozen"):
+                failure.location = Location(frame.filename, frame.lineno or 0, frame.name)
+        raise failure from error

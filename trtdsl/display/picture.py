@@ -1,0 +1,32 @@
+"""`Picture`: what drawings and reports share, which is to be saved as a file that needs nothing else."""
+
+import abc
+import os
+from pathlib import Path
+
+from ..errors import ArgumentError
+
+
+class Picture(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def svg(self) -> str:
+        """The picture alone."""
+
+    @abc.abstractmethod
+    def _repr_html_(self) -> str:
+        """The picture with all that goes with it."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the picture as .svg, or all that a notebook would show as .html."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() == ".svg":
+            content = self.svg
+        elif path.suffix.lower() in (".html", ".htm"):
+            content = f'<!DOCTYPE html><meta charset="utf-8"><title>trtdsl</title>{self._repr_html_()}'
+        else:
+            raise ArgumentError(f"a {type(self).__name__} is saved as .svg or .html, but got {path.name!r}")
+        try:
+            path.write_text(content, encoding="utf-8")
+        except OSError as error:
+            raise ArgumentError(f"can't write {path}: {error.strerror}") from None

@@ -1,0 +1,184 @@
+"""`precision_report`: what a network's precision costs against fp32, and which modules are to blame."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import dtypes, layers
+from ..display.chart import error_chart
+from ..display.picture import Picture
+from ..display.table import Table, framed, paragraphs
+from ..display.text import visible
+from ..errors import ArgumentError
+from ..graph import ModuleCall
+from ..signature import host_inputs
+from ..tracing import Network
+from .difference import difference, worst
+from .recording import is_folded_away, labels
+
+FP16_MAX = dtypes.largest(dtypes.float16)
+MISCALIBRATED = 16  # a range that is this many times too wide or too narrow wastes half of the 8 bits
+
+
+class Row(NamedTuple):
+    """A module that calls no other. A convolution's row includes the BatchNorm that is folded into it."""
+
+    path: str
+    kind: str
+    own: float  # its relative error when it is given the fp32 network's inputs
+    total: float  # its relative error in the whole network
+    peak: float  # the largest magnitude of its result in fp32
+
+
+@dataclass(frozen=True, repr=False)
+class PrecisionReport(Picture):
+    """`error` is that of the outputs, relative to fp32. `overflows` are the paths of modules too large for fp16."""
+
+    precision: str
+    error: float
+    rows: list[Row]
+    overflows: list[str]
+    warnings: list[str]
+
+    def costliest(self, count: int = 10) -> list[Row]:
+        """The modules that add the most error of their own."""
+        return sorted(self.rows, key=lambda row: -row.own)[:count]
+
+    def table(self, count: int = 10) -> Table:
+        rows = self.costliest(count)
+        cells = [(r.path, r.kind, f"{r.own:.1e}", f"{r.total:.1e}", f"{r.peak:.3g}") for r in rows]
+        columns = ("Costliest modules", "Class", "Own error", "Error so far", "Peak")
+        return Table(columns, cells, columns[2:], [i for i, row in enumerate(rows) if row.path in self.overflows])
+
+    @property
+    def svg(self) -> str:
+        top = self.costliest(3)
+        marked = [index for index, row in enumerate(self.rows) if row in top and row.own]
+        names, errors = [row.path for row in self.rows], [row.own for row in self.rows]
+        return error_chart("Each module's own error, in the order of running", names, errors, marked)
+
+    def _lines(self) -> list[str]:
+        lines = [f"In {self.precision}, the output's error against fp32 is {self.error:.1e}", *self.warnings]
+        if self.overflows:
+            names = ", ".join(path or "the model's own forward" for path in self.overflows)
+            lines.append(f"Too large for fp16: {names}; use bf16, or fp32 through module_precision")
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join([*([str(self.table())] if self.rows else []), *map(visible, self._lines())])
+
+    def _repr_html_(self) -> str:
+        return framed(paragraphs(self._lines()), *([self.svg, self.table().html()] if self.rows else []))
+
+
+class _Unit(NamedTuple):
+    """A module that calls no other, with the real ITensors at its two ends."""
+
+    label: str
+    call: ModuleCall
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def _units(network: Network) -> dict[str, _Unit]:
+    calls, units = network.module_calls, {}
+    for index, (label, call) in enumerate(zip(labels(call.path for call in calls), calls)):
+        # `like` is the tensor before any lazy cast, and for a convolution the one with its BatchNorm folded in.
+        inputs, outputs = ([v.like for v in side if v.network] for side in (call.inputs, call.outputs))
+        is_leaf = not index or calls[index - 1].depth <= call.depth
+        if is_leaf and outputs and not any(map(is_folded_away, call.inputs)):
+            units[label] = _Unit(label, call, inputs, outputs)
+    return {label: unit for label, unit in units.items() if {*_names(unit.outputs)} - {*_names(unit.inputs)}}
+
+
+def _names(tensors: Sequence[Any]) -> list[str]:
+    return [raw.name for raw in tensors]
+
+
+class _Run:
+    """A whole simulation, with the values at the ends of its modules and the range of every float tensor."""
+
+    def __init__(self, network: Network, arrays: Sequence[np.ndarray]) -> None:
+        self.units = _units(network)
+        self.peaks: dict[str, float] = {}
+        ends = {raw.name: raw for unit in self.units.values() for raw in unit.inputs + unit.outputs}
+        wanted = [*network.raw_outputs(), *ends.values()]
+        self.values = dict(zip(_names(wanted), network.simulator(wanted)(arrays, self._observe)))
+        for spec, array in zip(network.inputs, arrays):
+            self._observe(spec.name, dtypes.to_torch(array))
+
+    def _observe(self, name: str, value: Any) -> None:
+        if value.is_floating_point() and value.numel():
+            self.peaks[name] = float(value.float().abs().nan_to_num(math.inf, math.inf).max())
+
+    def arrays(self, tensors: Sequence[Any]) -> list[np.ndarray]:
+        return [dtypes.to_numpy(self.values[raw.name]) for raw in tensors]
+
+
+def _alone(network: Network, unit: _Unit, given: Sequence[Any], feeds: Mapping[str, Any]) -> list[np.ndarray]:
+    """What a module's layers make of other inputs than they get in this network."""
+    from ..simulator import Call, Simulator
+
+    calls = [Call(call.inputs, call.outputs, call.reference) for call in network.node_calls]
+    calls.append(Call([], unit.inputs, lambda: given))
+    return [
+        dtypes.to_numpy(y)
+        for y in Simulator(network.raw, unit.outputs, buffers=network.buffers, calls=calls).run(feeds)
+    ]
+
+
+def precision_report(network: Network, /, *inputs: Any, **named: Any) -> PrecisionReport:
+    """Simulates a network and its fp32 twin on real inputs, and measures the error that each module adds."""
+    if not isinstance(network, Network):
+        raise ArgumentError(f"precision_report takes a network from td.trace, but got a {type(network).__name__}")
+    arrays = host_inputs(network.inputs, inputs, named)
+    twin = network.retrace(precision="fp32", module_precision=None, calibration=None, output_dtype="float32")
+    exact, narrow = _Run(twin, arrays), _Run(network, arrays)
+    feeds = {spec.name: dtypes.to_torch(array) for spec, array in zip(network.inputs, arrays)}
+    has_fp16 = any(raw.dtype.name == "HALF" for layer in layers.walk(network.raw) for raw in layers.outputs(layer))
+    rows, overflows = [], _first_overflows(network, narrow.peaks)
+    for label, unit in narrow.units.items():
+        if not (other := exact.units.get(label)) or len(other.inputs) != len(unit.inputs):
+            continue
+        # Where a cast between two precisions prevents a fold, this tensor is not the one that fp32 has.
+        if any(is_folded_away(a) != is_folded_away(b) for a, b in zip(unit.call.outputs, other.call.outputs)):
+            continue
+        expected = exact.arrays(other.outputs)
+        own = worst(_alone(network, unit, [exact.values[raw.name] for raw in other.inputs], feeds), expected).error
+        peak = max(exact.peaks.get(raw.name, 0.0) for raw in other.outputs)
+        total = worst(narrow.arrays(unit.outputs), expected).error
+        rows.append(Row(label or "(model)", type(unit.call.module).__name__, own, total, peak))
+        if FP16_MAX < peak < math.inf and (not has_fp16 or any(raw.dtype.name == "HALF" for raw in unit.outputs)):
+            overflows.append(unit.call.path)
+    outputs = zip(narrow.arrays(network.raw_outputs()), exact.arrays(twin.raw_outputs()))
+    error = max(difference(*pair).error for pair in outputs)
+    warnings = _miscalibration(network, narrow.peaks)
+    return PrecisionReport(network.precision, error, rows, list(dict.fromkeys(overflows)), warnings)
+
+
+def _first_overflows(network: Network, peaks: Mapping[str, float]) -> list[str]:
+    """The modules with an fp16 layer that turns finite numbers into infinities, which may be deep inside them."""
+    paths = []
+    for layer in layers.walk(network.raw):
+        given = [peaks.get(raw.name, 0.0) for raw in layers.inputs(layer) if raw is not None]
+        made = [peaks.get(raw.name, 0.0) for raw in layers.outputs(layer) if raw.dtype.name == "HALF"]
+        if given and math.inf in made and math.inf not in given:
+            paths.append(network.origins[layer.name].path)
+    return paths
+
+
+def _miscalibration(network: Network, peaks: Mapping[str, float]) -> list[str]:
+    """Compares each quantizer's first activation, which no quantization has touched yet, with its calibrated range."""
+    warnings = []
+    for quantizer in network.precisions.quantizers.values():
+        for site, value in list(quantizer.sites.items())[:1]:
+            seen, calibrated = peaks.get(value.raw.name, 0.0), quantizer.ranges[site]
+            if seen and not 1 / MISCALIBRATED < calibrated / seen < MISCALIBRATED:
+                warnings.append(
+                    f"The input of {site.rpartition('/')[0] or 'the model'} was calibrated for values up to "
+                    f"{calibrated:.3g}, but reaches {seen:.3g} here: is the calibration data preprocessed differently?"
+                )
+    return warnings

@@ -1,0 +1,120 @@
+"""Running a network or a torch model once, and keeping what went into and came out of each module."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import ArgumentError, Error
+from ..graph import Tensor, Value
+from ..signature import assemble, leaves, map_structure
+from ..tracing import Network
+
+Run = Callable[[Network], Callable[..., Any]]  # gives a network's simulator or its engine
+
+
+class Seen(NamedTuple):
+    """One call of a module. Calls are listed in the order of returning."""
+
+    path: str
+    kind: str
+    depth: int
+    inputs: list[np.ndarray]  # the first tensor only: the others are often masks, in a form of the port's choosing
+    outputs: list[np.ndarray]
+
+
+class Recording(NamedTuple):
+    calls: list[Seen]
+    result: Any
+
+
+def labels(paths: Iterable[str]) -> list[str]:
+    """The names that `Network.fetch` takes: `path#2` is the second call of a module that runs several times."""
+    paths = list(paths)
+    times, so_far = Counter(paths), Counter[str]()
+    names = []
+    for path in paths:
+        so_far[path] += 1
+        names.append(f"{path}#{so_far[path]}" if times[path] > 1 else path)
+    return names
+
+
+def is_folded_away(value: Value) -> bool:
+    """Whether this is a convolution's result from before a BatchNorm was folded in, which no layer computes."""
+    return value.emit is not None and value.source is None
+
+
+def _by_name(network: Network, result: Any) -> dict[str, Any]:
+    names = assemble(network.output_form(), {raw.name: raw.name for raw in network.raw_outputs()})
+    return dict(zip(leaves(names), leaves(result)))
+
+
+def record_network(network: Network, arrays: Sequence[np.ndarray], run: Run) -> Recording:
+    """The modules' values come from a twin that has them all as outputs, and the result from the network itself."""
+    result = assemble(network.form, _by_name(network, run(network)(*arrays)))
+    if not any(call.path for call in network.module_calls):
+        return Recording([], result)
+    twin = network.retrace(output_dtype="float32")
+    calls = [call for call in twin.module_calls if call.path]
+    values = dict.fromkeys(value for call in calls for value in (*call.inputs[:1], *call.outputs))
+    # Unfolded, a quantized convolution would have other scales, and so say nothing about the one that runs.
+    kept = [value for value in values if not (twin.precisions.quantized and is_folded_away(value))]
+    names = {value: twin.mark(Tensor(value), f"seen{index}") for index, value in enumerate(kept) if value.network}
+    outputs = _by_name(twin, run(twin)(*arrays))
+    known = {value: outputs[names[value]] if value.network else value.array for value in kept}
+
+    def read(values: list[Value]) -> list[np.ndarray]:
+        return [known[value] for value in values if value in known]
+
+    seen = [Seen(c.path, type(c.module).__name__, c.depth, read(c.inputs[:1]), read(c.outputs)) for c in calls]
+    return Recording(seen, result)
+
+
+def record_torch(model: Any, arrays: Sequence[np.ndarray]) -> Recording:
+    """Runs a torch module in eval mode, or a function of torch tensors, and leaves it as it was."""
+    import torch
+
+    def copy(x: Any) -> Any:  # at once, since a later in-place module would overwrite it
+        return np.array(dtypes.to_numpy(x)) if isinstance(x, torch.Tensor | np.ndarray) else None
+
+    def tensors(structure: Any) -> list[Any]:
+        return [leaf for leaf in leaves(structure) if isinstance(leaf, torch.Tensor)]
+
+    modules = dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
+    paths = {id(module): path for path, module in modules.items()}
+    calls: list[Seen] = []
+    entered: list[list[np.ndarray]] = []
+
+    def before(module: Any, args: Any, kwargs: Any) -> None:
+        entered.append([copy(x) for x in tensors([args, kwargs])[:1]])
+
+    def after(module: Any, args: Any, result: Any) -> None:
+        given = entered.pop()
+        calls.append(Seen(paths[id(module)], type(module).__name__, len(entered), given, [*map(copy, tensors(result))]))
+
+    inputs = [dtypes.to_torch(array).clone() for array in arrays]
+    weight = next((p for p in model.parameters() if p.is_floating_point()), None) if modules else None
+    if weight is not None:
+        inputs = [x.to(weight.device, weight.dtype if x.is_floating_point() else x.dtype) for x in inputs]
+    with contextlib.ExitStack() as undo:
+        for path, module in modules.items():
+            undo.callback(setattr, module, "training", module.training)
+            module.training = False
+            if path and not isinstance(module, torch.jit.ScriptModule):  # those take no hooks
+                undo.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+                undo.enter_context(module.register_forward_hook(after))
+        if any(x.is_cuda for x in inputs):
+            from ..simulator.simulator import _without_tf32
+
+            undo.enter_context(_without_tf32())
+        try:
+            with torch.no_grad():
+                result = model(*inputs)
+        except Error:
+            raise
+        except Exception as error:
+            raise ArgumentError(f"the reference fails on these inputs: {type(error).__name__}: {error}") from error
+    return Recording(calls, map_structure(copy, result))
