@@ -52,3 +52,16 @@ def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor |
     """Multi-head attention on projected tensors of shape (batch, length, width)."""
     q, k, v = (x.unflatten(-1, (heads, x.shape[-1] // heads)).transpose(1, 2) for x in (query, key, value))
     return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
+
+
+class Permute(nn.Module):
+    def __init__(self, *order: int) -> None:
+        self.order = order
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(self.order)
+
+
+def mlp(width: int) -> nn.Sequential:
+    """A transformer's feed-forward block."""
+    return nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Dropout(), nn.Linear(4 * width, width))

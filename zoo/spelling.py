@@ -1,11 +1,18 @@
 """Loading checkpoints whose keys upstream has spelt in more than one way."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 import trtdsl as td
 from trtdsl import nn
+
+
+def stored(state: Mapping[str, np.ndarray], key: str) -> np.ndarray | None:
+    """The array under a key, whatever prefix leads it."""
+    return next((state[name] for name in state if f".{name}".endswith(f".{key}")), None)
 
 
 class Respelling(nn.Module):
@@ -19,9 +26,11 @@ class Respelling(nn.Module):
                 key = None if replacement is None else re.sub(pattern, replacement, key)
         return key
 
+    def respelt(self, state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: array for key, array in state.items() if (name := self.respell(key))}
+
     def load(self, source: Any, *, entry: str | None = None, rename: Callable[[str], str | None] | None = None) -> Self:
         return super().load(source, entry=entry, rename=lambda key: self.respell(rename(key) if rename else key))
 
     def load_state_dict(self, state_dict: Any, strict: bool = True) -> Any:
-        arrays = td.read_checkpoint(state_dict).items()
-        return super().load_state_dict({name: array for key, array in arrays if (name := self.respell(key))}, strict)
+        return super().load_state_dict(self.respelt(td.read_checkpoint(state_dict)), strict)

@@ -9,6 +9,7 @@ import numpy as np
 import trtdsl as td
 from trtdsl import Tensor, nn
 
+from .blocks import mlp
 from .spelling import Respelling
 
 
@@ -17,7 +18,7 @@ class Block(nn.Module):
         self.ln_1 = nn.LayerNorm(width, eps=1e-6)
         self.self_attention = nn.MultiheadAttention(width, heads, batch_first=True)
         self.ln_2 = nn.LayerNorm(width, eps=1e-6)
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Dropout(), nn.Linear(4 * width, width))
+        self.mlp = mlp(width)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.ln_1(x)

@@ -1,21 +1,25 @@
 """YOLOv8 and YOLO11 detection, with the keys of an Ultralytics checkpoint. Height and width are multiples of 32."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
+from .spelling import stored
+
 BINS = 16  # each side of a box is a distribution over so many distances
 
-# By scale: the factors of depth and width, and the cap on channels before the width applies.
+# By scale: the units in a stage, the factor of width, and the cap on channels before the width applies.
 SCALES = {
-    "v8": {"n": (1 / 3, 0.25, 1024), "s": (1 / 3, 0.5, 1024), "m": (2 / 3, 0.75, 768), "l": (1, 1, 512), "x": (1, 1.25, 512)},
-    "11": {"n": (0.5, 0.25, 1024), "s": (0.5, 0.5, 1024), "m": (0.5, 1, 512), "l": (1, 1, 512), "x": (1, 1.5, 512)},
-}  # fmt: skip
+    "v8": {"n": (1, 0.25, 1024), "s": (1, 0.5, 1024), "m": (2, 0.75, 768), "l": (3, 1, 512), "x": (3, 1.25, 512)},
+    "11": {"n": (1, 0.25, 1024), "s": (1, 0.5, 1024), "m": (1, 1, 512), "l": (2, 1, 512), "x": (2, 1.5, 512)},
+}
 
 
 class Conv(nn.Module):
@@ -151,18 +155,20 @@ class YOLO(nn.Module):
         iou_threshold: float = 0.7,
         max_detections: int = 300,
     ) -> None:
-        depth, width, cap = SCALES[version][scale]
+        if scale not in SCALES.get(version, ()):
+            raise td.ArgumentError(f"YOLO is v8 or 11, in the scale n, s, m, l or x, but got {version!r} and {scale!r}")
+        n, width, cap = SCALES[version][scale]
         c1, c2, c3, c4, c5 = (8 * math.ceil(min(64 << level, cap) * width / 8) for level in range(5))
         unit: Any
         if version == "v8":
-            n, unit, p3 = round(3 * depth), partial(Bottleneck, skip=False), c3
+            unit, p3 = partial(Bottleneck, skip=False), c3
             last = unit
             layers = [Conv(3, c1, 3, 2), Conv(c1, c2, 3, 2), Stage(c2, c2, n, Bottleneck)]
             layers += [Conv(c2, c3, 3, 2), Stage(c3, c3, 2 * n, Bottleneck)]
             layers += [Conv(c3, c4, 3, 2), Stage(c4, c4, 2 * n, Bottleneck)]
             layers += [Conv(c4, c5, 3, 2), Stage(c5, c5, n, Bottleneck), PoolingPyramid(c5)]
         else:
-            n, unit, p3 = round(2 * depth), partial(Bottleneck, shrink=2) if scale in "ns" else CrossStage, c4
+            unit, p3 = partial(Bottleneck, shrink=2) if scale in "ns" else CrossStage, c4
             last = CrossStage
             layers = [Conv(3, c1, 3, 2), Conv(c1, c2, 3, 2), Stage(c2, c3, n, unit, shrink=4)]
             layers += [Conv(c3, c3, 3, 2), Stage(c3, c4, n, unit, shrink=4)]
@@ -201,5 +207,16 @@ class YOLO(nn.Module):
         return dict(zip(("count", "boxes", "scores", "classes"), kept))
 
 
+def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The scale and the class count. YOLO11's m and l are equally wide, so their depth tells them apart."""
+    stem, head = stored(state, "model.0.bn.bias"), stored(state, "cv3.0.2.bias")
+    if stem is None or head is None:
+        return {}
+    deep = stored(state, "model.2.m.1.cv1.bn.bias") is not None
+    scale = {16: "n", 32: "s", 48: "m", 64: "l" if deep else "m", 80: "x", 96: "x"}.get(stem.size)
+    return {"num_classes": head.size} | ({"scale": scale} if scale else {})
+
+
+yolov8, yolo11 = partial(YOLO, "v8", scale="n"), partial(YOLO, "11", scale="n")
 yolov8n, yolov8s, yolov8m, yolov8l, yolov8x = (partial(YOLO, "v8", scale=scale) for scale in "nsmlx")
 yolo11n, yolo11s, yolo11m, yolo11l, yolo11x = (partial(YOLO, "11", scale=scale) for scale in "nsmlx")

@@ -113,13 +113,14 @@ class NonMaximumSuppression(CustomNode):
                 }
                 __syncthreads();
             }
-            // A candidate's rivals are the better ones of the 32 that it overlaps. Its own bit says it has lost already.
+            // A candidate's rivals are the better ones of the 32 that it overlaps. Its own bit means it has lost.
             bool lost = first + warp >= total, rival = false;
             if (!lost) {
                 const float4 mine = box[tile + warp];
                 const int my_kind = kind[tile + warp];
                 rival = lane < warp && kind[tile + lane] == my_kind && overlap(box[tile + lane], mine);
-                for (int i = lane; i < before; i += 32) lost |= kept_classes[i] == my_kind && overlap(kept_boxes[i], mine);
+                for (int i = lane; i < before; i += 32)
+                    lost |= kept_classes[i] == my_kind && overlap(kept_boxes[i], mine);
             }
             const unsigned mask = __ballot_sync(~0u, rival) | unsigned(__ballot_sync(~0u, lost) != 0) << warp;
             if (lane == 0) rivals[warp] = mask;

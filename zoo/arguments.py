@@ -1,0 +1,51 @@
+"""The commands' options."""
+
+import argparse
+import itertools
+import textwrap
+
+from trtdsl.command import add_options
+
+from . import catalog
+
+# Those that only some tasks take.
+EXTRAS = ("uint8", "mean", "std", "labels", "threshold", "no_nms", "save_to")
+
+
+def parser(name: str | None) -> argparse.ArgumentParser:
+    """With a name, the parser of that model's own command."""
+    parser = argparse.ArgumentParser(
+        f"python -m zoo.{name}" if name else "python -m zoo",
+        usage=f"%(prog)s {'' if name else 'NAME '}[--build] [--run INPUT ...] [options]",
+        description=f"Build and run {name or 'a model of the zoo'} with TensorRT.",
+    )
+    if name:
+        parser.set_defaults(name=name)
+    else:
+        parser.add_argument("name", nargs="?", metavar="NAME", help="the model; with none, they are listed")
+    add_options(parser)
+    add = parser.add_argument_group("input").add_argument
+    add("--size", help="pixels or tokens: 224, HEIGHTxWIDTH, or min:opt:max for either (default: the model's)")
+    add("--uint8", action="store_true", help="take uint8 NHWC pictures, and normalise them inside the engine")
+    add("--mean", type=float, nargs="+", help="of each channel, for pixels from 0 to 1 (default: as trained)")
+    add("--std", type=float, nargs="+", help="likewise")
+    add = parser.add_argument_group("results").add_argument
+    add("--run", nargs="+", metavar="INPUT", help="pictures or sentences to run, on the simulator if there is no GPU")
+    add("--plan", metavar="FILE", help="the saved engine that --run uses (default: NAME.plan, if it fits)")
+    add("--labels", metavar="FILE", help="the classes' names, one a line")
+    add("--threshold", type=float, metavar="SCORE", help="the least score of a detection")
+    add("--no-nms", action="store_true", help="make YOLO return its raw predictions")
+    add("--save-to", metavar="FOLDER", help="where annotated pictures go (default: here)")
+    return parser
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def listing() -> str:
+    lines = []
+    for family, names in itertools.groupby(catalog.names(), key=lambda name: catalog.find(name).family):
+        marked = " ".join(name + "*" * bool(catalog.find(name).weights) for name in names)
+        lines.append(textwrap.fill(marked, 100, initial_indent=f"{family:14}", subsequent_indent=" " * 14))
+    return "\n".join([*lines, "", "* has default weights. Try: python -m zoo resnet50 --build --run photo.jpg"])

@@ -1,0 +1,94 @@
+"""What `python -m zoo` does."""
+
+import argparse
+import dataclasses
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import trtdsl as td
+from trtdsl import nn
+from trtdsl.command import execute, guarded
+
+from . import arguments, catalog, factory, saved
+from .tasks.base import Base
+
+ACTIONS = ("build", "output", "summary", "verify", "bench", "profile")
+
+
+def main(argv: Sequence[str] | None = None, name: str | None = None) -> int:
+    parser = arguments.parser(name)
+    args = parser.parse_args(argv)
+    if args.name is None:
+        print(arguments.listing())
+        return 0
+    # argparse fills in no default over an attribute that exists, so this tells what was typed.
+    typed = parser.parse_args(argv, argparse.Namespace(**dict.fromkeys([*saved.SETTINGS, *arguments.EXTRAS])))
+    return guarded(lambda: perform(args, {option for option, value in vars(typed).items() if value is not None}))
+
+
+def perform(args: argparse.Namespace, given: set[str]) -> None:
+    entry = catalog.find(args.name)
+    kind = importlib.import_module(f"{__package__}.tasks.{entry.task}").Task
+    if unused := given.intersection(arguments.EXTRAS).difference(kind.extras):
+        raise td.ArgumentError(f"{args.name} has no use for {arguments.flag(min(unused))}")
+    acts = any(getattr(args, action) for action in ACTIONS)
+    if not acts and not args.run:
+        raise td.ArgumentError("say what to do: --build, --run INPUT, --summary, --verify, --bench or --profile")
+    if acts and args.plan:
+        raise td.ArgumentError("--plan goes with --run alone; --output says where --build saves")
+    args.size = args.size or str(entry.size)
+
+    engine = None if acts else saved.find(args, given)
+    if engine:
+        vars(args).update(engine.notes["zoo"]["settings"])
+    if args.random_weights:
+        print("The weights are random, so the results mean nothing")
+    task: Base = kind(args.name, entry, args)
+    for _ in task.read(args.run) if args.run else ():  # so that a mistyped path doesn't cost a download and a build
+        pass
+    if engine and td.has_gpu():
+        notes = engine.notes["zoo"]
+        task.entry, task.found = dataclasses.replace(entry, **notes["preprocessing"]), notes["found"]
+        return task.report(task.results(engine, args.run))
+
+    network, engine = make(task, load(task))
+    if not args.run:
+        return None
+    if not td.has_gpu():
+        print("There is no GPU, so this runs on the simulator, not on an engine")
+    elif engine is None:
+        engine = network.build(cache=not args.no_cache, device=args.device, workspace=args.workspace, tune=args.tune)
+    return task.report(task.results(engine if td.has_gpu() else network.simulate, args.run))
+
+
+def load(task: Base) -> nn.Module:
+    """The model with its weights. The task learns what they tell of the classes and the preprocessing."""
+    args = task.args
+    if args.random_weights:
+        return factory.create(task.name, **task.options()).init_random()
+    state, source = factory.read(task.name, args.weights, args.entry), args.weights or task.entry.weights
+    task.found = factory.options_in(task.name, state)
+    model = factory.create(task.name, **task.found | task.options()).load(state)
+    task.entry = catalog.as_trained(task.entry, source, model)
+    print(", ".join([f"Loaded {source}", *(f"{option}={value}" for option, value in task.found.items())]))
+    return model
+
+
+def make(task: Base, model: nn.Module) -> tuple[td.Network, td.Engine | None]:
+    """Traces the model, and does what the shared options ask for."""
+    args = task.args
+    preprocessing = {field: getattr(task.entry, field) for field in ("resize", "interpolation", "mean", "std")}
+    shared: dict[str, Any] = {
+        "name": task.name,
+        "batches": task.calibration,
+        "reference": task.reference(model),
+        "sample": next(task.batches(task.read(args.run)))[1] if args.verify and args.run else None,
+        "notes": saved.describe(args, preprocessing=preprocessing, found=task.found),
+    }
+    if args.verify and (checked := task.comparable(model)) is not model:
+        only_verify = argparse.Namespace(**vars(args) | {action: action == "verify" for action in ACTIONS})
+        execute(only_verify, task.wrap(checked), task.inputs(), **shared)
+        args = argparse.Namespace(**vars(args) | {"verify": False})
+    result = execute(args, task.wrap(model), task.inputs(), **shared)
+    return result.network, result.engine

@@ -1,0 +1,6 @@
+"""`python -m zoo.resnet50` is `python -m zoo resnet50`. The model is in resnet.py."""
+
+from .command import main
+
+if __name__ == "__main__":
+    raise SystemExit(main(name="resnet50"))

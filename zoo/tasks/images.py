@@ -1,0 +1,92 @@
+"""What the tasks that take pictures share."""
+
+import argparse
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import trtdsl as td
+from trtdsl import nn
+from trtdsl.command import dim
+
+from .. import pictures
+from ..catalog import Entry
+from ..uint8 import with_uint8_input
+from .base import Base, Sample, read_lines
+
+
+def known_names(data_set: str) -> list[str]:
+    return read_lines(Path(__file__).parent.parent / "labels" / f"{data_set}.txt")
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+class ImageTask(Base):
+    extras: tuple[str, ...] = ("uint8", "labels", "mean", "std")
+
+    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
+        super().__init__(name, entry, args)
+        height, cross, width = args.size.lower().partition("x")
+        self.height, self.width = dim("height", height), dim("width", width if cross else height)
+        self.labels = read_lines(args.labels) if args.labels else None
+        self.written: set[Path] = set()
+
+    @abstractmethod
+    def fit(self, image: Image.Image) -> Image.Image:
+        """The picture in a size that the network takes."""
+
+    def resized(self, image: Image.Image, width: int, height: int) -> Image.Image:
+        return image.resize((width, height), Image.Resampling[self.entry.interpolation.upper()])
+
+    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each channel's mean and standard deviation."""
+        channels = len(self.entry.mean)
+        mean, std = (np.float32(v) for v in (self.args.mean or self.entry.mean, self.args.std or self.entry.std))
+        if not {mean.size, std.size} <= {1, channels} or not (np.isfinite(mean).all() and (std > 0).all()):
+            raise td.ArgumentError(f"--mean and --std take 1 or {channels} numbers each, and --std positive ones")
+        return np.resize(mean, channels), np.resize(std, channels)
+
+    def inputs(self) -> list[td.Input]:
+        channels = len(self.entry.mean)
+        if self.args.uint8:
+            return [td.Input("image", (self.batch, self.height, self.width, channels), "uint8")]
+        return [td.Input("image", (self.batch, channels, self.height, self.width))]
+
+    def wrap(self, model: nn.Module) -> nn.Module:
+        mean, std = self.statistics()
+        return with_uint8_input(model, mean.tolist(), std.tolist()) if self.args.uint8 else model
+
+    def open(self, path: str) -> Image.Image:
+        return pictures.read(path)
+
+    def read(self, items: Iterable[str]) -> Iterator[Sample]:
+        mean, std = self.statistics()
+        for path in items:
+            image = self.open(path)
+            pixels = np.atleast_3d(np.asarray(self.fit(image)))
+            array = pixels if self.args.uint8 else ((pixels / np.float32(255) - mean) / std).transpose(2, 0, 1)
+            yield Sample(path, (array,), image)
+
+    def items_in(self, folder: Path) -> Sequence[str]:
+        return pictures.in_folder(folder)
+
+    def class_names(self, count: int, usual: Sequence[str] = ()) -> Sequence[str]:
+        """Those from --labels, or the usual data set's if it has as many."""
+        if self.labels is not None and len(self.labels) != count:
+            raise td.ArgumentError(f"{self.args.labels} has {len(self.labels)} names, but the model {count} classes")
+        return self.labels or (usual if len(usual) == count else [f"class {label}" for label in range(count)])
+
+    def save(self, sample: Sample, annotated: Image.Image) -> None:
+        stem, folder = Path(sample.name).stem, Path(self.args.save_to or ".").expanduser()
+        numbered = (folder / f"{stem}{f'-{n}' * (n > 1)}.{self.name}.jpg" for n in itertools.count(1))
+        path = next(path for path in numbered if path not in self.written)
+        self.written.add(path)
+        pictures.write(annotated, path)
+        print(f"  Wrote {path}")
