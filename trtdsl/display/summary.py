@@ -74,8 +74,8 @@ def is_folded(call: Any) -> bool:
     return (
         len(given) == len(results) == 1
         and not call.module._modules
-        and results[0] is not given[0]
-        and results[0].producer is not None
+        and (results[0].source or results[0]) is not (given[0].source or given[0])
+        and (results[0].source or results[0]).producer is not None
         and results[0].like is given[0].like
     )
 

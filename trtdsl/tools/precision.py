@@ -1,7 +1,7 @@
 """`precision_report`: what a network's precision costs against fp32, and which modules are to blame."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,24 +74,39 @@ class PrecisionReport(Picture):
         return framed(paragraphs(self._lines()), *([self.svg, self.table().html()] if self.rows else []))
 
 
-class _Unit(NamedTuple):
-    """A module that calls no other, with the real ITensors at its two ends."""
+class _Ends(NamedTuple):
+    """The real ITensors that go into a module and come out of it."""
 
-    label: str
-    call: ModuleCall
     inputs: list[Any]
     outputs: list[Any]
 
 
-def _units(network: Network) -> dict[str, _Unit]:
-    calls, units = network.module_calls, {}
+class _Unit(NamedTuple):
+    """A module that calls no other, in the network and in its fp32 twin."""
+
+    label: str
+    call: ModuleCall
+    narrow: _Ends
+    exact: _Ends
+
+
+def _units(network: Network, twin: Network) -> Iterator[_Unit]:
+    calls = network.module_calls
+    others = dict(zip(labels(call.path for call in twin.module_calls), twin.module_calls))
     for index, (label, call) in enumerate(zip(labels(call.path for call in calls), calls)):
-        # `like` is the tensor before any lazy cast, and for a convolution the one with its BatchNorm folded in.
-        inputs, outputs = ([v.like for v in side if v.network] for side in (call.inputs, call.outputs))
         is_leaf = not index or calls[index - 1].depth <= call.depth
-        if is_leaf and outputs and not any(map(is_folded_away, call.inputs)):
-            units[label] = _Unit(label, call, inputs, outputs)
-    return {label: unit for label, unit in units.items() if {*_names(unit.outputs)} - {*_names(unit.inputs)}}
+        if not is_leaf or label not in others or any(map(is_folded_away, call.inputs)):
+            continue
+        sides = [
+            [pair for pair in zip(getattr(call, side), getattr(others[label], side)) if pair[0].network]
+            for side in ("inputs", "outputs")
+        ]
+        # `like` is the tensor before any lazy cast, and for a convolution the one with its BatchNorm folded in.
+        # Where a cast between two precisions has prevented a fold, `raw` has the twin compute the unfolded one too.
+        narrow = _Ends(*([ours.like for ours, _ in side] for side in sides))
+        exact = _Ends(*([b.like if is_folded_away(a) else b.raw for a, b in side] for side in sides))
+        if {*_names(narrow.outputs)} - {*_names(narrow.inputs)}:
+            yield _Unit(label, call, narrow, exact)
 
 
 def _names(tensors: Sequence[Any]) -> list[str]:
@@ -101,11 +116,10 @@ def _names(tensors: Sequence[Any]) -> list[str]:
 class _Run:
     """A whole simulation, with the values at the ends of its modules and the range of every float tensor."""
 
-    def __init__(self, network: Network, arrays: Sequence[np.ndarray]) -> None:
-        self.units = _units(network)
+    def __init__(self, network: Network, ends: Sequence[_Ends], arrays: Sequence[np.ndarray]) -> None:
         self.peaks: dict[str, float] = {}
-        ends = {raw.name: raw for unit in self.units.values() for raw in unit.inputs + unit.outputs}
-        wanted = [*network.raw_outputs(), *ends.values()]
+        tensors = {raw.name: raw for end in ends for raw in end.inputs + end.outputs}
+        wanted = [*network.raw_outputs(), *tensors.values()]
         self.values = dict(zip(_names(wanted), network.simulator(wanted)(arrays, self._observe)))
         for spec, array in zip(network.inputs, arrays):
             self._observe(spec.name, dtypes.to_torch(array))
@@ -118,15 +132,15 @@ class _Run:
         return [dtypes.to_numpy(self.values[raw.name]) for raw in tensors]
 
 
-def _alone(network: Network, unit: _Unit, given: Sequence[Any], feeds: Mapping[str, Any]) -> list[np.ndarray]:
+def _alone(network: Network, ends: _Ends, given: Sequence[Any], feeds: Mapping[str, Any]) -> list[np.ndarray]:
     """What a module's layers make of other inputs than they get in this network."""
     from ..simulator import Call, Simulator
 
     calls = [Call(call.inputs, call.outputs, call.reference) for call in network.node_calls]
-    calls.append(Call([], unit.inputs, lambda: given))
+    calls.append(Call([], ends.inputs, lambda: given))
     return [
         dtypes.to_numpy(y)
-        for y in Simulator(network.raw, unit.outputs, buffers=network.buffers, calls=calls).run(feeds)
+        for y in Simulator(network.raw, ends.outputs, buffers=network.buffers, calls=calls).run(feeds)
     ]
 
 
@@ -136,23 +150,19 @@ def precision_report(network: Network, /, *inputs: Any, **named: Any) -> Precisi
         raise ArgumentError(f"precision_report takes a network from td.trace, but got a {type(network).__name__}")
     arrays = host_inputs(network.inputs, inputs, named)
     twin = network.retrace(precision="fp32", module_precision=None, calibration=None, output_dtype="float32")
-    exact, narrow = _Run(twin, arrays), _Run(network, arrays)
+    units = list(_units(network, twin))
+    exact, narrow = _Run(twin, [u.exact for u in units], arrays), _Run(network, [u.narrow for u in units], arrays)
     feeds = {spec.name: dtypes.to_torch(array) for spec, array in zip(network.inputs, arrays)}
     has_fp16 = any(raw.dtype.name == "HALF" for layer in layers.walk(network.raw) for raw in layers.outputs(layer))
     rows, overflows = [], _first_overflows(network, narrow.peaks)
-    for label, unit in narrow.units.items():
-        if not (other := exact.units.get(label)) or len(other.inputs) != len(unit.inputs):
-            continue
-        # Where a cast between two precisions prevents a fold, this tensor is not the one that fp32 has.
-        if any(is_folded_away(a) != is_folded_away(b) for a, b in zip(unit.call.outputs, other.call.outputs)):
-            continue
-        expected = exact.arrays(other.outputs)
-        own = worst(_alone(network, unit, [exact.values[raw.name] for raw in other.inputs], feeds), expected).error
-        peak = max(exact.peaks.get(raw.name, 0.0) for raw in other.outputs)
-        total = worst(narrow.arrays(unit.outputs), expected).error
-        rows.append(Row(label or "(model)", type(unit.call.module).__name__, own, total, peak))
-        if FP16_MAX < peak < math.inf and (not has_fp16 or any(raw.dtype.name == "HALF" for raw in unit.outputs)):
-            overflows.append(unit.call.path)
+    for label, call, ours, theirs in units:
+        expected = exact.arrays(theirs.outputs)
+        own = worst(_alone(network, ours, [exact.values[raw.name] for raw in theirs.inputs], feeds), expected).error
+        total = worst(narrow.arrays(ours.outputs), expected).error
+        peak = max(exact.peaks.get(raw.name, 0.0) for raw in theirs.outputs)
+        rows.append(Row(label or "(model)", type(call.module).__name__, own, total, peak))
+        if FP16_MAX < peak < math.inf and (not has_fp16 or any(raw.dtype.name == "HALF" for raw in ours.outputs)):
+            overflows.append(call.path)
     outputs = zip(narrow.arrays(network.raw_outputs()), exact.arrays(twin.raw_outputs()))
     error = max(difference(*pair).error for pair in outputs)
     warnings = _miscalibration(network, narrow.peaks)

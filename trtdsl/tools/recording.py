@@ -44,7 +44,9 @@ def labels(paths: Iterable[str]) -> list[str]:
 
 def is_folded_away(value: Value) -> bool:
     """Whether this is a convolution's result from before a BatchNorm was folded in, which no layer computes."""
-    return value.emit is not None and value.source is None
+    while value.source:
+        value = value.source
+    return value.emit is not None
 
 
 def _by_name(network: Network, result: Any) -> dict[str, Any]:
