@@ -22,22 +22,26 @@ from .memory import pinned
 from .nn import Conv
 from .nn import ReLU as Relu
 from .nn.custom import CustomNode
-from .plugins.description import Launch, Spec
 from .nn.nms import nms
+from .nn.plugin import Plugin
+from .plugins.description import Launch, Spec
+from .plugins.registry import list_plugins, load_plugins
 from .quantization import Calibration
 from .runtime import Engine, load
 from .signature import Dim, Input
 from .tools import compare, export_triton, precision_report
 from .torch_names import *  # noqa: F403
 from .tracing import Network, build, calibrate, from_onnx, trace
+from .tracing.check_node import check_node
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckpointError", "Conv",
-    "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "PluginError",
-    "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "compare", "export_triton",
-    "from_onnx", "functional", "has_gpu", "load", "nms", "nn", "pinned", "precision_report", "read_checkpoint", "trace",
+    "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "Plugin",
+    "PluginError", "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "check_node",
+    "compare", "export_triton", "from_onnx", "functional", "has_gpu", "list_plugins", "load", "load_plugins", "nms",
+    "nn", "pinned", "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 

@@ -137,19 +137,15 @@ def test_a_redefined_class_gets_its_new_kernel_despite_the_caches(runner):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("parameters", "block", "message"),
-    [("const T* x, T* y", 32, "1 input pointers, 1 ints"), ("const T* x, int n, T* y", 2048, r"block=\[2048")],
-)
-def test_a_kernel_that_cannot_be_launched(parameters, block, message):
+def test_a_kernel_that_cannot_be_launched():
     class Wrong(td.CustomNode):
-        cuda = f"__global__ void kernel({parameters}) {{}}"
+        cuda = "__global__ void kernel(const T* x, int n, T* y) {}"
 
         def launch(self, x):
-            return td.Launch(1, block, [x.numel()])
+            return td.Launch(1, 2048, [x.numel()])
 
         def reference(self, x):
             return x
 
-    with pytest.raises(td.PluginError, match=message):
+    with pytest.raises(td.PluginError, match=r"block=\[2048"):
         td.build(Wrong(), td.Input("x", (3,)))(noise(3))

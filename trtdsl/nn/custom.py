@@ -31,7 +31,7 @@ class CustomNode(Module):
     """
 
     elementwise: ClassVar[str | None] = None  # C++ statements that set the outputs from one element of each input
-    cuda: ClassVar[str | None] = None  # C++ that defines `__global__ void kernel(inputs..., sizes..., outputs...)`
+    cuda: Any = None  # C++ that defines `__global__ void kernel(inputs..., sizes..., outputs...)`
     arrays: ClassVar[str] = "torch"  # what a `kernel` method gets: "torch", "cupy" or "pycuda" arrays
     output_names: ClassVar[tuple[str, ...]] = ("y",)  # the outputs of `elementwise`
     aot: ClassVar[bool] = False  # on standard TensorRT, embed the kernel so that the plan needs no Python
@@ -85,14 +85,14 @@ class CustomNode(Module):
         if self.elementwise is not None:
             rank = len(broadcast_shape(*tensors))
             tensors = [with_rank(x, rank) for x in tensors]
-        own = next((x.dtype for x in tensors if not x.is_constant and x.is_floating_point()), dtypes.float32)
-        types = [own if x.is_floating_point() else x.dtype for x in tensors]
-        raws = [raw_as(network, x, dtype) for x, dtype in zip(tensors, types)]
+        raws = raw_inputs(network, tensors)
         if type(self).reference is CustomNode.reference:
             self.reference()
-        kernel = describe(self, self._attributes(), specs_of([(x.value.dims, t) for x, t in zip(tensors, types)]))
+        kernel = describe(
+            self, self._attributes(), specs_of([(tuple(raw.shape), dtypes.from_trt(raw.dtype)) for raw in raws])
+        )
         frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
-        results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference), self.aot)
+        results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _attributes(self) -> dict[str, Any]:
@@ -106,8 +106,14 @@ class CustomNode(Module):
                 raise PluginError(f"the attribute {name} hides CustomNode's own {name}; choose another name")
             found[name] = plain(name, value)
             if declared.get(name) in (float, "float") and isinstance(found[name], int):
-                found[name] = float(value)  # or `1 / value` would divide ints in CUDA
+                found[name] = float(found[name])  # or `1 / value` would divide ints in CUDA
         return found
+
+
+def raw_inputs(network: Graph, tensors: Sequence[Tensor]) -> list[Any]:
+    """The ITensors for a kernel, with every float in the type of the first one that the network computes."""
+    own = next((x.dtype for x in tensors if not x.is_constant and x.is_floating_point()), network.dtype)
+    return [raw_as(network, x, own if x.is_floating_point() else x.dtype) for x in tensors]
 
 
 def simulated(reference: Callable[..., Any], *inputs: Any) -> Sequence[Any]:
@@ -120,12 +126,12 @@ def _widest(sizes: Sequence[Any]) -> Any:
     return next((size for size in wide if isinstance(size, int)), None) or functools.reduce(sym_max, wide or [1])
 
 
-def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any, aot: bool) -> list[Tensor]:
+def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> list[Tensor]:
     """A plugin layer, or where there are none, inputs that stand for the outputs until the builder splits there."""
     if backend.has_plugins():
         from ..plugins import standard
 
-        layer = standard.add_node(network, kernel, inputs, aot=aot)
+        layer = standard.add_node(network, kernel, inputs)
         outputs = [layer.get_output(index) for index in range(len(kernel.outputs))]
     else:
         stem = f"{network.path or 'model'}/{kernel.name}_{len(network.node_calls)}"

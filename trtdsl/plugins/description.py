@@ -3,9 +3,10 @@
 import copy
 import inspect
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,10 +38,27 @@ class Launch:
     shared: Any = 0
 
 
+class _Dynamic(Expr):
+    """A dynamic size in a Spec. Branching on one would silently fix one branch for every shape."""
+
+    __hash__ = object.__hash__
+
+    def _refuse(self, *other: Any) -> NoReturn:
+        raise PluginError(
+            "a dynamic size can't be compared or become a Python number; "
+            "only +, -, *, //, %, td.sym_min and td.sym_max work on it"
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __truediv__ = __rtruediv__ = _refuse
+
+    def __eq__(self, other: object) -> bool:
+        return (isinstance(other, Expr) and as_tree(self) == as_tree(other)) or self._refuse()
+
+
 def specs_of(tensors: Sequence[tuple[Sequence[int], Any]]) -> list[Spec]:
     """Specs for a node's inputs, from their shapes, with -1 for a dynamic size, and their types."""
     return [
-        Spec(tuple(n if n >= 0 else Expr("size", index, axis) for axis, n in enumerate(shape)), dtype)
+        Spec(tuple(n if n >= 0 else _Dynamic("size", index, axis) for axis, n in enumerate(shape)), dtype)
         for index, (shape, dtype) in enumerate(tensors)
     ]
 
@@ -72,10 +90,12 @@ def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel
     if not results or not all(isinstance(result, Spec) for result in results):
         raise PluginError(f"{name}.outputs must return td.Spec(shape, dtype), or several of them")
     inputs, outputs = ([_port(spec, name) for spec in side] for side in (specs, results))
-    kernel = Kernel(name, type(node).__module__, attributes, inputs, outputs)
+    kernel = Kernel(name, type(node).__module__, attributes, inputs, outputs, aot=bool(node.aot))
     if forms != ["elementwise"]:
         kernel = replace(kernel, workspace=_trees([_ask(node, "workspace", specs)], f"{name}.workspace")[0])
     if forms == ["kernel"]:
+        if node.aot:
+            raise PluginError(f"{name} sets aot, but only CUDA source can be embedded in a plan, not a Python method")
         if node.arrays not in ("torch", "cupy", "pycuda"):
             raise PluginError(f"{name}.arrays must be 'torch', 'cupy' or 'pycuda', but is {node.arrays!r}")
         count = len(inputs) + len(outputs) + bool(kernel.workspace)
@@ -91,13 +111,26 @@ def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel
         launch = Launch((count + per_block - 1) // per_block, source.THREADS, sizes)
     if not isinstance(launch, Launch) or not all(1 <= len(as_list(side)) <= 3 for side in (launch.grid, launch.block)):
         raise PluginError(f"{name}.launch must return td.Launch(grid, block, sizes), with one to three axes for each")
-    nvrtc.compile_source(code, name, 80, ptx=True)  # so that mistakes show now, on any machine
     grid, block, sizes, (shared,) = (
         _trees(part, f"{name}.launch") for part in (launch.grid, launch.block, launch.sizes, [launch.shared])
     )
-    return replace(
-        kernel, source=code, grid=grid, block=block, sizes=sizes, shared=shared, broadcasts=forms == ["elementwise"]
-    )
+    kernel = replace(kernel, source=code, grid=grid, block=block, sizes=sizes, shared=shared)
+    _check_source(kernel)
+    return replace(kernel, broadcasts=forms == ["elementwise"])
+
+
+def _check_source(kernel: Kernel) -> None:
+    """Compiles it, and compares its parameters with what it will be given, so that mistakes show on any machine."""
+    ptx = nvrtc.compile_source(kernel.source, kernel.name, 80, ptx=True).decode()
+    entry = re.search(r"\.entry kernel\((.*?)\)", ptx, flags=re.DOTALL)
+    found = re.findall(r"\.param\s+\.(\w+)", entry[1]) if entry else []
+    counts = len(kernel.inputs), len(kernel.sizes), len(kernel.outputs)
+    wanted = ["64"] * counts[0] + ["32"] * counts[1] + ["64"] * (counts[2] + bool(kernel.workspace))
+    if [kind.lstrip("usb") for kind in found] != wanted:
+        raise PluginError(
+            f"the kernel of {kernel.name} must take {counts[0]} input pointers, {counts[1]} ints and "
+            f"{counts[2]} output pointers{', then the workspace' if kernel.workspace else ''}, in that order"
+        )
 
 
 def _bind(node: Any, method: str, count: int, order: str) -> list[str]:
@@ -114,15 +147,7 @@ def _ask(node: Any, method: str, specs: list[Spec]) -> Any:
     if not callable(getattr(node, method)):
         raise PluginError(f"{type(node).__name__}.{method} must be a method that takes a td.Spec for each input")
     _bind(node, method, len(specs), "a td.Spec for each input, then for each weight")
-    try:
-        return getattr(node, method)(*specs)
-    except TypeError as error:
-        if Expr.__name__ not in str(error):
-            raise
-        raise PluginError(
-            f"{type(node).__name__}.{method} uses a dynamic size as a Python number; "
-            "only +, -, *, //, %, td.sym_min and td.sym_max work on it"
-        ) from error
+    return getattr(node, method)(*specs)
 
 
 def _trees(sizes: Any, owner: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """`Kernel`: all that is needed to run one call of a custom node, as plain data."""
 
 import importlib
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -34,12 +35,16 @@ class Kernel:
     shared: Any = 0
     sizes: list[Any] = field(default_factory=list)  # the ints between the input and the output pointers
     broadcasts: bool = False  # whether each input is broadcast to the outputs' shape
+    aot: bool = False  # whether standard TensorRT embeds the compiled kernel in the plan
     node: Any = field(default=None, compare=False, repr=False)  # the object whose `kernel` method runs
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(replace(self, node=None))
         del data["node"]
         return data
+
+    def encode(self) -> bytes:
+        return json.dumps(self.to_json()).encode()
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Kernel":

@@ -24,17 +24,12 @@ def prepare(
     if kernel.source is None:
         return MethodLauncher(kernel.bound(), device, shapes, [*inputs, *outputs], workspace)
     cu = cuda.driver()
-    _, function, widths = _load(kernel.source, kernel.name, device)
+    function = _load(kernel.source, kernel.name, device)
     sizes = [size_at(size, shapes) for size in kernel.sizes]
     if max(sizes, default=0) >= 2**31:
         raise PluginError(f"{kernel.name} gets sizes as 32-bit ints, but one is {max(sizes)}")
     pointers = [*outputs, workspace] if kernel.workspace else outputs
     types = (*[ctypes.c_void_p] * len(inputs), *[ctypes.c_int] * len(sizes), *[ctypes.c_void_p] * len(pointers))
-    if widths != [ctypes.sizeof(kind) for kind in types]:
-        raise PluginError(
-            f"the kernel of {kernel.name} must take {len(inputs)} input pointers, {len(sizes)} ints and "
-            f"{len(outputs)} output pointers{', then the workspace' if kernel.workspace else ''}, in that order"
-        )
     grid, block = ([*(size_at(size, shapes) for size in side), 1, 1][:3] for side in (kernel.grid, kernel.block))
     shared = size_at(kernel.shared, shapes)
     if shared > 48 * 1024:
@@ -53,12 +48,8 @@ def prepare(
 
 
 @functools.cache
-def _load(source: str, name: str, device: cuda.Device) -> tuple[Any, Any, list[int]]:
-    """The module, its kernel, and the size of each parameter. Modules stay loaded, since graphs point into them."""
+def _load(source: str, name: str, device: cuda.Device) -> Any:
+    """The kernel's function. Its module stays loaded, since graphs point into it."""
     cu = cuda.driver()
     module = cuda.check(cu.cuModuleLoadData(compile_source(source, name, device.capability)))
-    function = cuda.check(cu.cuModuleGetFunction(module, b"kernel"))
-    widths: list[int] = []
-    while not (info := cu.cuFuncGetParamInfo(function, len(widths)))[0]:
-        widths.append(info[2])
-    return module, function, widths
+    return cuda.check(cu.cuModuleGetFunction(module, b"kernel"))
