@@ -1,19 +1,23 @@
 """The names that `trtdsl` shares with `torch`."""
 
-import contextlib
 from math import e, inf, nan, pi
-from typing import Any
 
+import numpy as np
 from ml_dtypes import finfo, iinfo
 
 from . import dtypes
 from .dtypes import bfloat16, float16, float32, int8, int32, int64, uint8
 from .expr import sym_max, sym_min
 from .graph import Size, SymInt, Tensor
-from .ops.activations import log_softmax, relu, sigmoid, softmax, tanh
+from .graph.ratios import sym_int
+from .ops import public, reductions
+from .ops.activations import relu, sigmoid, tanh
+from .ops.activations import tensor_log_softmax as log_softmax
+from .ops.activations import tensor_softmax as softmax
 from .ops.casts import clone
 from .ops.creation import (
     arange,
+    as_tensor,
     empty,
     empty_like,
     eye,
@@ -65,7 +69,7 @@ from .ops.elementwise import (
     sub,
     where,
 )
-from .ops.indexing import chunk, flip, gather, index_select, narrow, roll, scatter, select, split, unbind
+from .ops.gathering import gather, index_select, scatter, take_along_dim
 from .ops.linalg import addmm, baddbmm, bmm, dot, matmul, mm, outer
 from .ops.reductions import (
     all,
@@ -84,14 +88,18 @@ from .ops.reductions import (
     prod,
     sort,
     std,
+    std_mean,
     sum,
     topk,
     var,
+    var_mean,
 )
 from .ops.shapes import (
     broadcast_tensors,
     cat,
+    expand,
     flatten,
+    hstack,
     meshgrid,
     movedim,
     permute,
@@ -104,7 +112,9 @@ from .ops.shapes import (
     transpose,
     unflatten,
     unsqueeze,
+    vstack,
 )
+from .ops.slicing import chunk, diagonal, flip, narrow, roll, select, split, tensor_split, unbind
 from .ops.unary import (
     abs,
     acos,
@@ -142,192 +152,51 @@ from .ops.unary import (
     tan,
     trunc,
 )
+from .torch_shims import (
+    _assert,
+    channels_last,
+    contiguous_format,
+    device,
+    fx,
+    get_default_dtype,
+    is_tensor,
+    jit,
+    namespace,
+    no_grad,
+    preserve_format,
+)
 
 bool, half, long, float, int = dtypes.bool_, float16, int64, float32, int32
 concat = concatenate = cat
-clip, swapaxes, true_divide, as_tensor = clamp, transpose, div, tensor
-
-
-class no_grad(contextlib.ContextDecorator, contextlib.nullcontext[None]):
-    """Does nothing, as a context or a decorator: there are no gradients."""
-
-    def __init__(self, mode: Any = True) -> None:
-        super().__init__()
-
-
-inference_mode = no_grad
+clip, swapaxes, moveaxis, broadcast_to = clamp, transpose, movedim, expand
+subtract, multiply, divide, true_divide = sub, mul, div, div
+inference_mode = set_grad_enabled = no_grad
+dtype, numel = np.dtype, Tensor.numel
+linalg = namespace(
+    "linalg",
+    norm=public.checked(reductions.linalg_norm, "linalg.norm"),
+    vector_norm=public.checked(reductions.vector_norm, "linalg.vector_norm"),
+)
 
 __all__ = [
-    "Size",
-    "SymInt",
-    "Tensor",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "addcmul",
-    "addmm",
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "as_tensor",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "baddbmm",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bmm",
-    "bool",
-    "broadcast_tensors",
-    "cat",
-    "ceil",
-    "chunk",
-    "clamp",
-    "clamp_max",
-    "clamp_min",
-    "clip",
-    "clone",
-    "concat",
-    "concatenate",
-    "cos",
-    "cosh",
-    "cumsum",
-    "div",
-    "dot",
-    "e",
-    "einsum",
-    "empty",
-    "empty_like",
-    "eq",
-    "erf",
-    "exp",
-    "exp2",
-    "expm1",
-    "eye",
-    "finfo",
-    "flatten",
-    "flip",
-    "float",
-    "float16",
-    "float32",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "from_numpy",
-    "full",
-    "full_like",
-    "gather",
-    "ge",
-    "gt",
-    "half",
-    "iinfo",
-    "index_select",
-    "inf",
-    "inference_mode",
-    "int",
-    "int8",
-    "int32",
-    "int64",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "le",
-    "lerp",
-    "linspace",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "long",
-    "lt",
-    "masked_fill",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mm",
-    "movedim",
-    "mul",
-    "nan",
-    "nan_to_num",
-    "narrow",
-    "ne",
-    "neg",
-    "no_grad",
-    "norm",
-    "ones",
-    "ones_like",
-    "outer",
-    "permute",
-    "pi",
-    "pow",
-    "prod",
-    "rand",
-    "randn",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "repeat_interleave",
-    "reshape",
-    "roll",
-    "round",
-    "rsqrt",
-    "scatter",
-    "select",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "sub",
-    "sum",
-    "swapaxes",
-    "sym_max",
-    "sym_min",
-    "t",
-    "tan",
-    "tanh",
-    "tensor",
-    "tile",
-    "topk",
-    "transpose",
-    "tril",
-    "triu",
-    "true_divide",
-    "trunc",
-    "uint8",
-    "unbind",
-    "unflatten",
-    "unsqueeze",
-    "var",
-    "where",
-    "zeros",
+    "Size", "SymInt", "Tensor", "_assert", "abs", "acos", "acosh", "add", "addcmul", "addmm", "all", "amax", "amin",
+    "any", "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "baddbmm",
+    "bfloat16", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_tensors",
+    "broadcast_to", "cat", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
+    "concat", "concatenate", "contiguous_format", "cos", "cosh", "cumsum", "device", "diagonal", "div", "divide",
+    "dot", "dtype", "e", "einsum", "empty", "empty_like", "eq", "erf", "exp", "exp2", "expm1", "eye", "finfo",
+    "flatten", "flip", "float", "float16", "float32", "floor", "floor_divide", "fmod", "from_numpy", "full",
+    "full_like", "fx", "gather", "ge", "get_default_dtype", "gt", "half", "hstack", "iinfo", "index_select", "inf",
+    "inference_mode", "int", "int8", "int32", "int64", "is_tensor", "isfinite", "isinf", "isnan", "jit", "le", "lerp",
+    "linalg", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsumexp", "long", "lt", "masked_fill", "matmul", "max", "maximum", "mean", "meshgrid", "min",
+    "minimum", "mm", "moveaxis", "movedim", "mul", "multiply", "nan", "nan_to_num", "narrow", "ne", "neg", "no_grad",
+    "norm", "numel", "ones", "ones_like", "outer", "permute", "pi", "pow", "preserve_format", "prod", "rand", "randn",
+    "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round", "rsqrt", "scatter", "select",
+    "set_grad_enabled", "sigmoid", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze",
+    "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "sym_int", "sym_max", "sym_min", "t",
+    "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tile", "topk", "transpose", "tril", "triu",
+    "true_divide", "trunc", "uint8", "unbind", "unflatten", "unsqueeze", "var", "var_mean", "vstack", "where", "zeros",
     "zeros_like",
 ]  # fmt: skip
+public.publish(globals(), __all__)

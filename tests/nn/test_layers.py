@@ -13,7 +13,7 @@ CASES = {
         [nn.Conv2d(4, 2, 3, padding=(1, 2), padding_mode=mode)(x) for mode in ("reflect", "replicate", "circular")]
         nn.Conv1d(4, 3, 3, 2, 1)(x[..., 0]), nn.Conv1d(4, 3, 2)(x[0, :, 0]), nn.Conv2d(4, 2, 1)(x[0])
         nn.Conv3d(1, 2, (2, 3, 3), (1, 2, 1), 1)(x[:, None]), nn.Conv2d(4, 8, 3, 2, 1)(x)
-        F.conv2d(x, x[:2, :, :3, :3] / 4, x[0, :2, 0, 0]), F.conv2d(x, torch.ones(4, 1, 3, 3) / 9, padding=1, groups=4)
+        F.conv2d(x, x[0, :, 0, 0].outer(x[1, :, 0, 0])[:2, :, None, None], x[0, :2, 0, 0]), F.conv2d(x, torch.ones(4, 1, 3, 3) / 9, padding=1, groups=4)
         """,
         x=floats("b", 4, "h", "w"), products=True, modes="static dynamic constant fp16 dynamic-fp16 bf16",
     ),
@@ -45,7 +45,7 @@ CASES = {
         """
         nn.BatchNorm2d(4)(x), nn.BatchNorm2d(4, affine=False)(x), nn.BatchNorm2d(4, track_running_stats=False)(x)
         nn.BatchNorm1d(4)(x[..., 0, 0]), nn.BatchNorm1d(4, 0.1)(x[..., 0]), nn.BatchNorm3d(4)(x[..., None])
-        nn.GroupNorm(2, 4)(x), nn.GroupNorm(1, 4, affine=False)(x), nn.GroupNorm(4, 4)(x[..., 0])
+        nn.SyncBatchNorm(4)(x), nn.GroupNorm(2, 4)(x), nn.GroupNorm(1, 4, affine=False)(x), nn.GroupNorm(4, 4)(x[..., 0])
         nn.InstanceNorm2d(4)(x), nn.InstanceNorm2d(4, affine=True, track_running_stats=True)(x), nn.InstanceNorm1d(4)(x[0, ..., 0])
         y = x.permute(0, 2, 3, 1); nn.LayerNorm(4)(y), nn.LayerNorm(4, bias=False)(y), nn.LayerNorm((3, 4), 0.1)(y[:, :, :3])
         F.layer_norm(x, x.shape[1:]), nn.LayerNorm(4)(x[0, :, 0, 0]), nn.RMSNorm(4)(x.transpose(1, 3)), F.rms_norm(x, x.shape[2:])
@@ -57,7 +57,7 @@ CASES = {
         """
         [getattr(nn, name)()(x) for name in "ReLU ReLU6 LeakyReLU ELU CELU SELU GELU SiLU Mish Sigmoid Tanh".split()]
         [getattr(nn, name)()(x) for name in "Hardtanh Hardsigmoid Hardswish Hardshrink Softshrink Tanhshrink".split()]
-        [getattr(nn, name)()(x) for name in "Softplus Softsign LogSigmoid Identity Dropout Dropout2d Flatten PReLU".split()]
+        [getattr(nn, name)()(x) for name in "Softplus Softsign LogSigmoid Identity Dropout Dropout2d Flatten PReLU Softmax2d".split()]
         nn.Softmax(1)(x), nn.Softmin(dim=-1)(x), nn.LogSoftmax(1)(x), nn.GLU(1)(x), nn.Threshold(0.5, 2)(x), nn.PReLU(4)(x)
         nn.MaxPool2d(3, 2, 1, 1, False, True)(x), nn.AvgPool2d(3, 2, 1, True, False)(x), nn.AvgPool1d(2)(x[0])
         nn.AdaptiveAvgPool2d((1, 1))(x), nn.AdaptiveMaxPool2d(2)(x), nn.Unflatten(1, (2, 2))(x), nn.Flatten(0, 1)(x)

@@ -58,6 +58,7 @@ class Case:
     inputs: dict
     products: bool = False  # it holds convolutions or matmuls, which a GPU computes with TF32's error
     modes: str = "static dynamic constant fp16"
+    setup: str = ""  # statements that run before each line
     sizes: dict = field(default_factory=lambda: SIZES)
 
     @property
@@ -73,8 +74,8 @@ class Case:
         return [td.Input(n, [sizes.get(size, size) for size in d.shape], d.dtype) for n, d in self.inputs.items()]
 
 
-def case(source, products=False, modes=Case.modes, **inputs):
-    return Case(source, inputs, products, modes)
+def case(source, products=False, modes=Case.modes, setup="", **inputs):
+    return Case(source, inputs, products, modes, setup)
 
 
 def traced_modes(cases):
@@ -113,13 +114,14 @@ class _Layers:
         return create
 
 
-def _evaluate(line, library, nn, tensors):
-    *statements, last = ast.parse(line).body
+def _evaluate(line, case, library, nn, tensors):
+    *statements, last = ast.parse(f"{case.setup}\n{line}").body
     names = {"torch": library, "nn": nn, "F": library.nn.functional, "math": math, "np": np}
     names |= {name: tensor.clone() for name, tensor in tensors.items()}
     exec(compile(ast.Module(statements, []), line, "exec"), names)
     result = eval(compile(ast.Expression(last.value), line, "eval"), names)
-    return [leaf for leaf in leaves(tuple(result) if isinstance(result, tuple) else result) if leaf is not None]
+    results = leaves(tuple(result) if isinstance(result, tuple) else result)
+    return [x.clone() if isinstance(x, td.Tensor) else x for x in results if x is not None]
 
 
 def _with_torch(line, case, arrays):
@@ -131,7 +133,7 @@ def _with_torch(line, case, arrays):
 
     tensors = {name: dtypes.to_torch(array) for name, array in zip(case.inputs, arrays)}
     with torch.no_grad():
-        results = _evaluate(line, torch, _Layers(torch.nn, record), tensors)
+        results = _evaluate(line, case, torch, _Layers(torch.nn, record), tensors)
     return types.SimpleNamespace(arrays=[dtypes.to_numpy(torch.as_tensor(x)) for x in results], states=states)
 
 
@@ -143,7 +145,7 @@ def _with_trtdsl(line, case, tensors, states):
         assert list(module.state_dict()) == list(state)
         return module.load(state) if state else module
 
-    return _evaluate(line, td, _Layers(td.nn, load), dict(zip(case.inputs, tensors)))
+    return _evaluate(line, case, td, _Layers(td.nn, load), dict(zip(case.inputs, tensors)))
 
 
 def _difference(actual, expected, tolerance):

@@ -47,7 +47,7 @@ CASES = {
         k & k.flip(1), k | (x > 0), k ^ (i > 0), ~k, k.logical_not(), torch.logical_and(x, i), torch.logical_xor(k, i)
         i.sqrt(), i.sigmoid(), k.exp(), i.sum(), k.sum(), h.sum(), k.any(), i.max(), i.relu(), i.masked_fill(k, 2)
         """,
-        x=floats("b", 4), h=floats("b", 4, dtype="float16"), g=floats("b", 4, dtype="bfloat16"),
+        setup="h, g = x.flip(1).half(), x.roll(1, 1).bfloat16()", x=floats("b", 4),
         i=ints("b", 4, dtype="int32"), l=ints("b", 4), k=bools("b", 4), modes=EXACT,
     ),
     "bytes": case(
@@ -58,6 +58,7 @@ CASES = {
         u + 100, u - 100, u * 3, u // 2, u > 128, u == u.flip(1), u.clamp(16, 235), torch.where(u > 9, u, 0)
         u.sum(), u.amax(-1), u.argmax(-1), u.float().mean((1, 2))
         (u.float() * 0.75).round().clamp(0, 255).to(torch.uint8), (u / 2).byte(), (u > 9).byte(), (u.int() // 2).byte()
+        (u.int() * 3).byte().float(), (u / 3).byte() * 1.5, (u.int() - 100).to(torch.int8).int(), u.to(torch.int8).float()
         """,
         u=ints("b", "h", 4, 3, low=0, high=256, dtype="uint8"), modes=EXACT,
     ),

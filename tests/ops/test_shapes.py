@@ -21,6 +21,8 @@ CASES = {
         x.split([2, x.shape[2] - 2], 2), x.narrow(2, 1, 3), x.narrow(-1, -2, 2), x.select(2, -1)
         x.flip(2), x.flip([1, 3]), torch.flip(x, dims=(0,)), x.roll(1, 1), torch.roll(x, (-2, 3), (2, 3)), x.roll(5)
         torch.meshgrid(v, x[0, 0, 0], indexing="ij"), torch.meshgrid([v, x[0, 0, 0]], indexing="xy")
+        x.tensor_split(3, 1), x.tensor_split([1, -2], -1), x.tensor_split(2, 2), x.diagonal(0, 2, 3), x.diagonal(1, 1, -1)
+        torch.hstack([v, v]), torch.hstack([x, x]), torch.vstack([v, v]), x.diagonal(-2, -1, 2), x.expand(size=x.shape)
         x.triu(), x.tril(-1), x.triu(2), (x > 0).tril(), (x > 0).flip(2), (x > 0).transpose(0, 1), (x > 0)[:, 1:]
         """,
         x=floats("b", 4, "h", "w"), v=floats(4),
@@ -36,6 +38,7 @@ CASES = {
         torch.arange(8.0).view(4, 2)[i], F.embedding(i, torch.eye(4)), F.one_hot(i, 4), i[:, ::2], i[..., [0]]
         x.index_select(1, i[0]), x.index_select(-1, torch.tensor([3, 0])), x.gather(1, i[:, :, None, None])
         x.flatten(2).gather(1, i[..., None].expand(-1, -1, 5)), torch.gather(i, 1, i % 3)
+        x.take_along_dim(i[:, :, None, None], 1), torch.take_along_dim(x[:1], i[:, None, :, None], 2), x.take_along_dim(i)
         x[:, :, 0, 0].scatter(1, i[:, :1], 5.0), x[:, :, 0, 0].scatter(1, i[:, :1], x[:, :, 1, 1])
         """,
         x=floats("b", 4, "h", "w"), i=ints("b", 3, low=0, high=4),
@@ -64,9 +67,12 @@ CASES = {
         z = x[:, 0]; x += 1; z
         z = x.view(x.shape[0], -1); z[:, 3] = 9; x
         z = x.transpose(1, 2); z[:, 0] += 1; z.mul_(2); x, z
-        z = x.flatten(1); x.relu_(); z
-        x.data.mul_(2); x.detach().add_(1); x.contiguous().neg_(); x
-        z = x.transpose(1, 2).contiguous(); z += 1; x, z
+        z = x.unflatten(1, (2, 2)); x.relu_(); z
+        x.data.mul_(2); x.detach().add_(1); x[None].neg_(); x
+        z = x.transpose(1, 2).contiguous(); z += 1; z = z.flatten(1); z[:, 0] = 2; z
+        a, b = x.chunk(2, 1); c = x[:, 1:3]; a += 1; b *= c.clone(); c -= 1; a, b, c, x
+        z = x[:, :1].expand(-1, 3, -1); x *= 2; w = x[0]; x.unsqueeze_(0); w += 1; z, x
+        z = torch.zeros(4, 4); w = z[1]; w += x[0, :, 0]; z[:, 0] += 1; z, w
         z = x.unsqueeze_(0); x.squeeze_(0).transpose_(1, 2); x, z
         """,
         x=floats("b", 4, "w"), y=floats("b", 4, "w"),
@@ -82,7 +88,7 @@ CASES = {
         torch.linspace(-1, 1, x.shape[1]), torch.linspace(0, x.shape[1] - 1, x.shape[1]), torch.linspace(0, 1, 4)
         torch.eye(x.shape[1]), torch.eye(2, x.shape[0]), torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)
         torch.tensor([x.shape[0], x.shape[1]]), torch.tensor(x.shape), torch.tensor([[1.5, x.shape[1]]]), torch.tensor(True)
-        torch.as_tensor(x), torch.from_numpy(np.arange(3, dtype=np.int32)), torch.tensor([1, 2], dtype=torch.float16)
+        torch.as_tensor(x), torch.Tensor([1, 2]), torch.Tensor(2, 3).fill_(1), torch.from_numpy(np.arange(3, dtype=np.int32)), torch.tensor([1, 2], dtype=torch.float16)
         """,
         x=floats("b", "w"), modes=EXACT,
     ),

@@ -108,13 +108,21 @@ class SymInt(Expr):
             return NotImplemented
         if op in ("MIN", "MAX"):
             return self.tensor().clamp(**{"max" if op == "MIN" else "min": other})
-        return INTEGER_OPS[op](other, self.tensor()) if swap else INTEGER_OPS[op](self.tensor(), other)
+        return _calculate(INTEGER_OPS[op], other, self) if swap else _calculate(INTEGER_OPS[op], self, other)
 
     def __truediv__(self, other: Any) -> Tensor:
-        return self.tensor() / other
+        return _calculate(operator.truediv, self, other)
 
     def __rtruediv__(self, other: Any) -> Tensor:
-        return other / self.tensor()
+        return _calculate(operator.truediv, other, self)
+
+    def __floor__(self) -> SymInt:
+        return self
+
+    __ceil__ = __trunc__ = __round__ = __pos__ = __floor__
+
+    def __abs__(self) -> SymInt:
+        return self.combine("MAX", -self)
 
     def __pow__(self, exponent: Any) -> Any:
         if isinstance(exponent, int) and exponent >= 0:
@@ -123,6 +131,12 @@ class SymInt(Expr):
 
     def __repr__(self) -> str:
         return name_size(self.network.probe(self.now))
+
+
+def _calculate(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Tensor:
+    from .ratios import calculate  # a Ratio is a Tensor, whose shape holds SymInts
+
+    return calculate(op, a, b)
 
 
 def name_size(samples: Iterable[tuple[dict[str, int], int]]) -> str:
@@ -147,6 +161,9 @@ class Size(tuple[Any, ...]):
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
         return Size(item) if isinstance(index, slice) else item
+
+    def __add__(self, other: Any) -> Size:
+        return Size((*self, *other))
 
     def __repr__(self) -> str:
         return show(self)

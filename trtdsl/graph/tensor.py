@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import DType
 from ..errors import ArgumentError, MissingError, ShapeError, TraceError
+from .aliases import Cell, View
 from .sizes import Size, SymInt
 
 if TYPE_CHECKING:
@@ -77,6 +78,22 @@ class Value:
         return self.network.emit("shape", self.like).raw
 
 
+class _ForeignCall(TraceError, TypeError):
+    """As a TypeError, it lets `torch_tensor * x` go on to our operator."""
+
+
+def _from_arguments(args: tuple[Any, ...]) -> Value:
+    """`torch.Tensor(2, 3)` is uninitialised, and `torch.Tensor([1, 2])` holds data."""
+    try:
+        if len(args) == 1 and not isinstance(args[0], int | np.integer | Size):
+            value = Value.constant(dtypes.to_numpy(args[0]).astype(np.float32))
+            value.given = True
+            return value
+        return Value.constant(np.broadcast_to(np.float32(0), args[0] if len(args) == 1 else args or 0))
+    except (TypeError, ValueError):
+        raise ArgumentError("Tensor takes sizes or numbers; wrap an ITensor with x.network.wrap(raw)") from None
+
+
 class Tensor:
     """A tensor in a network, or a constant. It has most of `torch.Tensor`'s methods, which `trtdsl.ops` attaches.
 
@@ -88,39 +105,57 @@ class Tensor:
     is_cuda = True
     requires_grad = False
 
-    def __init__(self, value: Value) -> None:
-        if not isinstance(value, Value):
-            raise ArgumentError("make a constant with td.tensor(data), and wrap an ITensor with x.network.wrap(raw)")
-        self._value = value
-        self._writes = [0]  # shared between views of what torch would keep in one storage
-        self._seen = 0
-        self._view: tuple[Tensor, Any, int] | None = None
+    def __init__(self, *args: Any) -> None:
+        self._cell = Cell(args[0] if len(args) == 1 and isinstance(args[0], Value) else _from_arguments(args))
+
+    @property
+    def _value(self) -> Value:
+        """The last value, which tells the shape even if a write has outdated it."""
+        return self._cell.value
 
     @property
     def value(self) -> Value:
-        if self._seen != self._writes[0]:
-            raise TraceError(
-                "this tensor shares its memory, in PyTorch, with a view that was since written in place; "
-                "a network has no views, so write `x = x + y` or `x[index] = y`, or .clone() the view first"
-            )
-        return self._value
+        return self._cell.current()
 
     def write(self, result: Tensor) -> Self:
-        """Takes on the result of an in-place operation. Other views become unusable, since they would be wrong."""
-        self._value = result.value
-        self._seen = self._writes[0] = self._writes[0] + 1
+        """Takes on the result of an in-place operation."""
+        self._cell.write(result.value)
         return self
 
-    def view_of(self, base: Tensor, key: Any = None) -> Self:
-        """Marks this new tensor as one that torch would return as a view of `base`."""
-        self._writes, self._seen, self._view = base._writes, base._seen, (base, key, base._seen)
+    def view_of(
+        self,
+        base: Tensor,
+        read: Callable[[Tensor], Tensor] | None = None,
+        store: Callable[[Tensor, Tensor], Tensor] | None = None,
+        key: Any = None,
+    ) -> Tensor:
+        """This tensor as torch's view of `base`: it is `read(base)`, and `store(base, it)` is the written base.
+
+        Without these functions, a write to one of the two makes the other unusable.
+        """
+        view = View(
+            base._cell,
+            (lambda whole: read(Tensor(whole)).value) if read else None,
+            (lambda whole, part: store(Tensor(whole), Tensor(part)).value) if store else None,
+            key,
+        )
+        result = Tensor(self.value)
+        result._cell = Cell(self.value, view)
+        return result
+
+    def is_view(self, base: Tensor, key: Any) -> bool:
+        """Whether this is `base[key]`."""
+        view = self._cell.view
+        return view is not None and view.base is base._cell and key is not None and view.key is key
+
+    def become(self, view: Tensor) -> Self:
+        """Turns into a view of what it was, as `unsqueeze_` does."""
+        self._cell = view._cell
         return self
 
-    def accept(self, view: Any, key: Any) -> None:
-        """Lets `x[key] += y` finish: the only write since `x[key]` is the one that is about to be stored."""
-        base, taken, seen = getattr(view, "_view", None) or (None, None, None)
-        if base is self and taken is key and seen == self._seen and view._seen == seen + 1 == self._writes[0]:
-            self._seen = view._seen
+    @classmethod
+    def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _ForeignCall(f"torch's own {function.__name__} got a trtdsl tensor; import it from trtdsl instead")
 
     @property
     def network(self) -> Graph:
@@ -202,6 +237,11 @@ class Tensor:
     def __float__(self) -> float:
         return float(self._number("float()"))
 
+    def __index__(self) -> int:
+        if self.is_floating_point():
+            raise ArgumentError(f"an index must be an integer, but got {self.dtype.name}")
+        return int(self)
+
     def __len__(self) -> int:
         return int(self.size(0))
 
@@ -232,3 +272,12 @@ class Tensor:
 
         def __getattr__(self, name: str) -> NoReturn:
             raise MissingError(f"trtdsl's Tensor has no {name!r}; docs/operations.md lists what it has")
+
+
+def disjoint(views: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Notes that views of one base don't overlap, so that a write to one costs the others nothing."""
+    cells = [view._cell for view in views]
+    for cell in cells:
+        if cell.view:
+            cell.view.disjoint = cells
+    return tuple(views)

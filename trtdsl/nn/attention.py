@@ -10,6 +10,9 @@ from ..ops.attention import attention_weights, causal_mask, scaled_dot_product_a
 from ..ops.base import as_operand, refuses
 from ..ops.elementwise import where
 from ..ops.linalg import linear
+from ..ops.padding import pad
+from ..ops.public import checked
+from ..ops.shapes import cat
 from .linear import Linear
 from .module import Module
 from .parameter import weight
@@ -22,7 +25,7 @@ def _additive(mask: Any) -> Tensor:
 
 
 class MultiheadAttention(Module):
-    @refuses("add_bias_kv", "add_zero_attn", "dtype")
+    @refuses("dtype")
     def __init__(
         self,
         embed_dim: int,
@@ -47,6 +50,8 @@ class MultiheadAttention(Module):
             None if packed else weight(embed_dim, size) for size in (embed_dim, self.kdim, self.vdim)
         )
         self.in_proj_bias = weight(3 * embed_dim) if bias else None
+        self.bias_k, self.bias_v = (weight(1, 1, embed_dim) if add_bias_kv else None for _ in range(2))
+        self.add_zero_attn, self.dropout = add_zero_attn, dropout
         self.out_proj = Linear(embed_dim, embed_dim, bias)
 
     def _project(self, *inputs: Tensor) -> list[Tensor]:
@@ -58,6 +63,13 @@ class MultiheadAttention(Module):
         heads = self.num_heads, self.head_dim
         return [linear(*args).unflatten(-1, heads).permute(order) for args in zip(inputs, weights, biases)]  # type: ignore[arg-type]
 
+    def _extended(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        """Keys or values with the learnt position and the zero one, which every query may attend to."""
+        if bias is not None:
+            x = cat([x, bias.view(self.num_heads, 1, -1).expand(x.shape[0], -1, -1, -1)], 2)
+        return pad(x, (0, 0, 0, int(self.add_zero_attn)))
+
+    @checked
     def forward(
         self,
         query: Tensor,
@@ -81,6 +93,8 @@ class MultiheadAttention(Module):
         if key_padding_mask is not None:
             padding = _additive(key_padding_mask)[..., None, None, :]
             mask = padding if mask is None else mask + padding
+        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
+        mask = None if mask is None else pad(mask, (0, (self.bias_k is not None) + self.add_zero_attn))
         weights = attention_weights(q * self.head_dim**-0.5, k, mask) if need_weights else None
         mixed = scaled_dot_product_attention(q, k, v, mask) if weights is None else weights @ v
         result = self.out_proj(mixed.permute((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)).flatten(2))

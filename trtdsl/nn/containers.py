@@ -64,6 +64,11 @@ class _Ordered(Module):
         self._renumber(items)
         return self
 
+    def pop(self, key: int | slice) -> Any:
+        item = self[key]
+        del self[key]
+        return item
+
     def __iadd__(self, modules: Iterable[Any]) -> Self:
         return self.extend(modules)
 
@@ -107,37 +112,52 @@ class ParameterList(_Ordered):
         return ParameterList(items.values())
 
 
-class ModuleDict(Module):
-    def __init__(self, modules: Any = None) -> None:
-        self.update(modules or {})
+class _Keyed(Module):
+    """What the dict-like containers share. Items are attributes named by their keys."""
+
+    def _items(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module | Parameter)}
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self.add_module(key, item)
 
     def update(self, modules: Any) -> None:
-        for name, module in dict(modules).items():
-            self.add_module(name, module)
+        for name, item in dict(modules).items():
+            self[name] = item
 
     def __getitem__(self, key: str) -> Any:
-        return self._modules[key]
-
-    def __setitem__(self, key: str, module: Module) -> None:
-        self.add_module(key, module)
+        return self._items()[key]
 
     def __delitem__(self, key: str) -> None:
         delattr(self, key)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._modules
+        return key in self._items()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(self._items())
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(self._items())
 
     def keys(self) -> Iterable[str]:
-        return self._modules.keys()
+        return self._items().keys()
 
     def values(self) -> Iterable[Any]:
-        return self._modules.values()
+        return self._items().values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
-        return self._modules.items()
+        return self._items().items()
+
+
+class ModuleDict(_Keyed):
+    def __init__(self, modules: Any = None) -> None:
+        self.update(modules or {})
+
+
+class ParameterDict(_Keyed):
+    def __init__(self, parameters: Any = None) -> None:
+        self.update(parameters or {})
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        setattr(self, key, item if isinstance(item, Parameter) else Parameter(item))

@@ -8,6 +8,7 @@ from ..graph import Tensor
 from ..ops import convolution
 from ..ops.base import choice, per_axis, refuses
 from ..ops.padding import pad
+from ..ops.public import checked
 from .module import Module
 from .parameter import weight
 
@@ -49,6 +50,7 @@ class Conv(Module):
         self.weight = weight(out_channels, in_channels // groups, *self.kernel_size)
         self.bias = weight(out_channels) if bias else None
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         padding: Any = self.padding
         if self.padding_mode != "zeros":
@@ -102,6 +104,7 @@ class _ConvTranspose(Module):
         self.weight = weight(in_channels, out_channels // groups, *self.kernel_size)
         self.bias = weight(out_channels) if bias else None
 
+    @checked
     def forward(self, input: Tensor, output_size: Sequence[Any] | None = None) -> Tensor:
         extra = self.output_padding
         if output_size is not None:

@@ -33,7 +33,7 @@ from ..ops.activations import (
 from ..ops.attention import scaled_dot_product_attention
 from ..ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ..ops.creation import one_hot
-from ..ops.indexing import embedding
+from ..ops.gathering import embedding
 from ..ops.linalg import linear
 from ..ops.normalization import (
     batch_norm,
@@ -45,7 +45,7 @@ from ..ops.normalization import (
     normalize,
     rms_norm,
 )
-from ..ops.padding import channel_shuffle, pad, pixel_shuffle, pixel_unshuffle
+from ..ops.padding import channel_shuffle, pad, pixel_shuffle, pixel_unshuffle, unfold
 from ..ops.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -60,13 +60,15 @@ from ..ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from ..ops.resize import grid_sample, interpolate
+from ..ops.public import publish as _publish
+from ..ops.resize import affine_grid, grid_sample, interpolate
 
 dropout1d = dropout2d = dropout3d = dropout
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
-    "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "celu",
+    "adaptive_max_pool2d", "adaptive_max_pool3d", "affine_grid",
+    "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "celu",
     "channel_shuffle", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
     "cosine_similarity", "dropout", "dropout1d", "dropout2d", "dropout3d", "elu", "embedding", "gelu", "glu",
     "grid_sample", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "instance_norm",
@@ -74,6 +76,8 @@ __all__ = [
     "max_pool1d", "max_pool2d", "max_pool3d", "mish", "normalize", "one_hot", "pad", "pixel_shuffle",
     "pixel_unshuffle", "prelu", "relu", "relu6", "rms_norm", "scaled_dot_product_attention", "selu", "sigmoid",
     "silu", "softmax", "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold",
+    "unfold",
 ]  # fmt: skip
+_publish(globals(), __all__)
 
 __getattr__ = missing_from(__name__)

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import missing_from
+
 __all__ = [
-    "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
-    "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 
@@ -17,6 +19,20 @@ def _unchanged(tensor: Any, *args: Any, **kwargs: Any) -> Any:
 
 constant_ = dirac_ = eye_ = kaiming_normal_ = kaiming_uniform_ = normal_ = ones_ = orthogonal_ = _unchanged
 sparse_ = trunc_normal_ = uniform_ = xavier_normal_ = xavier_uniform_ = zeros_ = _unchanged
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    leaky = math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    return {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": leaky, "selu": 0.75}.get(nonlinearity, 1.0)
+
+
+def _calculate_fan_in_and_fan_out(tensor: Any) -> tuple[int, int]:
+    """Private in torch, but every `reset_parameters` that was copied from there calls it."""
+    window = math.prod(tensor.shape[2:])
+    return tensor.shape[1] * window, tensor.shape[0] * window
+
+
+__getattr__ = missing_from(__name__)
 
 
 def random_values(name: str, initial: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from ..errors import ShapeError
 from ..graph import Tensor
-from ..ops import activations, indexing, linalg
-from ..ops.base import refuses
+from ..ops import activations, gathering, linalg
+from ..ops.base import as_operand, refuses
+from ..ops.public import checked
 from .module import Module
 from .parameter import Parameter, weight
 
@@ -18,6 +20,7 @@ class Linear(Module):
         self.weight = weight(out_features, in_features)
         self.bias = weight(out_features) if bias else None
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         return linalg.linear(input, self.weight, self.bias)
 
@@ -41,8 +44,19 @@ class Embedding(Module):
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
         self.weight = weight(num_embeddings, embedding_dim) if _weight is None else Parameter(_weight)
 
+    @classmethod
+    def from_pretrained(cls, embeddings: Any, freeze: bool = True, *args: Any, **kwargs: Any) -> "Embedding":
+        table = as_operand(embeddings)
+        if table.ndim != 2:
+            raise ShapeError(f"an embedding table has 2 axes, but got the shape {table.shape}")
+        rows, columns = table.shape
+        layer = cls(rows, columns, *args, **kwargs)
+        layer.weight = Parameter(table.numpy())
+        return layer
+
+    @checked
     def forward(self, input: Tensor) -> Tensor:
-        return indexing.embedding(input, self.weight)
+        return gathering.embedding(input, self.weight)
 
 
 class PReLU(Module):
@@ -51,5 +65,6 @@ class PReLU(Module):
         self.num_parameters = num_parameters
         self.weight = weight(num_parameters, fill=init)
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         return activations.prelu(input, self.weight)

@@ -26,6 +26,20 @@ def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+class _Children(dict[str, "Module"]):
+    """A module's `_modules`, to which some models assign."""
+
+    def __init__(self, owner: "Module") -> None:
+        super().__init__({name: value for name, value in vars(owner).items() if isinstance(value, Module)})
+        self._owner = owner
+
+    def __setitem__(self, name: str, module: "Module") -> None:
+        self._owner.add_module(name, module)
+
+    def __delitem__(self, name: str) -> None:
+        delattr(self._owner, name)
+
+
 class Module:
     """As `torch.nn.Module`, always in eval mode. Attributes that are modules, parameters or buffers make the tree."""
 
@@ -68,7 +82,7 @@ class Module:
 
     @property
     def _modules(self) -> dict[str, "Module"]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+        return _Children(self)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         first: dict[int, tuple[str, Module]] = {}
@@ -188,6 +202,11 @@ class Module:
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         return self
 
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError("modules have no hooks; to get a module's result, use network.add_output(path)")
+
+    register_forward_pre_hook = register_forward_hook
+    register_module = add_module
     cuda = cpu = float = to
     bfloat16 = half
 

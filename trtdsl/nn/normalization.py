@@ -8,6 +8,7 @@ from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops import normalization
 from ..ops.base import refuses
+from ..ops.public import checked
 from .module import Module
 from .parameter import Buffer, placeholder, weight
 
@@ -43,6 +44,7 @@ class _BatchNorm(Module):
                 f"{type(self).__name__.lower()} takes {ranks} axes, but got a tensor of shape {input.shape}"
             )
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         self._check(input)
         statistics = self.running_mean, self.running_var
@@ -61,6 +63,28 @@ class BatchNorm3d(_BatchNorm):
     _ranks = (5,)
 
 
+class SyncBatchNorm(_BatchNorm):
+    """In eval mode it is a BatchNorm of any rank."""
+
+    _ranks = (2, 3, 4, 5)
+
+    @refuses("dtype")
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, bias=bias)
+
+
 class _InstanceNorm(_BatchNorm):
     @refuses("dtype")
     def __init__(
@@ -77,6 +101,7 @@ class _InstanceNorm(_BatchNorm):
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats, bias=bias)
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         self._check(input)
         if input.ndim == self._ranks[0]:
@@ -116,6 +141,7 @@ class GroupNorm(Module):
         self.weight = weight(num_channels, fill=1) if affine else None
         self.bias = weight(num_channels) if affine and bias else None
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         return normalization.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
@@ -139,6 +165,7 @@ class LayerNorm(Module):
         self.weight = weight(*self.normalized_shape, fill=1) if elementwise_affine else None
         self.bias = weight(*self.normalized_shape) if elementwise_affine and bias else None
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         return normalization.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
@@ -156,5 +183,6 @@ class RMSNorm(Module):
         self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
         self.weight = weight(*self.normalized_shape, fill=1) if elementwise_affine else None
 
+    @checked
     def forward(self, x: Tensor) -> Tensor:
         return normalization.rms_norm(x, self.normalized_shape, self.weight, self.eps)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..graph import Tensor
 from ..ops.padding import pad
+from ..ops.public import checked
 from .module import Module
 
 
@@ -15,6 +16,7 @@ class _Pad(Module):
     def __init__(self, padding: Any) -> None:
         self.padding = (padding,) * (2 * self._rank) if isinstance(padding, int) else tuple(padding)
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         return pad(input, self.padding, self._mode, self.value)
 

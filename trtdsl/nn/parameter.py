@@ -7,6 +7,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import TraceError
 from ..graph import Tensor, Value
+from ..graph.aliases import Cell
 from ..ops.base import as_operand
 
 
@@ -17,8 +18,11 @@ class Buffer(Tensor):
         tensor = as_operand(data)
         if not tensor.is_constant:
             raise TraceError(f"a {type(self).__name__} must be a constant; create it in __init__")
-        super().__init__(tensor.value)
+        self._hold(tensor.value)
         self.persistent = persistent
+
+    def _hold(self, value: Value) -> None:
+        self._cell = Cell(value, fixed=True)
 
     @property
     def loaded(self) -> bool:
@@ -27,12 +31,7 @@ class Buffer(Tensor):
     def assign(self, array: np.ndarray) -> None:
         """Takes a checkpoint's array. Floats are held as float32, which holds fp16 and bf16 exactly."""
         dtype = dtypes.float32 if self.is_floating_point() else self.dtype
-        self._value, self._seen = Value.constant(array.astype(dtype, copy=False)), self._writes[0]
-
-    def write(self, result: Tensor) -> Any:
-        if not result.is_constant:
-            raise TraceError("an engine keeps no state, so a parameter or buffer can't be written from an input")
-        return super().write(result)
+        self._hold(Value.constant(array.astype(dtype, copy=False)))
 
 
 class Parameter(Buffer):
@@ -41,7 +40,7 @@ class Parameter(Buffer):
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(data)
         if isinstance(data, Tensor) and not isinstance(data, Parameter) and not data.value.given:
-            self._value = _unloaded(data.value.array)
+            self._hold(_unloaded(data.value.array))
 
 
 def _unloaded(array: np.ndarray) -> Value:

@@ -11,6 +11,7 @@ from ..ops.base import as_operand, choice, differ, refuses
 from ..ops.creation import zeros
 from ..ops.linalg import linear, product
 from ..ops.loops import scan
+from ..ops.public import checked
 from ..ops.shapes import cat, stack
 from .module import Module
 from .parameter import weight
@@ -47,7 +48,7 @@ class _Recurrent(Module):
         raise NotImplementedError
 
     def _initial(self, hx: Any, leading: Sequence[Any], batch_axis: int | None) -> list[Tensor]:
-        """The first states, shaped `leading` and a width. `batch_axis` is added to those given for an unbatched input."""
+        """The first states, shaped `leading` and a width. `batch_axis` is added to an unbatched input's."""
         widths = [self.proj_size or self.hidden_size, self.hidden_size][: self._states]
         if hx is None:
             return [zeros(*leading, width) for width in widths]
@@ -120,6 +121,7 @@ class _Layers(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: TensorRT lays out the weights."""
 
+    @checked
     def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
         if input.ndim not in (2, 3) or differ(input.shape[-1], self.input_size):
             raise ShapeError(f"takes a sequence of {self.input_size} features, but got a tensor of shape {input.shape}")
@@ -149,6 +151,7 @@ class _Cell(_Recurrent):
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         self._create("", input_size)
 
+    @checked
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         batched = input.ndim == 2
         x = self._from_input("", input if batched else input.unsqueeze(0))
@@ -158,17 +161,22 @@ class _Cell(_Recurrent):
 
 
 class RNN(_Plain, _Layers):
+    @refuses("dtype")
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         choice("nonlinearity", nonlinearity, ("tanh", "relu"))
-        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
         self.nonlinearity = nonlinearity
 
 
@@ -182,3 +190,19 @@ class LSTMCell(_LongShort, _Cell): ...
 
 
 class GRUCell(_Gated, _Cell): ...
+
+
+class RNNCell(_Plain, _Cell):
+    @refuses("dtype")
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        choice("nonlinearity", nonlinearity, ("tanh", "relu"))
+        super().__init__(input_size, hidden_size, bias)
+        self.nonlinearity = nonlinearity

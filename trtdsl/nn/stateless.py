@@ -7,6 +7,8 @@ from typing import Any
 from ..errors import UnsupportedError
 from ..graph import Tensor
 from ..ops import activations, normalization, padding, pooling, resize, shapes
+from ..ops.base import bind
+from ..ops.public import checked
 from .module import Module
 
 _REQUIRED = inspect.Parameter.empty
@@ -24,7 +26,7 @@ def _layer(name: str, function: Callable[..., Tensor], arguments: str | None = N
     refused = [n for n in getattr(function, "refused", ()) if n in names]
 
     def __init__(self: Module, *args: Any, **kwargs: Any) -> None:
-        bound = signature.bind(self, *args, **kwargs)
+        bound = bind(name, signature, (self, *args), kwargs)
         bound.apply_defaults()
         for argument in names:
             setattr(self, argument, bound.arguments[argument])
@@ -36,7 +38,12 @@ def _layer(name: str, function: Callable[..., Tensor], arguments: str | None = N
         return function(input, **{argument: getattr(self, argument) for argument in names})
 
     __init__.__dict__.update(__signature__=signature, refused=tuple(refused))
-    body = {"__init__": __init__, "forward": forward, "__doc__": f"As `torch.nn.{name}`.", "__module__": __name__}
+    body = {
+        "__init__": __init__,
+        "forward": checked(forward, name),
+        "__doc__": f"As `torch.nn.{name}`.",
+        "__module__": __name__,
+    }
     return type(name, (Module,), body)
 
 
@@ -84,6 +91,7 @@ Upsample = _layer("Upsample", resize.interpolate, "size scale_factor mode align_
 PixelShuffle = _layer("PixelShuffle", padding.pixel_shuffle)
 PixelUnshuffle = _layer("PixelUnshuffle", padding.pixel_unshuffle)
 ChannelShuffle = _layer("ChannelShuffle", padding.channel_shuffle)
+Unfold = _layer("Unfold", padding.unfold)
 LocalResponseNorm = _layer("LocalResponseNorm", normalization.local_response_norm)
 Flatten = _layer("Flatten", shapes.flatten, start_dim=1)
 
@@ -92,8 +100,15 @@ class Unflatten(Module):
     def __init__(self, dim: int, unflattened_size: Any) -> None:
         self.dim, self.unflattened_size = dim, unflattened_size
 
+    @checked
     def forward(self, input: Tensor) -> Tensor:
         return shapes.unflatten(input, self.dim, self.unflattened_size)
+
+
+class Softmax2d(Module):
+    @checked
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.softmax(input, -3)
 
 
 class UpsamplingNearest2d(Upsample):  # type: ignore[misc, valid-type]

@@ -10,9 +10,9 @@ from . import unary
 from .base import axis_of, choice, differ, needs_network
 from .casts import cast, raw_as, to_float
 from .elementwise import clamp, maximum, where
-from .indexing import chunk
 from .reductions import amax, sum
 from .shapes import reshape
+from .slicing import chunk
 
 
 @needs_network
@@ -151,6 +151,15 @@ def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dty
     x, axis = _softmax_input(input, dim, dtype)
     shifted = cast(x, dtypes.float32) - amax(x, axis, True)
     return cast(shifted - unary.log(sum(unary.exp(shifted), axis, True)), x.dtype)
+
+
+def tensor_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """`torch.softmax` and the method, whose third argument isn't that of `F.softmax`."""
+    return softmax(input, dim, dtype=dtype)
+
+
+def tensor_log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    return log_softmax(input, dim, dtype=dtype)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

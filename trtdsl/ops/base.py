@@ -29,6 +29,10 @@ def as_operand(data: Any) -> Tensor:
         return data
     if isinstance(data, SymInt):
         return data.tensor()
+    if isinstance(data, list | tuple) and network_of(*leaves(data)):
+        raise ArgumentError(
+            f"expected a tensor, but got a {type(data).__name__} of {len(data)}; pick one or stack them"
+        )
     try:
         array = dtypes.to_numpy(data)
     except ValueError as error:
@@ -74,7 +78,7 @@ def as_size(size: Any) -> Any:
         return size
     if isinstance(size, numbers.Integral) or (isinstance(size, Tensor) and not size.is_floating_point()):
         return int(size)
-    raise ArgumentError(f"a size must be a whole number, but got {size!r}; divide sizes with //")
+    raise ArgumentError(f"a size must be a whole number, but got {size!r}; divide sizes with //, or use math.floor")
 
 
 def size_list(sizes: Sequence[Any]) -> list[Any]:
@@ -118,6 +122,16 @@ def choice(name: str, value: Any, allowed: Iterable[Any]) -> None:
         raise UnsupportedError(f"{name}={value!r} is not supported; use {' or '.join(map(repr, allowed))}")
 
 
+def bind(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError as error:
+        unknown = [key for key in kwargs if key not in signature.parameters]
+        if unknown and "unexpected keyword" in str(error):
+            raise UnsupportedError(f"{name} doesn't support the argument {unknown[0]}") from None
+        raise ArgumentError(f"{name} can't take these arguments: {error}") from None
+
+
 def refuses(*names: str) -> Callable[[Function], Function]:
     """Refuses these arguments, by name, unless they have their defaults. The docs' table reads `refused`."""
 
@@ -127,7 +141,7 @@ def refuses(*names: str) -> Callable[[Function], Function]:
 
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
-            given = signature.bind(*args, **kwargs).arguments
+            given = bind(owner, signature, args, kwargs).arguments
             for name in names:
                 default, value = signature.parameters[name].default, given.get(name)
                 items = value if isinstance(value, tuple | list) and default is not None else [value]

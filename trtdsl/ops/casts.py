@@ -26,15 +26,28 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         return Tensor(cast(Tensor(value.source), dtype).value)  # skip a conversion that the user never asked for
     if dtype not in value.derived:
         # TensorRT converts bytes only to and from fp32 and fp16.
-        direct = not {dtype, value.dtype} & {*BYTES} or {dtype, value.dtype} & {dtypes.float32, dtypes.float16}
+        direct = value.dtype not in BYTES or dtype in (dtypes.float32, dtypes.float16)
         source = x if direct else cast(x, dtypes.float32)
-        value.derived[dtype] = x.network.emit("cast", source.raw, dtypes.to_trt(dtype)).value
+        value.derived[dtype] = (_to_bytes(source, dtype) if dtype in BYTES else _layer(source, dtype)).value
     return Tensor(value.derived[dtype])
+
+
+def _layer(x: Tensor, dtype: DType) -> Tensor:
+    return x.network.emit("cast", x.raw, dtypes.to_trt(dtype))
+
+
+def _to_bytes(x: Tensor, dtype: DType) -> Tensor:
+    """Truncates and wraps, as torch does."""
+    low = 0 if dtype == dtypes.uint8 else -128
+    return convert((cast(x, dtypes.int32) - low) % 256 + low, dtype)
 
 
 def convert(x: Tensor, dtype: DType) -> Tensor:
     """A cast of our own. It is emitted on first use, and casting back returns the original."""
     value = x.value
+    if not x.is_constant and dtype in BYTES and value.dtype != dtype:
+        # TensorRT has bytes only as inputs and outputs, so in between they are their source, which holds byte values.
+        return Tensor(value.converted(dtype, lambda: _layer(cast(Tensor(value), dtypes.float16), dtype).raw))
     if x.is_constant or value.dtype == dtype or value.source:
         return cast(x, dtype)
     return Tensor(value.converted(dtype, lambda: cast(Tensor(value), dtype).raw))
@@ -111,4 +124,8 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
 
 
 def detach(input: Tensor) -> Tensor:
-    return Tensor(input.value).view_of(input)
+    return input.view_of(input, lambda whole: whole, lambda _, part: part)
+
+
+def contiguous(input: Tensor, memory_format: Any = None) -> Tensor:
+    return input.view_of(input)

@@ -1,5 +1,6 @@
 """New tensors. With static sizes they are constants; with dynamic ones, the network makes them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..expr import sym_max
 from ..graph import SymInt, Tensor
+from ..graph.ratios import Ratio
 from ..signature import leaves, show
-from .base import as_operand, as_size, network_of, size_list
-from .casts import cast
+from .base import as_operand, is_number, network_of, size_list
+from .casts import cast, to_float
 from .elementwise import where
 from .shapes import expand, stack, unsqueeze
 
@@ -30,6 +32,10 @@ def tensor(data: Any, dtype: Any = None, **options: Any) -> Tensor:
     result = Tensor(_typed(as_operand(data), dtype, options).value)
     result.value.given |= not isinstance(data, Tensor)
     return result
+
+
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    return _typed(data, dtype, {}) if isinstance(data, Tensor) else tensor(data, dtype)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
@@ -90,12 +96,12 @@ def new_full(input: Tensor, size: Any, fill_value: Any, *, dtype: Any = None, **
     return full(size, fill_value, dtype=dtype or input.dtype, **options)
 
 
-def new_zeros(input: Tensor, *size: Any, dtype: Any = None, **options: Any) -> Tensor:
-    return zeros(*size, dtype=dtype or input.dtype, **options)
+def new_zeros(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    return zeros(*sizes, size=size, dtype=dtype or input.dtype, **options)
 
 
-def new_ones(input: Tensor, *size: Any, dtype: Any = None, **options: Any) -> Tensor:
-    return ones(*size, dtype=dtype or input.dtype, **options)
+def new_ones(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    return ones(*sizes, size=size, dtype=dtype or input.dtype, **options)
 
 
 def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
@@ -104,19 +110,22 @@ def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
-    start, end, step = (v.item() if isinstance(v, Tensor) else v for v in (start, end, step))
-    if not isinstance(step, SymInt) and step == 0:
+    start, end, step = (
+        v.item() if isinstance(v, Tensor) and not isinstance(v, Ratio) else v for v in (start, end, step)
+    )
+    if is_number(step) and step == 0:
         raise ArgumentError("arange's step can't be 0")
     network = network_of(start, end, step)
     if network is None:
         return _typed(as_operand(np.arange(start, end, step)), dtype, options)
-    first, last, stride = (int(v) if isinstance(v, float) and v.is_integer() else v for v in (start, end, step))
-    count = sym_max(-((as_size(first) - as_size(last)) // as_size(stride)), 0)
+    whole = all(isinstance(v, int | np.integer | SymInt) for v in (start, end, step))
+    count = sym_max(-((start - end) // step) if whole else math.ceil((end - start) / step), 0)
     zero, one = network.constant(np.array(0, np.int64)), network.sizes([1])
     inputs = {0: network.sizes([count]), 1: zero.raw, 2: one}
     result = network.emit("fill", (1,), trt.FillOperation.LINSPACE, trt.int64, inputs=inputs)
     result = result if type(step) is int and step == 1 else result * step
-    return _typed(result if type(start) is int and start == 0 else result + start, dtype, options)
+    result = result if type(start) is int and start == 0 else result + start
+    return _typed(result if whole else to_float(result), dtype, options)
 
 
 def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Tensor:

@@ -61,9 +61,6 @@ def binary(op: str, a: Any, b: Any, dtype: DType | None = None) -> Tensor:
             result = constant(_NUMPY[op](cast(x, work).value.array, cast(y, work).value.array), x, y)
     if op in _COMPARISONS:
         return result
-    if dtype in BYTES:
-        low = 0 if dtype == dtypes.uint8 else -128
-        return convert(add(remainder(sub(result, low), 256), low), dtype)
     return cast(result, dtype)
 
 

@@ -1,25 +1,22 @@
-"""`x[...]`, `x[...] = y`, and the functions that select parts of a tensor."""
+"""`x[...]` and `x[...] = y`, by torch's rules."""
 
-import itertools
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes
-from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..expr import sym_max, sym_min
 from ..graph import SymInt, Tensor
-from .base import as_operand, as_size, axes_of, axis_of, constant, differ, network_of, refuses, same
-from .casts import cast, moving, raw_as
-from .creation import arange, full
+from .base import as_operand, as_size, constant, differ, same
+from .casts import cast
+from .creation import arange
 from .elementwise import where
-from .shapes import along, cat, expand, flatten, permute, reshape, strided, with_rank
+from .gathering import scatter, take_along, wrapped
+from .shapes import along, cat, expand, flatten, permute, reshape, strided
 
 
-def _from_end(index: Any, size: Any) -> Any:
+def from_end(index: Any, size: Any) -> Any:
     """A negative index counted from the end. A dynamic one is decided in the network."""
     if isinstance(index, SymInt):
         return index - sym_max(sym_min(index, 0), -1) * size
@@ -35,7 +32,7 @@ def _span(key: slice, size: Any) -> tuple[Any, Any, Any]:
     def bound(given: Any, default: Any) -> Any:
         if given is None or same(given, default):
             return default
-        return sym_min(sym_max(_from_end(as_size(given), size), 0), size)
+        return sym_min(sym_max(from_end(as_size(given), size), 0), size)
 
     start, stop = bound(key.start, 0), bound(key.stop, size)
     if same(start, 0) and same(step, 1):
@@ -47,7 +44,7 @@ def _position(index: Any, x: Tensor, axis: int) -> Any:
     size = x.shape[axis]
     if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
         raise ShapeError(f"index {index} is out of range for dim {axis} of a tensor of shape {x.shape}")
-    return _from_end(index, size)
+    return from_end(index, size)
 
 
 def _parse(x: Tensor, key: Any) -> list[Any]:
@@ -77,10 +74,17 @@ def _parse(x: Tensor, key: Any) -> list[Any]:
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
+    items = _parse(x, key)
+    if any(isinstance(item, Tensor) for item in items):
+        return Tensor(_read(x, items).value)
+    return _read(x, items).view_of(x, lambda x: _read(x, items), lambda x, part: _stored(x, items, part), key)
+
+
+def _read(x: Tensor, items: list[Any]) -> Tensor:
     spans: list[tuple[Any, Any, Any]] = []
     shape: list[Any] = []
     indices: dict[int, Tensor] = {}
-    for item in _parse(x, key):
+    for item in items:
         if item is None:
             shape.append(1)
         elif isinstance(item, int | SymInt):
@@ -92,74 +96,53 @@ def getitem(x: Tensor, key: Any) -> Tensor:
             shape.append(spans[-1][1])
     whole = all(same(start, 0) and same(n, size) and same(step, 1) for (start, n, step), size in zip(spans, x.shape))
     part = x if whole else strided(x, *zip(*spans))  # type: ignore[arg-type]
-    part = Tensor(reshape(part, shape).value if len(shape) != x.ndim or _has_none(key) else part.value)
-    return _take(part, indices) if indices else part.view_of(x, key)
-
-
-def _has_none(key: Any) -> bool:
-    return any(item is None for item in (key if isinstance(key, tuple) else (key,)))
-
-
-def _wrapped(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    """Indices made non-negative."""
-    size = x.shape[axis]
-    if index.is_constant and isinstance(size, int):
-        array = index.value.array.astype(np.int64)
-        if array.size and not -size <= array.min() <= array.max() < size:
-            raise ShapeError(f"an index is out of range for dim {axis} of a tensor of shape {x.shape}")
-        return constant(array % max(size, 1), index)
-    index = cast(index, dtypes.int64)
-    return where(index < 0, index + size, index)
+    part = reshape(part, shape) if len(shape) != x.ndim or any(item is None for item in items) else part
+    return _take(part, indices) if indices else part
 
 
 def _take(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
     """Advanced indexing: the indexed axes are merged into one, which one gather reads."""
     axes = list(indices)
-    flat = _wrapped(x, axes[0], indices[axes[0]])
+    flat = wrapped(x, axes[0], indices[axes[0]])
     for axis in axes[1:]:
-        flat = flat * x.shape[axis] + _wrapped(x, axis, indices[axis])
+        flat = flat * x.shape[axis] + wrapped(x, axis, indices[axis])
     first = axes[0]
     if axes[-1] - first >= len(axes):  # as in numpy, separated indices put their axes in front
         x, first = permute(x, axes + [axis for axis in range(x.ndim) if axis not in axes]), 0
     return take_along(flatten(x, first, first + len(axes) - 1), first, flat)
 
 
-def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    """Replaces an axis with the axes of `index`, whose entries are non-negative."""
-    if index.is_floating_point():
-        raise ArgumentError(f"an index must hold integers, but got {index.dtype.name}; call .long() first")
-    network = network_of(x, index)
-    if network is None:
-        return constant(x.value.array.take(_wrapped(x, axis, index).value.array, axis), x, index)
-    if x.is_constant:
-        x = network.constant(x, network.dtype if x.dtype == dtypes.float32 else None)
-    raw = raw_as(network, index, dtypes.int32 if index.dtype == dtypes.int32 else dtypes.int64)
-    return moving(x, lambda x: network.emit("gather", x.raw, raw, axis))
-
-
 def setitem(x: Tensor, key: Any, value: Any) -> None:
-    x.accept(value, key)
     source = as_operand(value)
+    if source.is_view(x, key):  # the end of `x[key] += y`, which is already stored
+        return
     source = source if source.is_floating_point() and x.is_floating_point() else cast(source, x.dtype)
     if isinstance(key, Tensor) and key.dtype == dtypes.bool_ and not source.ndim:
-        result = where(reshape(key, [*key.shape, *[1] * (x.ndim - key.ndim)]), source, x)
+        if key.ndim > x.ndim or any(map(differ, key.shape, x.shape)):
+            raise ShapeError(f"a mask of shape {key.shape} doesn't fit a tensor of shape {x.shape}")
+        x.write(as_written(x, where(reshape(key, [*key.shape, *[1] * (x.ndim - key.ndim)]), source, x)))
     else:
-        result = _stored(x, key, source)
-    x.write(result if x.is_constant and result.is_floating_point() else cast(result, x.dtype))
+        x.write(_stored(x, _parse(x, key), source))
 
 
-def _stored(x: Tensor, key: Any, source: Tensor) -> Tensor:
-    items = _parse(x, key)
+def as_written(x: Tensor, result: Tensor) -> Tensor:
+    """A result in the type that `x` keeps. A float32 constant takes the network's precision, as weights do."""
+    joins = x.is_constant and x.dtype == dtypes.float32 and not result.is_constant
+    return result if joins and result.dtype == result.network.dtype else cast(result, x.dtype)
+
+
+def _stored(x: Tensor, items: list[Any], source: Tensor) -> Tensor:
     if any(isinstance(item, Tensor) for item in items):
-        return _scattered(x, key, source)
-    source = _fitted(source, getitem(x, key).shape)
+        return _scattered(x, items, source)
     spans = [
         _span(item, size) if isinstance(item, slice) else (_position(item, x, axis), 1, 1)
         for axis, (item, size) in enumerate(zip((item for item in items if item is not None), x.shape))
     ]
     if not all(same(step, 1) for _, _, step in spans):
-        return _scattered(x, key, source)
-    return _pasted(x, reshape(source, [length for _, length, _ in spans]), [start for start, _, _ in spans], 0)
+        return _scattered(x, items, source)
+    lengths = [length for _, length, _ in spans]
+    block = reshape(_fitted(source, _read(x, items).shape), lengths)
+    return pasted(x, block, [start for start, _, _ in spans], lengths)
 
 
 def _fitted(source: Tensor, shape: Sequence[Any]) -> Tensor:
@@ -167,140 +150,23 @@ def _fitted(source: Tensor, shape: Sequence[Any]) -> Tensor:
     return expand(reshape(source, source.shape[extra:]) if extra > 0 else source, shape)
 
 
-def _pasted(x: Tensor, block: Tensor, starts: Sequence[Any], axis: int) -> Tensor:
+def pasted(x: Tensor, block: Tensor, starts: Sequence[Any], lengths: Sequence[Any]) -> Tensor:
     """`x` with a block written at `starts`, by concatenation, which TensorRT fuses better than a scatter."""
-    if axis == x.ndim:
-        return block
-    start, length, size = starts[axis], block.shape[axis], x.shape[axis]
-    if same(start, 0) and same(length, size):
-        return _pasted(x, block, starts, axis + 1)
-    parts = [_pasted(along(x, axis, start, length), block, starts, axis + 1)]
-    if not same(start, 0):
-        parts.insert(0, along(x, axis, 0, start))
-    if not same(start + length, size):
-        parts.append(along(x, axis, start + length, size - start - length))
-    return cat(parts, axis)
+    axes = [axis for axis, size in enumerate(x.shape) if not (same(starts[axis], 0) and same(lengths[axis], size))]
+
+    def paste(outer: Tensor, axes: list[int]) -> Tensor:
+        if not axes:
+            return block
+        axis = axes[0]
+        start, end, size = starts[axis], starts[axis] + lengths[axis], x.shape[axis]
+        before = [] if same(start, 0) else [along(outer, axis, 0, start)]
+        after = [] if same(end, size) else [along(outer, axis, end, size - end)]
+        inner = paste(along(outer, axis, start, lengths[axis]), axes[1:]) if axes[1:] else block
+        return cat([*before, inner, *after], axis)
+
+    return as_written(x, paste(x, axes))
 
 
-def _scattered(x: Tensor, key: Any, source: Tensor) -> Tensor:
-    places = getitem(reshape(arange(x.numel()), x.shape), key)
+def _scattered(x: Tensor, items: list[Any], source: Tensor) -> Tensor:
+    places = _read(reshape(arange(x.numel()), x.shape), items)
     return reshape(scatter(flatten(x), 0, flatten(places), flatten(_fitted(source, places.shape))), x.shape)
-
-
-def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
-    axis, source = axis_of(input, dim), as_operand(value if src is None else src)
-    if index.ndim != input.ndim or source.ndim not in (0, input.ndim):
-        raise ShapeError(f"scatter needs equal ranks, but got {input.shape}, {index.shape} and {source.shape}")
-    source = _cropped(source, index.shape) if source.ndim else full(index.shape, source, dtype=input.dtype)
-    network = network_of(input, index, source)
-    if network is None:
-        array = input.value.array.copy()
-        places = list(np.indices(index.shape, sparse=True))
-        places[axis] = _wrapped(input, axis, index).value.array
-        array[tuple(places)] = source.value.array
-        return constant(array, input, index, source)
-    work = dtypes.int32 if input.dtype.itemsize == 1 else input.dtype
-    raws = raw_as(network, input, work), raw_as(network, index, dtypes.int64), raw_as(network, source, work)
-    return cast(network.emit("scatter", *raws, trt.ScatterMode.ELEMENT, axis=axis), input.dtype)
-
-
-def _cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
-    if any(differ(want, have) and want > have for want, have in zip(shape, x.shape)):
-        raise ShapeError(f"an index of shape {tuple(shape)} doesn't fit a tensor of shape {x.shape}")
-    return x if all(map(same, shape, x.shape)) else strided(x, [0] * x.ndim, shape, [1] * x.ndim)
-
-
-@refuses("sparse_grad")
-def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    axis, index = axis_of(input, dim), as_operand(index)
-    if index.ndim != input.ndim or index.is_floating_point():
-        raise ShapeError(f"gather on {input} needs an integer index of the same rank, but got {index}")
-    x = _cropped(input, [input.shape[a] if a == axis else size for a, size in enumerate(index.shape)])
-    network = network_of(x, index)
-    if network is None:
-        return constant(np.take_along_axis(x.value.array, _wrapped(x, axis, index).value.array, axis), x, index)
-    raw = raw_as(network, index, dtypes.int64)
-    x = network.constant(x) if x.is_constant else x
-    return moving(x, lambda x: network.emit("gather_v2", x.raw, raw, trt.GatherMode.ELEMENT, axis=axis))
-
-
-def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    if index.ndim > 1:
-        raise ShapeError(f"index_select takes a 1-D index, but got the shape {index.shape}")
-    return take_along(input, axis_of(input, dim), with_rank(index, 1))
-
-
-@refuses("max_norm")
-def embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    """The other arguments bear only on gradients."""
-    return take_along(as_operand(weight), 0, as_operand(input))
-
-
-def select(input: Tensor, dim: int, index: Any) -> Tensor:
-    return getitem(input, (slice(None),) * axis_of(input, dim) + (index,))
-
-
-def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
-    axis = axis_of(input, dim)
-    size = input.shape[axis]
-    start = _from_end(as_size(start), size)
-    if all(isinstance(v, int) for v in (start, length, size)) and not 0 <= start <= start + length <= size:
-        raise ShapeError(f"{length} elements from {start} don't fit dim {dim} of a tensor of shape {input.shape}")
-    return along(input, axis, start, as_size(length)).view_of(input)
-
-
-def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    size, sections = tensor.shape[axis_of(tensor, dim)], split_size_or_sections
-    if not isinstance(sections, Sequence):
-        if isinstance(sections, int) and sections < 1:
-            raise ArgumentError(f"split's size must be positive, but got {sections}")
-        count = max(int(-(-size // sections)), 1)
-        sections = [sections] * (count - 1) + [size - sections * (count - 1)]
-    if differ(sum(sections), size):
-        raise ShapeError(f"split's sizes {list(sections)} don't add up to dim {dim} of the shape {tensor.shape}")
-    starts = itertools.accumulate(sections, initial=0)
-    return tuple(narrow(tensor, dim, start, length) for start, length in zip(starts, sections))
-
-
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    if chunks < 1:
-        raise ArgumentError(f"chunks must be positive, but got {chunks}")
-    return split(input, sym_max((input.shape[axis_of(input, dim)] + (chunks - 1)) // chunks, 1), dim)
-
-
-def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    return tuple(select(input, dim, index) for index in range(input.shape[axis_of(input, dim)]))
-
-
-def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
-    given = dims if dims is not None else axes[0] if len(axes) == 1 else axes
-    flipped = axes_of(input, given)
-    starts = [size - 1 if axis in flipped else 0 for axis, size in enumerate(input.shape)]
-    steps = [-1 if axis in flipped else 1 for axis in range(input.ndim)]
-    return strided(input, starts, input.shape, steps) if flipped else Tensor(input.value)
-
-
-def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
-    if dims is None:
-        return reshape(roll(flatten(input), shifts, 0), input.shape)
-    shifts, dims = (list(v) if isinstance(v, Sequence) else [v] for v in (shifts, dims))
-    if len(shifts) != len(dims):
-        raise ArgumentError(f"roll needs a shift for each dim, but got {shifts} and {dims}")
-    x = Tensor(input.value)
-    for shift, dim in zip(shifts, dims):
-        axis = axis_of(x, dim)
-        size = x.shape[axis]
-        start = -shift % size
-        if isinstance(start, SymInt):
-            x = along(x, axis, start, size, 1, "WRAP")
-        elif start:
-            x = cat([along(x, axis, start, size - start), along(x, axis, 0, start)], axis)
-    return x

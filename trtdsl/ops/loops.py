@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from .. import dtypes
 from ..backend import trt
 from ..graph import Tensor
-from .base import as_operand
+from .base import as_operand, network_of
 from .casts import raw_as
+from .shapes import stack
 
 
 def scan(
@@ -16,7 +17,14 @@ def scan(
 
     Returns the first state after every step, stacked in the order of `x`, and the final states.
     """
-    network = x.network
+    network = network_of(x, *states)
+    if network is None:
+        rows = []
+        for row in list(x)[:: -1 if reverse else 1]:
+            states = step(row, *states)
+            rows.append(states[0])
+        return stack(rows[:: -1 if reverse else 1]), list(states)
+    x = network.constant(x, network.dtype) if x.is_constant else x
     count = raw_as(network, as_operand(x.shape[0]), dtypes.int32)
     initial = [raw_as(network, state, x.dtype) for state in states]
     loop = network.raw.add_loop()

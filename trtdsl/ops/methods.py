@@ -7,31 +7,34 @@ from typing import Any
 from .. import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
-from . import activations, casts, creation, elementwise, indexing, linalg, reductions, shapes, unary
+from . import activations, casts, creation, elementwise, gathering, indexing, linalg, reductions, shapes, slicing, unary
 from .base import differ
+from .public import checked
 
 _METHODS = {
-    activations: "relu sigmoid tanh softmax log_softmax",
-    casts: "to type_as clone detach",
+    activations: "relu sigmoid tanh",
+    casts: "to type_as clone detach contiguous",
     creation: "new_full new_zeros new_ones new_tensor triu tril",
     elementwise: "add sub mul div floor_divide remainder fmod pow maximum minimum clamp clamp_min clamp_max lerp "
     "addcmul eq ne lt gt le ge logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor "
     "bitwise_not masked_fill",
-    indexing: "gather scatter index_select select narrow chunk unbind flip roll",
+    gathering: "gather scatter index_select take_along_dim",
     linalg: "matmul mm bmm dot outer addmm baddbmm",
     reductions: "sum prod mean amax amin any all var std norm logsumexp argmax argmin max min topk sort argsort cumsum",
-    shapes: "reshape reshape_as permute transpose t movedim flatten unflatten squeeze unsqueeze expand expand_as "
-    "repeat tile repeat_interleave",
+    shapes: "reshape reshape_as view view_as permute transpose t movedim flatten unflatten squeeze unsqueeze expand "
+    "expand_as repeat tile repeat_interleave",
+    slicing: "select narrow chunk tensor_split unbind unfold diagonal flip roll",
     unary: "abs neg sign exp exp2 expm1 log log2 log10 log1p sqrt rsqrt square reciprocal erf sin cos tan sinh cosh "
     "asin acos atan atan2 asinh acosh atanh ceil floor round trunc isnan isinf isfinite nan_to_num",
 }
 _ALIASES = {
-    "view": "reshape", "view_as": "reshape_as", "clip": "clamp", "swapaxes": "transpose", "broadcast_to": "expand",
-    "true_divide": "div", "new_empty": "new_zeros", "contiguous": "detach", "ndimension": "dim", "nelement": "numel",
+    "moveaxis": "movedim", "multiply": "mul", "clip": "clamp", "swapaxes": "transpose", "broadcast_to": "expand",
+    "true_divide": "div", "new_empty": "new_zeros", "ndimension": "dim", "nelement": "numel",
 }  # fmt: skip
 _IN_PLACE = (
     "add sub mul div floor_divide remainder pow clamp clip clamp_min clamp_max masked_fill scatter relu sigmoid tanh "
-    "abs neg exp log sqrt rsqrt floor ceil round triu tril addcmul lerp bitwise_and bitwise_or bitwise_xor"
+    "abs neg exp log sqrt rsqrt floor ceil round triu tril addcmul lerp nan_to_num square sin cos sign reciprocal "
+    "erf bitwise_and bitwise_or bitwise_xor"
 )
 _OPERATORS = {
     "add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv": "floor_divide", "mod": "remainder",
@@ -51,10 +54,13 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             raise ShapeError(f"a result of shape {result.shape} can't be written into a tensor of shape {x.shape}")
         if dtypes.category(result.dtype) > dtypes.category(x.dtype):
             raise ArgumentError(f"a {result.dtype.name} result can't be written into a tensor of {x.dtype.name}")
-        weight = x.is_constant and x.dtype == dtypes.float32  # takes the network's precision
-        return x.write(result if weight and result.is_floating_point() else casts.cast(result, x.dtype))
+        return x.write(indexing.as_written(x, result))
 
     return write
+
+
+def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return functools.wraps(function)(lambda x, *args, **kwargs: x.become(function(x, *args, **kwargs)))
 
 
 def _swapped(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -74,18 +80,24 @@ def _copy(x: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     return x
 
 
+def _fill(x: Tensor, value: Any) -> Tensor:
+    return _copy(x, value)
+
+
 def _initial_value(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Random initialisation. What it fills counts as never loaded."""
     return x.write(creation.randn(x.shape, dtype=x.dtype))
 
 
 def _split(x: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    return indexing.split(x, split_size, dim)
+    return slicing.split(x, split_size, dim)
 
 
 def attach() -> None:
     methods: dict[str, Any] = {name: getattr(ops, name) for ops, names in _METHODS.items() for name in names.split()}
     methods |= {alias: methods.get(name) or getattr(Tensor, name) for alias, name in _ALIASES.items()}
+    methods |= {"softmax": activations.tensor_softmax, "log_softmax": activations.tensor_log_softmax}
+    methods |= {f"{name}_": _reshaping(methods[name]) for name in ("squeeze", "unsqueeze", "transpose", "t")}
     methods |= {f"{name}_": _in_place(methods[name]) for name in _IN_PLACE.split()}
     methods |= {name: _converter(dtype) for name, dtype in _TYPES.items()}
     for operator, name in _OPERATORS.items():
@@ -103,18 +115,18 @@ def attach() -> None:
         "T": property(lambda x: shapes.permute(x, range(x.ndim)[::-1])),
         "mT": property(lambda x: shapes.transpose(x, -1, -2)),
         "data": property(lambda x: x, lambda x, value: x.write(creation.tensor(value))),
-        "contiguous": lambda x, memory_format=None: casts.detach(x),
         "cuda": lambda x, device=None, non_blocking=False: x,
         "cpu": lambda x: x,
         "requires_grad_": lambda x, requires_grad=True: x,
-        "type": lambda x, dtype: casts.to(x, dtype=dtype),
+        "type": lambda x, dtype, non_blocking=False: casts.to(x, dtype=dtype),
         "where": lambda x, condition, other: elementwise.where(condition, x, other),
         "split": _split,
         "copy_": _copy,
-        "fill_": _copy,
+        "fill_": _fill,
         "zero_": lambda x: _copy(x, 0),
         "normal_": _initial_value,
         "uniform_": _initial_value,
     }
     for name, method in methods.items():
-        setattr(Tensor, name, method)
+        plain = name.startswith("__") or isinstance(method, property) or name in ("ndimension", "nelement")
+        setattr(Tensor, name, method if plain else checked(method, name))

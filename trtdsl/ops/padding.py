@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ArgumentError, ShapeError
+from ..expr import sym_max, sym_min
 from ..graph import Tensor
-from .base import as_size, choice, differ, same
+from . import slicing
+from .base import as_size, choice, differ, per_axis, same
 from .shapes import permute, reshape, strided
 
 _MODES = {"constant": "FILL", "reflect": "REFLECT", "replicate": "CLAMP", "circular": "WRAP"}
@@ -27,7 +29,22 @@ def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: float 
             limit = {"reflect": size - 1, "circular": size}.get(mode, max(sides))
             if result < 0 or max(sides) > limit:
                 raise ShapeError(f"{mode} padding of {tuple(pad)} doesn't fit a tensor of shape {input.shape}")
+    if mode == "circular" and any(isinstance(width, int) and width < 0 for width in widths):  # torch crops first
+        kept = [size + sym_min(a, 0) + sym_min(b, 0) for size, a, b in zip(input.shape, before, after)]
+        input = strided(input, [sym_max(-width, 0) for width in before], kept, [1] * input.ndim)
+        before = [sym_max(width, 0) for width in before]
     return strided(input, [-width for width in before], sizes, [1] * input.ndim, _MODES[mode], value or 0)
+
+
+def unfold(input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Tensor:
+    if input.ndim not in (3, 4):
+        raise ShapeError(f"unfold takes 4 axes, or 3 unbatched, but got a tensor of shape {input.shape}")
+    kernel, gaps = per_axis(kernel_size, 2, "kernel_size", 1), per_axis(dilation, 2, "dilation", 1)
+    (top, left), steps = per_axis(padding, 2, "padding"), per_axis(stride, 2, "stride", 1)
+    x, first = pad(input, (left, left, top, top)), input.ndim - 2
+    for axis, size, gap, step in zip((first, first + 1), kernel, gaps, steps):
+        x = slicing.unfold(x, axis, gap * (size - 1) + 1, step)[..., ::gap]
+    return x.movedim((-2, -1), (first, first + 1)).flatten(-2).flatten(first - 1, first + 1)
 
 
 def _divided(name: str, x: Tensor, axes: Sequence[int], factor: int) -> list[Any]:

@@ -5,21 +5,32 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import dtypes
 from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..expr import sym_min
-from ..graph import Tensor
+from ..graph import SymInt, Tensor
 from .base import as_size, needs_network, per_axis, refuses, same
 from .casts import cast, to_float
 from .convolution import spatial
 from .creation import arange
 from .elementwise import clamp, maximum, minimum
-from .indexing import take_along
-from .linalg import matmul
+from .gathering import sample_windows, take_along
 from .padding import pad
-from .reductions import amax, mean
-from .shapes import along, movedim, reshape, unsqueeze
+from .reductions import amax, mean, sum
+from .shapes import along, reshape, unsqueeze
+
+
+def _whole_axes(x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any, reduce: Any) -> tuple[Tensor, Any, Any]:
+    """`pool(x, x.shape[2:])`. A window can be dynamic only by covering its axis, which is then reduced."""
+    kernels, strides = ([*v] if isinstance(v, Sequence) else [v] * rank for v in (kernel, stride or kernel))
+    axes = [axis for axis, size in enumerate(kernels, -rank) if isinstance(size, SymInt)]
+    if not axes or x.ndim <= rank or len(kernels) != rank or len(strides) != rank:
+        return x, kernel, stride
+    for axis in axes:
+        if per_axis(padding, rank, "padding")[axis] or kernels[axis] != x.shape[axis]:
+            raise UnsupportedError(f"a dynamic kernel_size must cover its axis of {x.shape}, with no padding")
+        kernels[axis] = strides[axis] = 1
+    return reduce(x, axes, True), kernels, strides
 
 
 def _window(name: str, x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any) -> list[tuple[int, ...]]:
@@ -65,6 +76,8 @@ def _max_pool(rank: int) -> Callable[..., Tensor]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Tensor:
+        if per_axis(dilation, rank, "dilation", 1) == (1,) * rank:
+            input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, amax)
         window = [*_window(name, input, rank, kernel_size, stride, padding), per_axis(dilation, rank, "dilation", 1)]
         k, s, p, d = ([(lead, *v) for lead, v in zip((1, 1, 0, 1), window)]) if rank == 1 else window
 
@@ -97,6 +110,8 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
+        reduce = sum if divisor_override else mean
+        input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, reduce)
         window = _window(name, input, rank, kernel_size, stride, padding)
         k, s, p = ([(lead, *v) for lead, v in zip((1, 1, 0), window)]) if rank == 1 else window
         if not input.is_floating_point():
@@ -143,14 +158,15 @@ def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -
 
 def _uneven(x: Tensor, axis: int, count: Any, largest: bool) -> Tensor:
     """Window i covers floor(i * size / count) up to ceil((i + 1) * size / count)."""
+    if same(count, 1):
+        return (amax if largest else mean)(x, axis, True)
     size, index = x.shape[axis], unsqueeze(arange(count), 1)
     starts, stops = index * size // count, ((index + 1) * size + (count - 1)) // count
-    if largest:  # a short window repeats its last element
-        places = clamp(starts + arange((size + (count - 1)) // count + 1), max=stops - 1)
+    reach = starts + arange((size + (count - 1)) // count + 1)
+    places = clamp(reach, max=stops - 1)  # a short window repeats its last element
+    if largest:
         return amax(take_along(x, axis, places), axis + 1)
-    inside = (arange(size) > starts - 1) & (arange(size) < stops)
-    weights = cast(inside, dtypes.float32) / (stops - starts)
-    return movedim(matmul(movedim(x, axis, -1), cast(weights, x.dtype).t()), -1, axis)
+    return sample_windows(x, axis, places, (reach < stops) / (stops - starts))
 
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:

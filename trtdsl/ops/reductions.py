@@ -33,6 +33,8 @@ def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     axes = axes_of(x, None if isinstance(dim, Sequence) and not dim else dim)
     if not axes:
         return Tensor(x.value)
+    if op in ("MAX", "MIN") and 0 in (x.value.dims[axis] for axis in axes):
+        raise ShapeError(f"an empty axis has no {op.lower()}imum, but got a tensor of shape {x.shape}")
     if x.is_constant:
         wide = x.value.array.astype(np.float64) if x.is_floating_point() else x.value.array
         return constant(np.asarray(_NUMPY[op](wide, tuple(axes), keepdims=keepdim)).astype(x.dtype), x)
@@ -89,7 +91,21 @@ def std(
     return cast(unary.sqrt(_variance(input, dim, unbiased, keepdim, correction)), input.dtype)
 
 
-def _variance(input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None) -> Tensor:
+def var_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> tuple[Tensor, Tensor]:
+    spread = var(input, dim, unbiased, keepdim, correction=correction)
+    return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+def std_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> tuple[Tensor, Tensor]:
+    spread = std(input, dim, unbiased, keepdim, correction=correction)
+    return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+def _variance(input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction: float | None) -> Tensor:
     if isinstance(dim, bool):  # torch's `var(x, False)`
         dim, unbiased = None, dim
     x = cast(input, dtypes.float32) if input.is_floating_point() else input
@@ -109,6 +125,18 @@ def norm(input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False,
     else:
         result = sum(x**p, dim, keepdim) ** (1 / p) if p else sum(x != 0, dim, keepdim)
     return cast(result, dtypes.as_dtype(dtype or to_float(input).dtype))
+
+
+def vector_norm(x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return norm(x, ord, dim, keepdim, dtype=dtype)
+
+
+def linalg_norm(
+    input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    if ord not in (None, "fro") and len(axes_of(input, dim)) != 1:
+        raise UnsupportedError(f"linalg.norm doesn't support ord={ord!r} on matrices; give one dim")
+    return norm(input, ord, dim, keepdim, dtype=dtype)
 
 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:

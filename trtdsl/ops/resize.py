@@ -1,22 +1,22 @@
 """Resampling: `interpolate` and `grid_sample`."""
 
+import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 from .. import dtypes
 from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..expr import sym_max
+from ..expr import sym_max, sym_min
 from ..graph import Tensor
 from . import unary
-from .base import as_operand, as_size, choice, differ, needs_network, refuses, same
+from .base import as_operand, as_size, choice, differ, is_number, needs_network, same
 from .casts import cast, raw_as, to_float
 from .creation import arange
-from .elementwise import clamp
-from .indexing import take_along
+from .elementwise import clamp, where
+from .gathering import sample_windows, take_along
 from .pooling import adaptive
-from .shapes import reshape
+from .shapes import reshape, unsqueeze
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
@@ -28,14 +28,10 @@ def _spread(value: Any, x: Tensor, name: str) -> list[Any]:
     return values
 
 
-def _scaled(size: Any, factor: float) -> Any:
-    if isinstance(size, int):
-        return int(size * factor)
-    ratio = Fraction(factor).limit_denominator(10**6)
-    return size * ratio.numerator // ratio.denominator
+def _scaled(size: Any, factor: Any) -> Any:
+    return size * int(factor) if is_number(factor) and float(factor).is_integer() else math.floor(size * factor)
 
 
-@refuses("antialias")
 @needs_network
 def interpolate(
     input: Tensor,
@@ -54,7 +50,10 @@ def interpolate(
         raise ArgumentError("interpolate needs either size or scale_factor")
     if align_corners is not None and mode not in _RANKS:
         raise ArgumentError(f"interpolate's align_corners doesn't apply to mode={mode!r}")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ArgumentError(f"interpolate's antialias needs mode='bilinear' or 'bicubic', but got {mode!r}")
     factors: list[Any] = [None] * rank if scale_factor is None else _spread(scale_factor, input, "scale_factor")
+    factors = [f.item() if isinstance(f, Tensor) and f.is_constant else f for f in factors]
     if size is None:
         sizes = [_scaled(have, factor) for have, factor in zip(input.shape[2:], factors)]
     else:
@@ -66,10 +65,15 @@ def interpolate(
     if recompute_scale_factor or align_corners:
         factors = [None] * rank
     x = to_float(input)
+    if antialias:
+        for axis, (want, factor) in enumerate(zip(sizes, factors), 2):
+            x = _filter(x, axis, want, factor, mode, bool(align_corners))
+        return cast(x, input.dtype)
     # TensorRT takes the ratio from the sizes, and rounds in its own way, so other cases are computed by axis.
     ratios = [_whole_ratio(*values) for values in zip(x.shape[2:], sizes, factors)]
     by_size = all(
-        f is None or r or same(have * f, want) for have, want, f, r in zip(x.shape[2:], sizes, factors, ratios)
+        f is None or r or (isinstance(want, int) and have * f == want)
+        for have, want, f, r in zip(x.shape[2:], sizes, factors, ratios)
     )
     if all(ratios) if mode.startswith("nearest") else by_size and mode != "bicubic":
         return cast(_resize(x, sizes, mode, bool(align_corners)), input.dtype)
@@ -80,7 +84,7 @@ def interpolate(
 
 def _whole_ratio(have: Any, want: Any, factor: float | None) -> bool:
     if factor is not None:
-        return float(factor).is_integer()
+        return is_number(factor) and float(factor).is_integer()
     return same(have, want) or (isinstance(have, int) and isinstance(want, int) and want % have == 0)
 
 
@@ -122,6 +126,36 @@ def _resample(x: Tensor, axis: int, count: Any, factor: float | None, mode: str,
         weights |= {k: ((-0.75 * d + 3.75) * d - 6) * d + 3 for k, d in ((-1, t + 1), (2, 2 - t))}
     first, *rest = (tap(offset) * cast(weight, x.dtype) for offset, weight in weights.items())
     return sum(rest, first)
+
+
+def _filter(x: Tensor, axis: int, count: Any, factor: Any, mode: str, align_corners: bool) -> Tensor:
+    """One axis with antialiasing: when shrinking, the kernel is stretched over the pixels that merge."""
+    size, radius = x.shape[axis], 1 if mode == "bilinear" else 2
+    if align_corners:
+        step = (size - 1) / sym_max(count - 1, 1) * sym_min(count - 1, 1)
+    else:
+        step = size / count if factor is None else 1 / factor
+    stretch = clamp(as_operand(step), min=1.0)
+    centres = unsqueeze(arange(count, dtype=dtypes.float32) + 0.5, 1) * step
+    first = cast(clamp(centres - radius * stretch + 0.5, min=0.0), dtypes.int64)
+    places = first + arange(2 * radius * sym_max(math.ceil(step), 1) + 1)
+    d = unary.abs(places - centres + 0.5) / stretch
+    if mode == "bilinear":
+        weights = 1 - d
+    else:  # Keys' kernel with a = -0.5, as in Pillow
+        weights = where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((-0.5 * d + 2.5) * d - 4) * d + 2)
+    weights = where((d < radius) & (places < size), weights, 0.0)
+    return sample_windows(x, axis, clamp(places, max=size - 1), weights / weights.sum(1, True))
+
+
+def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool | None = None) -> Tensor:
+    if len(size) != 4:
+        raise UnsupportedError(f"affine_grid doesn't support a size of {len(size)} axes, only (N, C, H, W)")
+    if theta.ndim != 3 or any(map(differ, theta.shape, (size[0], 2, 3))):
+        raise ShapeError(f"affine_grid takes a theta of shape ({size[0]}, 2, 3), but got {theta.shape}")
+    rows, columns = ((2 * arange(n) + (1 - n)) / (sym_max(n - 1, 1) if align_corners else n) for n in size[2:])
+    a, b, offset = cast(theta, dtypes.float32)[:, None, None].unbind(-1)
+    return cast(a * columns[:, None] + b * rows[:, None, None] + offset, theta.dtype)
 
 
 @needs_network

@@ -25,8 +25,19 @@ def _joined(x: Tensor, network: Graph) -> Tensor:
     return convert(joined, network.dtype) if x.dtype == dtypes.float32 else joined
 
 
-def reshape(input: Tensor, *shape: Any) -> Tensor:
-    x, sizes = as_operand(input), size_list(shape)
+def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    x = as_operand(input)
+    return _reshaped(x, size_list(sizes if shape is None else [shape])).view_of(x)
+
+
+def view(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """`reshape`, for the cases in which torch never copies."""
+    x, shape = as_operand(input), size_list(sizes if size is None else [size])
+    return _reshaped(x, shape).view_of(x, lambda x: _reshaped(x, shape), lambda x, part: _reshaped(part, x.shape))
+
+
+def _reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    sizes = list(shape)
     free = [axis for axis, size in enumerate(sizes) if same(size, -1)]
     if len(free) > 1 or len(sizes) > 8 or any(isinstance(size, int) and size < -1 for size in sizes):
         raise ShapeError(f"{show(sizes)} is no valid shape: at most one size is -1, and TensorRT allows 8 axes")
@@ -35,16 +46,19 @@ def reshape(input: Tensor, *shape: Any) -> Tensor:
         if free and known:
             sizes[free[0]] = total // known
         if math.prod(sizes) != total or -1 in sizes:
-            raise ShapeError(f"can't reshape a tensor of shape {x.shape} to {show(size_list(shape))}")
+            raise ShapeError(f"can't reshape a tensor of shape {x.shape} to {show(shape)}")
     network = network_of(x, *sizes)
     if network is None:
-        return constant(x.value.array.reshape(sizes), x).view_of(x)
+        return constant(x.value.array.reshape(sizes), x)
     if len(sizes) == x.ndim and all(map(same, sizes, x.shape)):
-        return Tensor(x.value).view_of(x)
+        return x
     dynamic = any(isinstance(size, SymInt) for size in sizes)
     target: dict[str, Any] = {"inputs": {1: network.sizes(sizes)}} if dynamic else {"reshape_dims": sizes}
-    result = moving(_joined(x, network), lambda x: network.emit("shuffle", x.raw, zero_is_placeholder=False, **target))
-    return result.view_of(x)
+    return moving(_joined(x, network), lambda x: network.emit("shuffle", x.raw, zero_is_placeholder=False, **target))
+
+
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    return view(input, other.shape)
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
@@ -56,11 +70,14 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     axes = axes_of(x, size_list(order) if dims is None else dims)
     if len(axes) != x.ndim:
         raise ShapeError(f"permute needs all {x.ndim} axes of a tensor of shape {x.shape}, but got {axes}")
+    back = [axes.index(axis) for axis in range(x.ndim)]
+    return _permuted(x, axes).view_of(x, lambda x: _permuted(x, axes), lambda _, part: _permuted(part, back))
+
+
+def _permuted(x: Tensor, axes: list[int]) -> Tensor:
     if x.is_constant:
-        return constant(x.value.array.transpose(axes), x).view_of(x)
-    if axes == sorted(axes):
-        return Tensor(x.value).view_of(x)
-    return moving(x, lambda x: x.network.emit("shuffle", x.raw, first_transpose=axes)).view_of(x)
+        return constant(x.value.array.transpose(axes), x)
+    return x if axes == sorted(axes) else moving(x, lambda x: x.network.emit("shuffle", x.raw, first_transpose=axes))
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -94,20 +111,20 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 def unflatten(input: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
     axis, shape = axis_of(input, dim), input.shape
     known = math.prod(size for size in sizes if not same(size, -1))
-    return reshape(
+    return view(
         input, [*shape[:axis], *(shape[axis] // known if same(s, -1) else s for s in sizes), *shape[axis + 1 :]]
     )
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     axis = axis_of(input, dim, extra=1)
-    return reshape(input, [*input.shape[:axis], 1, *input.shape[axis:]])
+    return view(input, [*input.shape[:axis], 1, *input.shape[axis:]])
 
 
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Comparing a dynamic size with 1 raises if it is 1 only sometimes, since the rank would vary."""
     axes = axes_of(input, dim)
-    return reshape(input, [size for axis, size in enumerate(input.shape) if axis not in axes or size != 1])
+    return view(input, [size for axis, size in enumerate(input.shape) if axis not in axes or size != 1])
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
@@ -158,19 +175,29 @@ def along(x: Tensor, axis: int, start: Any, size: Any, step: Any = 1, mode: str 
     return strided(x, starts, sizes, steps, mode)
 
 
-def expand(input: Tensor, *size: Any) -> Tensor:
-    sizes = size_list(size)
+def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    shape = size_list(sizes if size is None else [size])
+    return _expanded(input, shape).view_of(input, lambda x: _expanded(x, shape))
+
+
+def _expanded(input: Tensor, shape: list[Any]) -> Tensor:
+    sizes = shape
     x = with_rank(as_operand(input), max(len(sizes), input.ndim))
     sizes = [have if same(want, -1) else want for have, want in zip(x.shape, sizes)]
-    if len(sizes) != x.ndim or any(differ(have, 1) and differ(have, want) for have, want in zip(x.shape, sizes)):
-        raise ShapeError(f"can't expand a tensor of shape {input.shape} to {show(size_list(size))}")
+    negative = any(isinstance(size, int) and size < 0 for size in sizes)
+    if (
+        negative
+        or len(sizes) != x.ndim
+        or any(differ(have, 1) and differ(have, want) for have, want in zip(x.shape, sizes))
+    ):
+        raise ShapeError(f"can't expand a tensor of shape {input.shape} to {show(shape)}")
     sizes = [have if differ(have, 1) else want for have, want in zip(x.shape, sizes)]
     if network_of(x, *sizes) is None:
-        return constant(np.broadcast_to(x.value.array, sizes), x).view_of(input)
+        return constant(np.broadcast_to(x.value.array, sizes), x)
     if all(map(same, sizes, x.shape)):
-        return Tensor(x.value).view_of(input)
+        return x
     steps = [1 if same(have, want) else sym_min(have - 1, 1) for have, want in zip(x.shape, sizes)]
-    return strided(x, [0] * x.ndim, sizes, steps).view_of(input)
+    return strided(x, [0] * x.ndim, sizes, steps)
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
@@ -207,8 +234,8 @@ def repeat(input: Tensor, *repeats: Any) -> Tensor:
     return strided(x, [0] * x.ndim, sizes, [1] * x.ndim, "WRAP")
 
 
-def tile(input: Tensor, *dims: Any) -> Tensor:
-    counts = size_list(dims)
+def tile(input: Tensor, *repeats: Any, dims: Any = None) -> Tensor:
+    counts = size_list(repeats if dims is None else [dims])
     return repeat(input, [1] * (input.ndim - len(counts)) + counts)
 
 
@@ -247,6 +274,15 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         raise ArgumentError("stack takes a non-empty list of tensors")
     parts = [as_operand(x) for x in tensors]
     return cat([unsqueeze(x, dim) for x in parts], axis_of(parts[0], dim, extra=1))
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = [with_rank(x, max(x.ndim, 1)) for x in tensors]
+    return cat(parts, int(any(x.ndim > 1 for x in parts)))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([with_rank(x, max(x.ndim, 2)) for x in tensors])
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:

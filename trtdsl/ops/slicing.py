@@ -1,0 +1,110 @@
+"""Functions that cut a tensor into parts, or reorder it along an axis."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import ArgumentError, ShapeError
+from ..expr import sym_max, sym_min
+from ..graph import SymInt, Tensor
+from ..graph.tensor import disjoint
+from .base import as_size, axes_of, axis_of, differ
+from .creation import arange
+from .gathering import take_along
+from .indexing import from_end, getitem, pasted
+from .shapes import along, cat, flatten, movedim, reshape, strided, unsqueeze
+
+
+def select(input: Tensor, dim: int, index: Any) -> Tensor:
+    return getitem(input, (slice(None),) * axis_of(input, dim) + (index,))
+
+
+def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    axis = axis_of(input, dim)
+    size = input.shape[axis]
+    start = from_end(as_size(start), size)
+    if all(isinstance(v, int) for v in (start, length, size)) and not 0 <= start <= start + length <= size:
+        raise ShapeError(f"{length} elements from {start} don't fit dim {dim} of a tensor of shape {input.shape}")
+    starts, lengths = [0] * input.ndim, list(input.shape)
+    starts[axis], lengths[axis] = start, as_size(length)
+    return along(input, axis, start, lengths[axis]).view_of(
+        input, lambda x: along(x, axis, start, lengths[axis]), lambda x, part: pasted(x, part, starts, lengths)
+    )
+
+
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    size, sections = tensor.shape[axis_of(tensor, dim)], split_size_or_sections
+    if not isinstance(sections, Sequence):
+        if isinstance(sections, int) and sections < 1:
+            raise ArgumentError(f"split's size must be positive, but got {sections}")
+        count = max(int(-(-size // sections)), 1)
+        sections = [sections] * (count - 1) + [size - sections * (count - 1)]
+    if differ(sum(sections), size):
+        raise ShapeError(f"split's sizes {list(sections)} don't add up to dim {dim} of the shape {tensor.shape}")
+    starts = itertools.accumulate(sections, initial=0)
+    return disjoint([narrow(tensor, dim, start, length) for start, length in zip(starts, sections)])
+
+
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    if chunks < 1:
+        raise ArgumentError(f"chunks must be positive, but got {chunks}")
+    return split(input, sym_max((input.shape[axis_of(input, dim)] + (chunks - 1)) // chunks, 1), dim)
+
+
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    axis, cuts = axis_of(input, dim), indices_or_sections
+    cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
+    if isinstance(cuts, Sequence):
+        ends = itertools.pairwise([None, *cuts, None])
+        return tuple(getitem(input, (slice(None),) * axis + (slice(*pair),)) for pair in ends)
+    if cuts < 1:
+        raise ArgumentError(f"tensor_split needs at least 1 section, but got {cuts}")
+    return split(input, [(input.shape[axis] + (cuts - 1 - index)) // cuts for index in range(cuts)], axis)
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    return disjoint([select(input, dim, index) for index in range(input.shape[axis_of(input, dim)])])
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """`Tensor.unfold`: sliding windows along an axis, in a new last axis."""
+    axis = axis_of(input, dimension)
+    count = (input.shape[axis] - size) // max(step, 1) + 1
+    if step < 1 or (isinstance(count, int) and count < 1):
+        raise ShapeError(f"windows of {size} with step {step} don't fit dim {dimension} of the shape {input.shape}")
+    windows = take_along(input, axis, unsqueeze(arange(count) * step, 1) + arange(size))
+    return movedim(windows, axis + 1, -1).view_of(input, lambda x: unfold(x, dimension, size, step))
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    pair = movedim(input, (dim1, dim2), (-2, -1))
+    pair = pair[..., max(-offset, 0) :, max(offset, 0) :]
+    rows, columns = pair.shape[-2:]
+    result = along(flatten(pair, -2), input.ndim - 2, 0, sym_min(rows, columns), columns + 1)
+    return result.view_of(input, lambda x: diagonal(x, offset, dim1, dim2))
+
+
+def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
+    given = dims if dims is not None else axes[0] if len(axes) == 1 else axes
+    flipped = axes_of(input, given)
+    starts = [size - 1 if axis in flipped else 0 for axis, size in enumerate(input.shape)]
+    steps = [-1 if axis in flipped else 1 for axis in range(input.ndim)]
+    return strided(input, starts, input.shape, steps) if flipped else Tensor(input.value)
+
+
+def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    if dims is None:
+        return reshape(roll(flatten(input), shifts, 0), input.shape)
+    shifts, dims = (list(v) if isinstance(v, Sequence) else [v] for v in (shifts, dims))
+    if len(shifts) != len(dims):
+        raise ArgumentError(f"roll needs a shift for each dim, but got {shifts} and {dims}")
+    x = Tensor(input.value)
+    for shift, dim in zip(shifts, dims):
+        axis = axis_of(x, dim)
+        size = x.shape[axis]
+        start = -shift % size
+        if isinstance(start, SymInt):
+            x = along(x, axis, start, size, 1, "WRAP")
+        elif start:
+            x = cat([along(x, axis, start, size - start), along(x, axis, 0, start)], axis)
+    return x
