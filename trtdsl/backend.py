@@ -110,3 +110,8 @@ def can_capture(context: Any, stream: int) -> bool:
 def plan_size(header: bytes) -> int:
     """The length that an RTX plan's header gives for the whole plan. 0 for a standard plan, which TensorRT checks."""
     return int.from_bytes(header[16:24], "little") if header.startswith(b"vtrt") else 0
+
+
+def refit_refusal() -> str | None:
+    """Why this release can't build refittable engines, if it can't."""
+    return None

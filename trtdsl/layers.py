@@ -21,6 +21,7 @@ def _class(kind: str) -> Any:
 
 
 def _subclasses(cls: type) -> Iterator[type]:
+    child: type
     for child in cls.__subclasses__():
         yield child
         yield from _subclasses(child)

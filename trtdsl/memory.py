@@ -125,7 +125,7 @@ def pinned(shape: Sequence[int], dtype: Any = "float32", device: int = 0) -> np.
     size = math.prod(shape) * kind.itemsize
     with gpu:
         pointer = int(cuda.check(cu.cuMemHostAlloc(max(size, 1), cu.CU_MEMHOSTALLOC_PORTABLE)))
-    buffer = (ctypes.c_char * size).from_address(pointer)
+    buffer: Any = (ctypes.c_char * size).from_address(pointer)
     weakref.finalize(buffer, _free_host, gpu, pointer).atexit = False
     return np.frombuffer(buffer, kind).reshape(shape)
 

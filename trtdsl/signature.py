@@ -194,9 +194,9 @@ def leaves(value: Any) -> list[Any]:
 
 @functools.cache
 def _named_tuple(fields: tuple[str, ...]) -> Any:
-    result: Any = namedtuple("Outputs", fields)  # type: ignore[misc]
-    result.__reduce__ = lambda self: (_make_named_tuple, (fields, tuple(self)))
-    return result
+    """A class that pickles by its fields, since it has no name to be imported by."""
+    body = {"__reduce__": lambda self: (_make_named_tuple, (fields, tuple(self))), "__slots__": ()}
+    return type("Outputs", (namedtuple("Outputs", fields),), body)
 
 
 def _make_named_tuple(fields: tuple[str, ...], items: Iterable[Any]) -> Any:

@@ -173,7 +173,12 @@ class TestOnTheGpu:
         for size in (1, 16, 2, 4):
             x = noise(size, 3, 4, 5)
             np.testing.assert_allclose(engine(x), x * 2 + 1, atol=1e-6)
-        assert [slot.contexts[0].active_optimization_profile for slot in engine._executor().slots.values()] == [0, 1, 0, 1]
+        assert [slot.contexts[0].active_optimization_profile for slot in engine._executor().slots.values()] == [
+            0,
+            1,
+            0,
+            1,
+        ]
         with pytest.raises(td.ShapeError, match="none of this engine's profiles"):
             engine(noise(3, 3, 4, 5))
 

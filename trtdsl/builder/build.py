@@ -10,6 +10,7 @@ from .. import backend, cuda, layers, log, storage
 from ..errors import ArgumentError, BuildError, ShapeError
 from ..graph.fingerprint import fingerprint
 from ..graph.graph import as_weights
+from ..plugins import failures
 from ..runtime import Engine, files
 from ..runtime.blueprint import Blueprint, Step
 from ..signature import Dim, corner
@@ -149,7 +150,9 @@ def _plan(network: Any, options: BuildOptions, ranges: Ranges) -> bytes:
 
     def work() -> tuple[Any, str]:
         with cuda.device(options.device) if options.needs_gpu() else contextlib.nullcontext():
-            return builder.build_serialized_network(raw, config), log.take_errors()
+            plan = builder.build_serialized_network(raw, config)
+        failures.raise_pending()
+        return plan, log.take_errors()
 
     plan, errors = supervise(config, work, options.progress)
     if plan is None:

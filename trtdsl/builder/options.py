@@ -43,7 +43,9 @@ class BuildOptions:
             raise ArgumentError(f"there is no build option {min(unknown)!r}; the options are {', '.join(names)}")
         targets = given.get("targets", ())
         targets = [str(name).lower() for name in ([targets] if isinstance(targets, str) else targets)]
-        return cls(**given | {"targets": tuple(dict.fromkeys(targets)), "workspace": _bytes(given.get("workspace"))})
+        return dataclasses.replace(
+            cls(**given), targets=tuple(dict.fromkeys(targets)), workspace=_bytes(given.get("workspace"))
+        )
 
     def check(self, builder: Any, quantized: Sequence[str]) -> None:
         """Refuses what would fail in the build, or give an engine that can't run."""

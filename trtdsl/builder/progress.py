@@ -39,7 +39,10 @@ def supervise(config: Any, work: Callable[[], T], show: bool | None) -> T:
         try:
             if bar:
                 bar.start()
-            return pool.submit(work).result()
+            future = pool.submit(work)
+            while not future.done():  # a wait with no timeout can't be interrupted everywhere
+                concurrent.futures.wait([future], 0.1)
+            return future.result()
         finally:
             cancelled.set()
             if bar:

@@ -15,8 +15,7 @@ from .. import layers
 from ..backend import trt
 from ..errors import UnsupportedError
 from ..graph import Graph, NodeCall
-
-SPARE = "trtdsl/spare_"
+from ..graph.graph import SPARE
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import layers, log, storage
 from ..backend import trt
-from .graph import Graph
+from .graph import SPARE, Graph
 
 
 class Fingerprint(NamedTuple):
@@ -23,7 +23,7 @@ def _properties(cls: type) -> list[str]:
 
 
 def _settings(thing: Any) -> Iterator[tuple[str, Any]]:
-    for name in _properties(type(thing)):
+    for name in _properties(thing.__class__):
         try:
             value = getattr(thing, name)
             if isinstance(value, trt.Dims | trt.Permutation):
@@ -40,6 +40,7 @@ def _settings(thing: Any) -> Iterator[tuple[str, Any]]:
 def fingerprint(network: Graph) -> Fingerprint:
     raw = network.raw
     ports = [*map(raw.get_input, range(raw.num_inputs)), *map(raw.get_output, range(raw.num_outputs))]
+    ports = [port for port in ports if not port.name.startswith(SPARE)]
     structure: list[Any] = [network.inputs, [(t.name, t.dtype, tuple(t.shape), t.allowed_formats) for t in ports]]
     structure += [[call.kernel.to_json(), [t.name for t in call.inputs]] for call in network.node_calls]
     own = {call.outputs[0].name for call in network.node_calls}

@@ -19,6 +19,7 @@ from .sizes import SymInt, name_size
 from .tensor import Tensor, Value
 
 T = TypeVar("T")
+SPARE = "trtdsl/spare_"  # begins the names of the unused inputs that splitting at custom nodes leaves behind
 
 
 class Origin(NamedTuple):
@@ -179,11 +180,12 @@ class Graph:
         origin = Origin(self.path, self.module, user_line())
         for index in range(self._claimed, count):
             layer = self.raw.get_layer(index)
+            # A default name follows the layer's, but comes out of the builder garbled.
+            unnamed = [(n, out) for n, out in enumerate(layers.outputs(layer)) if _has_default_name(out, layer)]
             if layer.name.startswith("(Unnamed") or layer.name in self.origins:
                 layer.name = f"{self.path or 'model'}/{layers.kind(layer).lower()}_{index}"
-            for number, output in enumerate(layers.outputs(layer)):
-                if output.name.startswith("(Unnamed"):
-                    output.name = f"{layer.name}:{number}"
+            for number, output in unnamed:
+                output.name = f"{layer.name}:{number}"
             layer.metadata = layer.metadata or layer.name  # it outlasts fusion, for `Engine.profile`
             self.origins[layer.name] = origin
         self._claimed = count
@@ -227,7 +229,7 @@ class Graph:
         self.add("assertion", condition.raw, message)
 
     def rewritten(self, kind: str, /, *args: Any, **settings: Any) -> Any:
-        """What the first rewrite that is on and fits emits in place of a layer, or None. They were measured in 16 bits."""
+        """What a rewrite that is on and fits emits in place of a layer, or None. They serve only fp16 and bf16."""
         rules = self.rules
         if kind not in rules or self.dtype.itemsize != 2 or self.quantizer:
             return None
@@ -307,6 +309,10 @@ class Graph:
     def own(self, tensor: Tensor) -> None:
         if not tensor.is_constant and tensor.network is not self:
             raise TraceError("this tensor comes from another trace; don't keep tensors between calls of forward")
+
+
+def _has_default_name(tensor: Any, layer: Any) -> bool:
+    return tensor.name.startswith(("(Unnamed", f"{layer.name}_output")) and not tensor.is_network_output
 
 
 def as_weights(array: np.ndarray) -> Any:

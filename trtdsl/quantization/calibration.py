@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from .. import storage
 from ..errors import ArgumentError, CalibrationError, Error
 from ..graph import Value
-from ..signature import Input, host_inputs, split_batch
+from ..signature import Input, bind, check_shapes, host_array, split_batch
 from .histogram import Histogram
 
 FORMAT, VERSION = "trtdsl-calibration", 1
@@ -56,6 +56,18 @@ class Calibration:
             raise CalibrationError(f"{path} is no calibration file of trtdsl's, or it is damaged") from None
 
 
+def _fitted(inputs: Sequence[Input], arrays: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """A batch that is larger than the network's, in parts. The last part may overlap the one before it."""
+    limits = {getattr(spec.shape[0], "max", spec.shape[0]) if spec.shape else 0 for spec in inputs}
+    lengths = {len(array) if array.ndim == len(spec.shape) > 0 else 0 for spec, array in zip(inputs, arrays)}
+    size, length = (limits.pop(), lengths.pop()) if len(limits) == len(lengths) == 1 else (0, 0)
+    if not 0 < size < length:
+        yield arrays
+        return
+    for start in range(0, length, size):
+        yield [array[min(start, length - size) :][:size] for array in arrays]
+
+
 def calibrate(
     simulate: Callable[[Sequence[np.ndarray], Callable[[str, Any], None]], Any],
     inputs: Sequence[Input],
@@ -89,14 +101,16 @@ def calibrate(
 
     for count, batch in enumerate(batches, 1):
         try:
-            arrays = host_inputs(inputs, *split_batch(batch))
+            arrays = [host_array(spec, value) for spec, value in zip(inputs, bind(inputs, *split_batch(batch)))]
             for spec, array in zip(inputs, arrays):
                 if not array.size or not np.isfinite(array).all():
                     raise CalibrationError(
                         f"input {spec.name!r} {'holds NaN or infinity' if array.size else 'is empty'}"
                     )
             blank = blank and not any(array.any() for array in arrays)
-            simulate(arrays, observe)
+            for part in _fitted(inputs, arrays):
+                check_shapes(inputs, [array.shape for array in part])
+                simulate(part, observe)
         except Error as error:
             raise CalibrationError(f"calibration batch {count} is unusable: {error}") from None
     if blank:

@@ -17,7 +17,8 @@ def quantize(x: Tensor, scale: Tensor, dtype: DType, axis: int | None = None) ->
     """A Q/DQ pair. RTX builds wrong axes and scale types without a word, so they are checked here."""
     if scale.dtype != x.dtype or scale.value.dims != (() if axis is None else (x.value.dims[axis],)) or not x.ndim:
         raise CalibrationError(f"the scale {scale} doesn't fit {x} along axis {axis}")
-    network, options = x.network, {} if axis is None else {"axis": axis}
+    network = x.network
+    options: dict[str, Any] = {} if axis is None else {"axis": axis}
     quantized = network.add("quantize", x.raw, scale.raw, dtypes.to_trt(dtype), **options).get_output(0)
     return network.emit("dequantize", quantized, scale.raw, dtypes.to_trt(x.dtype), **options)
 

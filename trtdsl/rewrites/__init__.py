@@ -15,6 +15,7 @@ RULES = {
     "convolution": [
         Rule("space_to_depth", stems.space_to_depth),
         Rule("split_kernel", convolutions.split_kernel),
+        Rule("conv_as_matmul", convolutions.conv_as_matmul),
     ],
     "pooling_nd": [Rule("pool_in_depth", stems.pool_in_depth)],
     "elementwise": [Rule("merge_shortcut", convolutions.merge_shortcut)],

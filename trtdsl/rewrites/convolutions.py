@@ -8,7 +8,9 @@ import numpy as np
 from .. import layers
 from ..backend import trt
 from ..graph import Graph, Tensor
+from ..ops.casts import narrowed
 from ..ops.conv_layer import Geometry, Store, convolve, convolve_repacked
+from ..ops.linalg import linear
 from ..ops.padding import pad
 from ..ops.shapes import cat
 
@@ -42,6 +44,30 @@ def split_kernel(
             for part, (i, j) in zip(y.chunk(len(offsets), 1), offsets)
         )
         return sum(rest, first).to(x.dtype), store
+
+    return emit
+
+
+def conv_as_matmul(
+    network: Graph, x: Tensor, weight: np.ndarray, bias: np.ndarray, geometry: Geometry
+) -> Callable[[], tuple[Tensor, Store]] | None:
+    """A 1×1 convolution on one pixel, as in squeeze-and-excitation, is a matrix product, which has better kernels."""
+    if geometry != Geometry((1, 1)) or x.value.dims[2:] != (1, 1):
+        return None
+
+    def arrays(weight: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
+        offsets = bias if bias.size else np.zeros(len(weight), np.float32)
+        return [narrowed(weight[:, :, 0, 0], x.dtype), narrowed(offsets[None], x.dtype)]
+
+    def emit() -> tuple[Tensor, Store]:
+        constants = [network.add("constant", a.shape, weights={"weights": a}) for a in arrays(weight, bias)]
+
+        def store(weight: np.ndarray, bias: np.ndarray) -> None:
+            for layer, array in zip(constants, arrays(weight, bias)):
+                network.set_weights(layer, "weights", array)
+
+        y = linear(x.flatten(1), *map(network.wrap, constants))
+        return Tensor(y[:, :, None, None].value), store
 
     return emit
 

@@ -69,16 +69,13 @@ class Blueprint:
 
         check_version(data)
         known = {item.name: data[item.name] for item in dataclasses.fields(cls) if item.name != "plans"}
-        return cls(
-            **known
-            | {
-                "plans": plans,
-                "inputs": [Input(s["name"], sizes(s["shape"]), s["dtype"]) for s in data["inputs"]],
-                "outputs": [Output(s["name"], tuple(s["shape"]), dtypes.as_dtype(s["dtype"])) for s in data["outputs"]],
-                "profiles": [sizes(profile) for profile in data["profiles"]],
-                "steps": [Step(**step) for step in data["steps"]],
-                "kernels": [Kernel.from_json(kernel) for kernel in data["kernels"]],
-            }
+        return dataclasses.replace(
+            cls(plans, **known),
+            inputs=[Input(s["name"], sizes(s["shape"]), s["dtype"]) for s in data["inputs"]],
+            outputs=[Output(s["name"], tuple(s["shape"]), dtypes.as_dtype(s["dtype"])) for s in data["outputs"]],
+            profiles=[sizes(profile) for profile in data["profiles"]],
+            steps=[Step(**step) for step in data["steps"]],
+            kernels=[Kernel.from_json(kernel) for kernel in data["kernels"]],
         )
 
 

@@ -1,5 +1,6 @@
 """`Executor`: an engine on its GPU. It keeps a slot for each recent shape, and orders the calls that share them."""
 
+import dataclasses
 import sys
 import threading
 from collections import OrderedDict
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import cuda
+from ..plugins import requirements
 from . import arrays
 from .blueprint import Blueprint
 from .plan import Plan, described
@@ -16,6 +18,9 @@ from .slot import Slot
 class Executor:
     def __init__(self, blueprint: Blueprint, device: cuda.Device, max_graphs: int) -> None:
         self.device, self.max_graphs = device, max_graphs
+        blueprint = dataclasses.replace(
+            blueprint, kernels=requirements.satisfy(blueprint.kernels, blueprint.plugins, False)
+        )
         with device:
             self.plans = [Plan(content, device, blueprint.target) for content in blueprint.plans]
             self._stream, self._finished = cuda.new_stream(), cuda.new_event()

@@ -6,6 +6,7 @@ from typing import Any
 from .. import backend, cuda, dtypes, log, storage
 from ..backend import trt
 from ..errors import DeviceError, EngineError, Error, PluginError, UnsupportedError
+from ..plugins import failures
 from ..signature import Dim, Input, Output
 from . import files
 from .blueprint import Blueprint
@@ -19,6 +20,7 @@ class Plan:
         self.runtime = trt.Runtime(log.logger())
         self.raw = self.runtime.deserialize_cuda_engine(content)
         if self.raw is None:
+            failures.raise_pending()
             raise _refusal(content, device, target, log.take_errors())
         names = [self.raw.get_tensor_name(index) for index in range(self.raw.num_io_tensors)]
         self.inputs = [name for name in names if self.raw.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
@@ -50,6 +52,11 @@ class Plan:
         if context is None:
             raise EngineError(f"TensorRT can't prepare this engine to run: {log.take_errors()}")
         return context
+
+    def any_shape(self, name: str, profile: int) -> tuple[int, ...]:
+        """A valid shape for an input."""
+        shape = tuple(self.raw.get_tensor_shape(name))
+        return tuple(self.raw.get_tensor_profile_shape(name, profile)[0]) if -1 in shape else shape
 
     def keep_kernels(self) -> None:
         compiled = self._kernels and self._kernels.serialize()

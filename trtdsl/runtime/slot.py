@@ -53,6 +53,7 @@ class Slot:
         self._blocks: list[memory.Block] = []
         self._buffers: dict[str, Buffer] = {}
         self._scratch: list[tuple[Any, int]] = []
+        self._unused = self._reserve(0)
         self.contexts: list[Any] = []
         self.inputs = [self._allocate(spec.name, shape, spec.dtype) for spec, shape in zip(specs, shapes)]
         self.steps = [
@@ -85,11 +86,11 @@ class Slot:
             context.set_optimization_profile_async(self._profile, self._own_stream)
         for name in plan.inputs:
             buffer = self._buffers.get(step.carried.get(name, name))
-            # An input with no buffer stands for a later node's output, which this piece never reads.
-            shape = buffer.shape if buffer else plan.raw.get_tensor_profile_shape(name, self._profile)[0]
+            # An input with no buffer is a spare, or a later node's output, which this piece never reads.
+            shape = buffer.shape if buffer else plan.any_shape(name, self._profile)
             if not context.set_input_shape(name, shape):
                 raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {log.take_errors()}")
-            context.set_tensor_address(name, buffer.pointer if buffer else self._reserve(0))
+            context.set_tensor_address(name, buffer.pointer if buffer else self._unused)
         for name in plan.outputs:
             context.set_tensor_address(
                 name, self._allocate(name, self._shape_of(context, name), plan.dtypes[name]).pointer
@@ -121,9 +122,8 @@ class Slot:
         described = zip(step.outputs, kernel.output_shapes(shapes), kernel.outputs)
         outputs = [self._allocate(name, shape, dtypes.as_dtype(port.dtype)) for name, shape, port in described]
         workspace = self._reserve(size_at(kernel.workspace, shapes))
-        return launch.prepare(
-            kernel, self._device, shapes, *([b.pointer for b in side] for side in (inputs, outputs)), workspace
-        )
+        reads, writes = ([buffer.pointer for buffer in side] for side in (inputs, outputs))
+        return launch.prepare(kernel, self._device, shapes, reads, writes, workspace)
 
     def enqueue(self, stream: int) -> None:
         for step in self.steps:

@@ -8,7 +8,7 @@ import numpy as np
 from .. import builder, display, dtypes
 from ..errors import ArgumentError, Error
 from ..graph import Tensor
-from ..ops.casts import raw_as
+from ..ops.casts import BYTES, raw_as
 from ..runtime import Engine
 from ..signature import Output, assemble, host_inputs, leaves
 from .precision import suggest
@@ -68,8 +68,13 @@ class Network(Recorder):
 
     def fetch(self, path: str, /, *args: Any, **kwargs: Any) -> Any:
         """A module's result for these inputs, from the simulator."""
-        types = [(x, dtypes.float32 if x.is_floating_point() else x.dtype) for x in self.tensors(path)]
-        arrays = self._simulated([raw_as(self, x, dtype) for x, dtype in types], args, kwargs)
+        tensors = self.tensors(path)
+        raws = [
+            raw_as(self, x, dtypes.float32 if x.is_floating_point() or x.dtype in BYTES else x.dtype) for x in tensors
+        ]
+        arrays = [
+            a.astype(x.dtype) if x.dtype in BYTES else a for a, x in zip(self._simulated(raws, args, kwargs), tensors)
+        ]
         return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
     def simulate(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ from ..errors import CheckpointError, Error, TraceError
 from ..graph import Graph, ModuleCall, SymInt, Tensor, Value
 from ..nn import Module
 from ..ops.base import as_operand
-from ..ops.casts import convert, raw_as
+from ..ops.casts import BYTES, convert, raw_as
 from ..rewrites import RULES
 from ..signature import leaves, map_structure
 from .precision import Precisions
@@ -97,12 +97,10 @@ class Recorder(Graph):
         self.own(x)
         dtype = self.output_dtype if x.is_floating_point() else x.dtype
         # A layer of its own, since the tensor may be an input or another output, and its name has to stay.
-        source = raw_as(self, x, dtype)
-        raw = (
-            self.emit("cast", source, dtypes.to_trt(dtype)).raw
-            if dtype.itemsize == 1 and dtype.kind != "b"
-            else self.emit("identity", source).raw
-        )
+        if dtype in BYTES:  # TensorRT allows no layer but the last to make bytes
+            raw = self.emit("cast", raw_as(self, x, dtypes.float16), dtypes.to_trt(dtype)).raw
+        else:
+            raw = self.emit("identity", raw_as(self, x, dtype)).raw
         taken = {spec.name for spec in self.inputs} | {output.name for output in self.raw_outputs()}
         while name in taken or not name:
             name += "_out"

@@ -1,0 +1,170 @@
+"""Options, errors and interruption."""
+
+import _thread
+import signal
+import time
+
+import pytest
+
+import trtdsl as td
+from tests.support import python
+from trtdsl import backend, nn
+from trtdsl.backend import trt
+
+rtx_only = pytest.mark.skipif(not backend.is_rtx(), reason="tests TensorRT-RTX")
+
+
+def small():
+    return td.trace(nn.Conv2d(3, 4, 3).init_random(), td.Input("x", (td.Dim("batch", 1, 2, 8), 3, 8, 8)))
+
+
+def test_options_reach_the_config_before_the_hook():
+    seen = []
+
+    def hook(config):
+        seen.append((config.get_memory_pool_limit(trt.MemoryPoolType.WORKSPACE), config.builder_optimization_level))
+        seen.append(config.num_optimization_profiles)
+
+    profiles = [[td.Dim("batch", 1, 1, 2)], [td.Dim("batch", 3, 4, 4)], [td.Dim("batch", 5, 8, 8)]]
+    engine = small().build(workspace="1.5GiB", optimization_level=2, configure=hook, profiles=profiles)
+    assert seen == [(3 * 2**29, 2), 3] and engine.blueprint.profiles == profiles
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workspce": 1}, "no build option 'workspce'"),
+        ({"workspace": "lots"}, "workspace must be"),
+        ({"workspace": -1}, "workspace must be"),
+        ({"optimization_level": 9}, "0 to 5"),
+        ({"profiles": [[td.Dim("batch", 1, 2, 9)]]}, "lies within none"),
+        ({"profiles": [[td.Dim("height", 1, 2, 4)]]}, "lies within none"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(td.ArgumentError, match=message):
+        small().build(**options)
+
+
+@rtx_only
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"dla_core": 0}, r"\[tensorrt\]"),
+        ({"version_compatible": True}, r"\[tensorrt\]"),
+        ({"hardware_compatibility": "ampere_plus"}, "targets="),
+        ({"targets": ["sm90"]}, "sm89"),
+    ],
+)
+def test_what_rtx_cannot_do_is_refused_with_an_alternative(options, advice):
+    with pytest.raises(td.UnsupportedError, match=advice):
+        small().build(**options)
+
+
+@rtx_only
+def test_targets_are_built_and_reported():
+    engine = small().build(targets=["SM86", "sm120"])
+    assert "for GPUs of sm86, sm120" in repr(engine) and engine.blueprint.plans != small().build().blueprint.plans
+
+
+@rtx_only
+def test_a_dynamic_engine_gets_a_profile_for_its_opt_sizes_alone():
+    assert small().build().blueprint.profiles == [[td.Dim("batch", 1, 2, 8)], [td.Dim("batch", 2, 2, 2)]]
+
+
+@pytest.mark.skipif(td.has_gpu(), reason="needs a machine with no GPU")
+@pytest.mark.parametrize("options", [{"targets": "current"}, {"refittable": True}, {"tune": True}])
+def test_what_needs_a_gpu_says_so(options):
+    with pytest.raises(td.DeviceError, match="needs a GPU"):
+        small().build(**options)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(backend.is_rtx(), reason="needs standard TensorRT")
+@pytest.mark.parametrize("options", [{"version_compatible": True}, {"hardware_compatibility": "ampere_plus"}])
+def test_standard_tensorrt_builds_compatible_plans(options):
+    network = small()
+    x = td.ones(2, 3, 8, 8).numpy()
+    assert network.build(**options)(x) == pytest.approx(network.simulate(x), abs=1e-4)
+
+
+def test_a_size_at_which_the_network_is_invalid_names_the_module_and_line():
+    class Head(nn.Module):
+        def __init__(self):
+            self.fc = nn.Linear(24, 2)
+
+        def forward(self, x):
+            return self.fc(x.flatten(1))
+
+    network = td.trace(Head().init_random(), td.Input("x", (1, 3, td.Dim("width", 8, 8, 9))))
+    with pytest.raises(td.ShapeError) as caught:
+        network.build()
+    for part in ("fc (Linear)", "width = 9", "(1, 27)", "return self.fc(x.flatten(1))"):
+        assert part in str(caught.value)
+
+
+def test_what_tensorrt_finds_only_in_the_build_names_the_module_and_line():
+    class Raw(nn.Module):
+        def forward(self, x):
+            short = x.network.raw.add_convolution_nd(x.raw, 4, (3, 3), td.ones(5).numpy().copy())
+            return x.network.wrap(short)
+
+    with pytest.raises((td.BuildError, td.ShapeError)) as caught:
+        td.build(nn.Sequential(nn.ReLU(), Raw()), td.Input("x", (1, 3, 8, 8)))
+    assert "1 (Raw)" in str(caught.value) and "(1, 3, 8, 8)" in str(caught.value)
+    assert "x.network.wrap(short)" in str(caught.value) and "Unnamed" not in str(caught.value)
+
+
+def test_ctrl_c_cancels_a_build_and_the_network_builds_afterwards():
+    answers = []
+
+    class Interrupting(trt.IProgressMonitor):
+        """Presses Ctrl-C in the first phase, and records what our monitor tells TensorRT."""
+
+        def phase_start(self, *args):
+            if not answers:
+                answers.append(None)
+                _thread.interrupt_main()
+                time.sleep(0.5)
+
+        def step_complete(self, *args):
+            answers.append(self.ours.step_complete(*args))
+            return answers[-1]
+
+        def phase_finish(self, *args):
+            pass
+
+    def hook(config):
+        monitor = Interrupting()
+        monitor.ours, config.progress_monitor = config.progress_monitor, monitor
+
+    network = small()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    with pytest.raises(KeyboardInterrupt):
+        network.build(configure=hook)
+    assert False in answers
+    assert network.build(cache=False).blueprint.plans[0]
+
+
+def test_the_progress_bar_shows_tensorrts_phases(capfd, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    small().build(cache=False, progress=True)
+    assert "━" in capfd.readouterr().err
+    small().build(cache=False)
+    assert capfd.readouterr().err == ""
+
+
+def test_from_safetensors_to_a_plan_without_torch(tmp_path):
+    script = """
+import sys, numpy as np, safetensors.numpy, trtdsl as td
+safetensors.numpy.save_file({"weight": np.ones((4, 3, 3, 3), "f"), "bias": np.ones(4, "f")}, "w.safetensors")
+td.build(td.Conv(3, 4, 3).load("w.safetensors"), td.Input("x", (1, 3, 8, 8)), precision="bf16").save("w.plan")
+assert "torch" not in sys.modules
+"""
+    result = python("-c", script, cwd=tmp_path)
+    assert result.returncode == 0 and (tmp_path / "w.plan").exists(), result.stderr
+
+
+def test_a_wrong_back_end_name_is_explained():
+    result = python("-c", "import trtdsl as td; td.trace(td.relu, td.Input('x', (1,)))", TRTDSL_BACKEND="onnx")
+    assert "must be 'tensorrt' or 'rtx'" in result.stderr

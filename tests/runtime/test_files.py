@@ -1,0 +1,143 @@
+"""Saving and loading."""
+
+import json
+import os
+import warnings
+
+import numpy as np
+import pytest
+
+import trtdsl as td
+from tests.support import ROOT, noise, python
+from trtdsl import backend, storage
+from trtdsl.runtime.blueprint import Blueprint
+
+BATCH = td.Dim("batch", 1, 2, 4)
+
+
+def scaled(factor):
+    return td.build(lambda x: {"y": x * factor, "z": (x.sum(1), x > 0)}, td.Input(f"x{factor}", (BATCH, 3)))
+
+
+@pytest.fixture
+def path(tmp_path):
+    engine = scaled(2)
+    engine.notes["labels"] = ["a", "ü"]
+    engine.save(tmp_path / "new folder" / "net.plan")
+    return tmp_path / "new folder" / "net.plan"
+
+
+def test_a_saved_engine_is_a_plain_plan_with_metadata_beside_it(path):
+    assert sorted(os.listdir(path.parent)) == ["net.plan", "net.plan.json"]
+    assert backend.describe_plan(path.read_bytes()) == (backend.name(), backend.release())
+    engine = td.load(path)
+    assert engine.inputs == [td.Input("x2", (BATCH, 3))] and engine.notes == {"labels": ["a", "ü"]}
+    assert [str(output) for output in engine.outputs] == [
+        "y: float32 (batch, 3)",
+        "z.0: float32 (batch,)",
+        "z.1: bool (batch, 3)",
+    ]
+
+
+@pytest.mark.parametrize("failing", [0, 1, 2])
+def test_an_interrupted_save_leaves_a_usable_pair(path, monkeypatch, failing):
+    replace, calls, engine = os.replace, [], scaled(3)
+
+    def interrupted(*paths):
+        calls.append(paths)
+        if len(calls) > failing:
+            raise KeyboardInterrupt
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        engine.save(path)
+    monkeypatch.undo()
+    with warnings.catch_warnings(action="error"):
+        assert td.load(path).inputs[0].name == ("x3" if failing == 2 else "x2")
+    assert len(os.listdir(path.parent)) == 2
+
+
+def test_a_save_that_cannot_work_says_why_and_loses_nothing(path):
+    engine = scaled(3)
+    with pytest.raises(td.EngineError, match="is a folder"):
+        engine.save(path.parent)
+    with pytest.raises(td.EngineError, match="can't write"):
+        engine.save(path / "under a file.plan")
+    engine.notes["bad"] = object()
+    with pytest.raises(td.EngineError, match="notes must be JSON"):
+        engine.save(path)
+    assert td.load(path).inputs[0].name == "x2"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda plan: b"", "is empty"),
+        (lambda plan: plan[:20], "cut off"),
+        (lambda plan: plan[: len(plan) // 2], "cut off"),
+        (lambda plan: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (lambda plan: b"<html>" * 20, "no TensorRT plan"),
+        (lambda plan: b"PK\3\4" + plan, "no engine bundle"),
+    ],
+)
+def test_a_damaged_plan_is_named_as_such(path, damage, message):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(td.EngineError, match=message):
+        td.load(path)
+
+
+def test_a_plan_from_another_release_names_both(path):
+    plan = path.read_bytes()
+    path.with_name("old.plan").write_bytes(plan[:24] + bytes([1, 0, 2, 3]) + plan[28:])
+    with pytest.raises(td.EngineError, match=rf"1\.0\.2\.3.*{backend.release()}"):
+        td.load(path.with_name("old.plan"))
+    path.with_name("other.plan").write_bytes((b"ftrt" if backend.is_rtx() else b"vtrt") + plan[4:])
+    with pytest.raises(td.EngineError, match="TRTDSL_BACKEND"):
+        td.load(path.with_name("other.plan"))
+    with pytest.raises(td.EngineError, match="can't read.*absent.plan"):
+        td.load(path.with_name("absent.plan"))
+
+
+def test_metadata_that_is_newer_damaged_or_stale(path):
+    beside = path.with_name("net.plan.json")
+    data = json.loads(beside.read_text())
+    beside.write_text(json.dumps(data | {"version": 99}))
+    with pytest.raises(td.EngineError, match="version 99.*upgrade"):
+        td.load(path)
+    beside.write_text(json.dumps(data)[:100])
+    with pytest.raises(td.EngineError, match="net.plan.json is damaged"):
+        td.load(path)
+    beside.write_text(json.dumps(data | {"checksum": storage.digest(b"another")}))
+    with pytest.warns(UserWarning, match="describes another plan"):
+        assert td.load(path).notes == {}
+
+
+def test_version_1_metadata_opens_whole():
+    data = json.loads((ROOT / "tests/runtime/engine-v1.json").read_text())
+    blueprint = Blueprint.from_json(data, [])
+    assert blueprint.inputs == [td.Input("x", (BATCH, 3))] and blueprint.kernels[0].attributes == {"value": 2.0}
+    written = json.loads(json.dumps(blueprint.to_json()))
+    assert {key: written[key] for key in data} == data
+
+
+@pytest.mark.gpu
+def test_a_plan_runs_in_a_new_process_with_and_without_its_metadata(path):
+    script = "import sys, numpy as np, trtdsl as td; print(td.load(sys.argv[1])(np.ones((1, 3), 'f'))['y'].tolist())"
+    assert python("-c", script, path).stdout.strip() == "[[2.0, 2.0, 2.0]]"
+    path.with_name("net.plan.json").unlink()
+    engine, x = td.load(path), noise(4, 3)
+    y, total, _ = engine(x2=x)
+    np.testing.assert_allclose(y, x * 2)
+    np.testing.assert_allclose(total, x.sum(1), atol=1e-6)
+    with pytest.raises(td.ShapeError, match=r"1\.\.4"):
+        engine(noise(5, 3))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not backend.is_rtx(), reason="only RTX builds for a GPU that isn't there")
+def test_a_plan_for_another_gpu_names_both_and_the_way_out():
+    other = "sm75" if td.cuda.device().capability >= 120 else "sm120"
+    engine = td.build(td.relu, td.Input("x", (2,)), targets=other)
+    with pytest.raises(td.DeviceError, match=rf"{other}.*{td.cuda.device().name}.*\[tensorrt\]"):
+        engine(noise(2))

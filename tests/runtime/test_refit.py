@@ -1,0 +1,70 @@
+"""Swapping an engine's weights."""
+
+import numpy as np
+import pytest
+import torch
+
+import trtdsl as td
+from tests.support import noise, relative_error
+from trtdsl import backend
+
+SPEC = td.Input("x", (2, 3, 32, 32))
+
+
+def model(nn):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem = nn.Sequential(nn.Conv2d(3, 16, 7, 2, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+            self.a, self.b = nn.Conv2d(16, 32, 1), nn.Sequential(nn.Conv2d(16, 32, 1), nn.BatchNorm2d(32))
+            self.head = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 5))
+
+        def forward(self, x):
+            x = self.stem(x)
+            return self.head((self.a(x) + self.b(x)).relu().mean((2, 3)))
+
+    return Net()
+
+
+def trained(seed):
+    torch.manual_seed(seed)
+    reference = model(torch.nn).eval().requires_grad_(False)
+    for tensor in reference.state_dict().values():
+        if tensor.ndim == 1:
+            tensor.uniform_(0.5, 1.5)
+    return reference
+
+
+def test_refit_needs_a_refittable_engine():
+    with pytest.raises(td.ArgumentError, match="refittable=True"):
+        td.build(model(td.nn).load(trained(0)), SPEC).refit(trained(1))
+
+
+def test_new_weights_leave_the_structure_as_it_is():
+    fingerprint = td.graph.fingerprint.fingerprint
+    old, new = (fingerprint(td.trace(model(td.nn).load(trained(seed)), SPEC, precision="fp16")) for seed in (0, 1))
+    assert old.structure == new.structure and old.whole != new.whole
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_refitted_engine_equals_a_fresh_build(precision, tmp_path):
+    if reason := backend.refit_refusal():
+        pytest.skip(reason)
+    x, own = noise(*SPEC.shape), model(td.nn).load(trained(0))
+    engine = td.build(own, SPEC, precision=precision, refittable=True)
+    before = engine(x)
+    fresh = td.build(model(td.nn).load(trained(1)), SPEC, precision=precision, refittable=True)(x)
+    np.testing.assert_array_equal(engine.refit(trained(1).state_dict())(x), fresh)
+    assert relative_error(fresh, trained(1)(torch.from_numpy(x))) < 5e-3 < relative_error(before, fresh)
+
+    with pytest.raises(td.CheckpointError):
+        engine.refit({"stem.0.weight": noise(1)})
+    engine.save(tmp_path / "net.plan")
+    loaded = td.load(tmp_path / "net.plan")
+    np.testing.assert_array_equal(loaded(x), fresh)
+    with pytest.raises(td.ArgumentError, match="doesn't know its model"):
+        loaded.refit(trained(0))
+    with pytest.raises(td.ArgumentError, match="that the engine was built with"):
+        loaded.refit(td.trace(own, SPEC, precision="bf16"))
+    np.testing.assert_array_equal(loaded.refit(td.trace(own, SPEC, precision=precision))(x), before)

@@ -1,0 +1,161 @@
+"""INT8 and FP8."""
+
+import json
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import trtdsl as td
+from tests.support import noise, relative_error
+from trtdsl import backend, layers, nn
+from trtdsl.quantization.histogram import Histogram
+from trtdsl.quantization.quantizer import quantize
+
+SPEC = td.Input("x", (td.Dim("batch", 1, 2, 4), 16, 8, 8))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        self.stem, self.conv, self.bn = nn.Conv2d(16, 32, 3, 1, 1), nn.Conv2d(32, 32, 3, 1, 1), nn.BatchNorm2d(32)
+        self.head = nn.Linear(32, 16)
+
+    def forward(self, x):
+        x = self.stem(x).relu()
+        return self.head((self.bn(self.conv(x)) + x).relu().mean((2, 3)))
+
+
+MODEL = Net().init_random()
+
+
+def batches(count=4):
+    return (noise(4, 16, 8, 8, seed=seed + 1) for seed in range(count))
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return td.calibrate(MODEL, SPEC, batches=batches())
+
+
+@pytest.mark.parametrize(("precision", "bound"), [("int8", 0.02), ("fp8", 0.06)])
+def test_a_quantized_network_stays_near_fp32(runner, precision, bound, record_property):
+    if precision == "int8" and (reason := backend.int8_refusal()):
+        pytest.skip(reason)
+    network, x = td.trace(MODEL, SPEC, precision=precision, calibration=batches()), noise(2, 16, 8, 8)
+    result = runner(network)(x)
+    record_property("against the simulator", relative_error(result, network.simulate(x)))
+    assert 2e-3 < relative_error(result, td.trace(MODEL, SPEC).simulate(x)) < bound
+    assert relative_error(result, network.simulate(x)) < bound / 3
+
+
+def of_kind(network, kind):
+    return [layer for layer in layers.walk(network.raw) if layers.kind(layer) == kind]
+
+
+def test_pairs_lie_where_tensorrt_fuses_them(calibration):
+    network = td.trace(MODEL, SPEC, precision="int8", calibration=calibration)
+    pairs = of_kind(network, "QUANTIZE")
+    assert sorted(layer.axis for layer in pairs) == [-1] * 3 + [0] * 3
+    assert all(layer.get_input(0).dtype == layer.get_input(1).dtype for layer in pairs)
+    conv, total = of_kind(network, "CONVOLUTION")[1], of_kind(network, "ELEMENTWISE")[0]
+    assert layers.inputs(total) == [conv.get_output(0), conv.get_input(0)]  # the skip shares the convolution's pair
+    folded = (
+        MODEL.conv.weight.numpy()
+        * (MODEL.bn.weight / (MODEL.bn.running_var + 1e-5).sqrt()).numpy()[:, None, None, None]
+    )
+    scales = next(a for (name, _), a in network.buffers.items() if name.startswith("conv/constant") and a.ndim == 1)
+    np.testing.assert_allclose(scales, np.abs(folded).max((1, 2, 3)) / 127, rtol=2e-3)
+
+
+def test_one_calibration_serves_any_mix_of_precisions(calibration):
+    def quantized(**options):
+        network = td.trace(MODEL, SPEC, calibration=calibration, **options)
+        return {layer.name.partition("/")[0] for layer in of_kind(network, "QUANTIZE")}
+
+    assert quantized(precision="int8", module_precision={"head": "fp32"}) == {"stem", "conv"}
+    assert quantized(precision="fp32", module_precision={"head": "fp8"}) == {"head"}
+
+
+def test_scales_save_and_load(calibration, tmp_path):
+    path, x = tmp_path / "scales.json", noise(1, 16, 8, 8)
+    calibration.save(path)
+    assert td.Calibration.load(path) == calibration
+    results = [td.trace(MODEL, SPEC, precision="int8", calibration=c).simulate(x) for c in (path, calibration)]
+    np.testing.assert_array_equal(*results)
+    with pytest.raises(td.CalibrationError, match="another model"):
+        td.trace(nn.Sequential(MODEL), SPEC, precision="int8", calibration=path)
+
+
+VERSION_1 = {"format": "trtdsl-calibration", "version": 1, "method": "max", "batches": 2, "ranges": {"a/input0": 1.5}}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"version": 2}, "upgrade"), ({"format": "x"}, "no calibration"), ({"ranges": {"a": -1}}, "range of a"), ({}, "")],
+)
+def test_calibration_files(tmp_path, change, message):
+    (tmp_path / "scales.json").write_text(json.dumps(VERSION_1 | change))
+    if not message:
+        assert td.Calibration.load(tmp_path / "scales.json") == td.Calibration({"a/input0": 1.5}, "max", 2)
+        return
+    with pytest.raises(td.CalibrationError, match=message):
+        td.Calibration.load(tmp_path / "scales.json")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (None, "go together"),
+        ([], "is empty"),
+        (5, "takes batches"),
+        ([np.zeros((1, 16, 8, 8), "f")], "only zeros"),
+        ([noise(1, 16, 8, 8), noise(1, 16, 8, 8) * np.nan], "batch 2.*'x' holds NaN"),
+        ([noise(16, 8, 8)], r"batch 1.*\(16, 8, 8\)"),
+        ([noise(0, 16, 8, 8)], "batch 1"),
+        ([np.ones((1, 16, 8, 8), np.uint8)], "takes float32, but got uint8"),
+        ([np.full((1, 16, 8, 8), 3e38, "f")], "non-finite"),
+    ],
+)
+def test_bad_calibration_data(data, message):
+    with pytest.raises(td.CalibrationError, match=message):
+        td.trace(MODEL, SPEC, precision="int8", calibration=data)
+
+
+def test_calibration_batches_may_differ_in_size_from_a_static_batch():
+    static = td.Input("x", (1, 16, 8, 8))
+    found, expected = (td.calibrate(MODEL, spec, batches=batches(), method="max").ranges for spec in (static, SPEC))
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_batches_are_dropped_as_they_stream():
+    alive = []
+
+    def watched():
+        for batch in batches(12):
+            assert sum(reference() is not None for reference in alive) <= 2
+            alive.append(weakref.ref(batch))
+            yield batch
+
+    assert td.calibrate(MODEL, SPEC, batches=watched()).batches == 12
+
+
+def test_the_methods_treat_an_outlier_differently():
+    values, histogram = torch.from_numpy(np.abs(noise(400_000))), Histogram()
+    for part in (values[:1000] / 8, values, torch.tensor([0.0, 40.0])):  # the range grows twice
+        histogram.add(part, part.max().item())
+    assert histogram.largest == 40 and histogram.counts.sum() == 401_001
+    assert histogram.percentile(99) == pytest.approx(2.576, abs=0.05)
+    assert 3 < histogram.entropy() < 8
+
+
+def test_a_scale_of_the_wrong_type_or_axis_is_refused():
+    for scale, axis in [(np.ones((), np.float16), None), (np.ones(16, np.float32), 2)]:
+        with pytest.raises(td.CalibrationError, match="doesn't fit"):
+            td.trace(lambda x: quantize(x, x.network.constant(scale), td.int8, axis), SPEC)  # noqa: B023
+
+
+@pytest.mark.skipif(not backend.is_rtx(), reason="tests TensorRT-RTX")
+def test_fp8_is_refused_for_gpus_without_it(calibration):
+    with pytest.raises(td.UnsupportedError, match="FP8 needs sm89.*int8 or fp16"):
+        td.build(MODEL, SPEC, precision="fp8", calibration=calibration, targets=["sm86"])
