@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
@@ -19,8 +18,6 @@ class Embeddings(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         positions = self.position_embeddings.weight + self.token_type_embeddings.weight[0]  # a single sentence's type
-        if td.sym_max(ids.shape[1], len(positions)) != len(positions):
-            raise td.ShapeError(f"there are positions for {len(positions)} tokens, but the input has {ids.shape[1]}")
         return self.LayerNorm(self.word_embeddings(ids) + positions[: ids.shape[1]])
 
 

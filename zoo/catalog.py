@@ -1,6 +1,7 @@
 """Every model's name, file, task, default weights and preprocessing."""
 
 import difflib
+import importlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,10 @@ def find(name: str) -> Entry:
         hint = f"did you mean {' or '.join(near)}? " if near else ""
         raise td.ArgumentError(f"the zoo has no model {name!r}; {hint}`python -m zoo` lists them")
     return _ENTRIES[name]
+
+
+def task_of(entry: Entry) -> Any:
+    return importlib.import_module(f"{__package__}.tasks.{entry.task}").Task
 
 
 def as_trained(entry: Entry, weights: str | None, model: Any) -> Entry:

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +28,7 @@ def main(argv: Sequence[str] | None = None, name: str | None = None) -> int:
 
 def perform(args: argparse.Namespace, given: set[str]) -> None:
     entry = catalog.find(args.name)
-    kind = importlib.import_module(f"{__package__}.tasks.{entry.task}").Task
+    kind = catalog.task_of(entry)
     if unused := given.intersection(arguments.EXTRAS).difference(kind.extras):
         raise td.ArgumentError(f"{args.name} has no use for {arguments.flag(min(unused))}")
     acts = any(getattr(args, action) for action in ACTIONS)

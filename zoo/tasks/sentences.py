@@ -14,11 +14,15 @@ from trtdsl.command import dim
 from ..catalog import Entry
 from .base import Base, Sample, read_lines, span
 
+POSITIONS = 512
+
 
 class Task(Base):
     def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
         super().__init__(name, entry, args)
         self.length = dim("length", args.size)
+        if span(self.length)[2] > POSITIONS:
+            raise td.ArgumentError(f"{name} takes at most {POSITIONS} tokens, but got --size {args.size}")
 
     def inputs(self) -> list[td.Input]:
         return [td.Input(name, (self.batch, self.length), "int64") for name in ("input_ids", "attention_mask")]

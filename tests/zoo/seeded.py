@@ -1,0 +1,53 @@
+"""Reference models with seeded weights, and how they are compared."""
+
+import numpy as np
+import torch
+
+from tests.support import noise, relative_error
+
+
+def seed(model, *inputs):
+    """Fresh weights, scaled layer by layer on `inputs` so that the signal neither fades nor grows.
+
+    A model's own initialisation often gives the same output for every input, and so would hide any fault.
+    """
+    torch.manual_seed(0)
+
+    def rescale(layer, inputs, output):
+        scale = output.std()
+        layer.weight /= scale
+        if layer.bias is not None:
+            layer.bias /= scale
+        return output / scale
+
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if name.endswith("num_batches_tracked"):
+                tensor.zero_()
+            if not tensor.is_floating_point() or ".dfl." in name:
+                continue
+            if name.endswith(("running_var", "layer_scale")) or (name.endswith("weight") and tensor.ndim == 1):
+                tensor.uniform_(0.7, 1.3)
+            else:
+                tensor.normal_(0, tensor[0].numel() ** -0.5 if tensor.ndim > 1 else 0.05)
+        kinds = torch.nn.Conv2d, torch.nn.ConvTranspose2d, torch.nn.Linear
+        layers = [m for name, m in model.named_modules() if isinstance(m, kinds) and ".dfl." not in name]
+        hooks = [layer.register_forward_hook(rescale) for layer in layers]
+        model.eval()(*map(torch.as_tensor, inputs))
+    for hook in hooks:
+        hook.remove()
+    return model.requires_grad_(False)
+
+
+def check(actual, expected, runner, record_property):
+    """Holds a batch's results to the reference, and makes sure that another input's results wouldn't have passed."""
+    limit = 2e-2 if runner.on_gpu else 1e-4  # RTX computes fp32 convolutions and matmuls in TF32
+    assert relative_error(expected[0], expected[1]) > 0.1
+    error = relative_error(actual, expected)
+    record_property("error", float(error))
+    assert error < limit
+
+
+def images(count, height, width):
+    """Noise, each image with colours and contrast of its own, so that pooling doesn't make them alike."""
+    return noise(count, 3, height, width) * np.abs(noise(count, 3, 1, 1, seed=1)) + noise(count, 3, 1, 1, seed=2)

@@ -1,0 +1,96 @@
+"""Each family of classifiers against torchvision, with seeded weights."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+import trtdsl as td
+import zoo
+from tests.support import relative_error
+from tests.zoo.references import PHOTOS, prepared, task_for
+from tests.zoo.seeded import check, images, seed
+from zoo import catalog
+
+INCEPTION = {"transform_input": True}
+# The smallest of each family, an image size, and options.
+FAMILIES = {
+    "resnet18": (64, {}),
+    "alexnet": (96, {}),
+    "vgg11_bn": (64, {}),
+    "googlenet": (70, INCEPTION),
+    "inception_v3": (107, INCEPTION),
+    "squeezenet1_1": (70, {}),
+    "densenet121": (64, {}),
+    "mobilenet_v2": (64, {}),
+    "mobilenet_v3_small": (64, {}),
+    "mnasnet0_5": (64, {}),
+    "shufflenet_v2_x0_5": (64, {}),
+    "efficientnet_b0": (64, {}),
+    "convnext_tiny": (64, {}),
+    "swin_t": (72, {}),  # its windows need padding and shifts, and its maps have odd sizes
+    "vit_b_32": (64, {"image_size": 64}),
+}
+CLASSIFIERS = [name for name in zoo.names() if catalog.find(name).task == "classification"]
+
+
+def skeleton(name, **options):
+    """torchvision's model, without the cost of its weights."""
+    with torch.device("meta"), pytest.MonkeyPatch.context() as patch:
+        for initialiser in "normal_", "trunc_normal_", "kaiming_normal_":  # slow even on the meta device
+            patch.setattr(torch.nn.init, initialiser, lambda tensor, *args, **kwargs: tensor)
+        extra = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
+        return torchvision.models.get_model(name, **options, **extra)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family_matches_torchvision(name, runner, record_property):
+    size, options = FAMILIES[name]
+    x = images(2, size, size)
+    reference = skeleton(name, num_classes=37, **options).to_empty(device="cpu")
+    for module in reference.modules():
+        if hasattr(module, "define_relative_position_index"):  # Swin's one buffer that isn't learnt
+            module.define_relative_position_index()
+    model = zoo.load(name, seed(reference, x), **options)
+    network = td.trace(model, td.Input("image", (td.Dim("batch", 1, 2, 4), 3, size, size)))
+    check(runner(network)(x), reference(torch.tensor(x)), runner, record_property)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_variant_has_torchvisions_shapes_and_eps(name):
+    model, reference = zoo.create(name), skeleton(name)
+    shapes = {key: tuple(value.shape) for key, value in reference.state_dict().items() if "aux" not in key.lower()}
+    assert {key: tuple(value.shape) for key, value in model.state_dict().items()} == shapes
+    for path, module in model.named_modules():
+        for setting in {"eps", "groups"} & set(vars(module)):
+            assert getattr(module, setting) == getattr(reference.get_submodule(path), setting)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_preprocessing_is_torchvisions(name):
+    expected = torchvision.models.get_model_weights(name).DEFAULT.transforms()(Image.open(PHOTOS[3]))[None]
+    if name in ("googlenet", "inception_v3"):  # torchvision's trained models convert their input first
+        expected = skeleton(name, **INCEPTION)._transform_input(expected)
+    np.testing.assert_allclose(prepared(task_for(name), PHOTOS[3]), expected, atol=1e-5)
+
+
+def test_densenet_loads_the_published_spelling():
+    state = {key: value.numpy() for key, value in zoo.create("densenet121").init_random().state_dict().items()}
+    old = {re.sub(r"(denselayer\d+\.[a-z]+)(\d)", r"\1.\2", key): value for key, value in state.items()}
+    assert "features.denseblock1.denselayer1.norm.1.weight" in old
+    model, key = zoo.create("densenet121"), "features.denseblock4.denselayer9.conv2.weight"
+    model.load_state_dict(old)
+    assert np.array_equal(model.state_dict()[key].numpy(), state[key])
+
+
+def test_uint8_input_is_normalised_in_the_engine(runner):
+    task = task_for("squeezenet1_1", "--size=64", "--batch=1:2:2", "--uint8")
+    pixels, x = prepared(task, *PHOTOS[:2]), prepared(task_for("squeezenet1_1", "--size=64", "--batch=2"), *PHOTOS[:2])
+    assert (pixels.dtype, pixels.shape) == (np.uint8, (2, 64, 64, 3))
+    reference = seed(torchvision.models.squeezenet1_1(), x)
+    network = td.trace(task.wrap(zoo.load("squeezenet1_1", reference)), *task.inputs(), precision="fp16")
+    expected = reference(torch.tensor(x))
+    assert relative_error(runner(network)(pixels), expected) < 1e-2 < 0.1 < relative_error(*expected)

@@ -1,0 +1,149 @@
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import save_file
+
+import trtdsl as td
+import zoo
+from tests.support import python
+from tests.zoo.references import DATA, PHOTOS
+from zoo.catalog import MNIST_WEIGHTS
+from zoo.command import main
+
+DIGIT = DATA / "digit.pgm"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `python -m zoo` in an empty folder, checks its exit code, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *paths, code=0):
+        assert main([*line.split(), *map(str, paths)]) == code, capsys.readouterr()
+        printed = capsys.readouterr()
+        return printed.err if code else printed.out
+
+    return run
+
+
+def test_lists_every_model(command):
+    assert set(zoo.names()) <= set(command("").replace("*", "").split())
+
+
+def test_run_names_the_top_five_of_each_picture(command):
+    model = zoo.create("squeezenet1_1", num_classes=6).init_random()
+    save_file({key: value.numpy() for key, value in model.state_dict().items()}, "six.safetensors")
+    Path("names.txt").write_text("\n".join("abcdef"))
+    line = "squeezenet1_1 --weights six.safetensors --size 64 --precision fp32 --labels names.txt"
+    printed = command(f"{line} --batch 2 --run", *PHOTOS[:3]).splitlines()
+    assert "num_classes=6" in printed[0]
+    assert printed[-6] == PHOTOS[2]
+    assert {row.split()[1] for row in printed[-5:]} < set("abcdef")
+    assert printed[-12:-6] == command(f"{line} --run", PHOTOS[1]).splitlines()[-6:] != printed[-6:]
+
+
+def test_summary_and_verify(command):
+    printed = command("squeezenet1_1 --random-weights --size 64 --summary --verify")
+    assert "Fire" in printed
+    assert "agree" in printed
+    assert not os.listdir()
+
+
+def test_yolo_is_verified_without_nms_and_saved_with_it(command):
+    assert "agree" in command("yolov8n --random-weights --size 64 --uint8 --verify --build")
+    assert [output.name for output in td.load("yolov8n.plan").outputs] == ["count", "boxes", "scores", "classes"]
+
+
+def test_sizes_reach_the_engine(command):
+    command("squeezenet1_1 --random-weights --batch 1:2:4 --size 48x32:64:96 --no-cache -o small.plan")
+    (spec,) = td.load("small.plan").inputs
+    assert spec.shape == (td.Dim("batch", 1, 2, 4), 3, 48, td.Dim("width", 32, 64, 96))
+
+
+def test_int8_from_a_folder(command):
+    if reason := td.backend.int8_refusal():
+        pytest.skip(reason)
+    os.mkdir("digits")
+    assert "nothing to calibrate on" in command("mnist --build --precision int8 --calibration digits", code=1)
+    shutil.copy(DIGIT, "digits")
+    printed = command("mnist --build --batch 2 --precision int8 --calibration digits --run", DIGIT)
+    assert "in int8" in printed
+    assert "Digit: 7" in printed
+
+
+def test_run_uses_the_saved_engine_while_it_fits(command):
+    state = dict(td.read_checkpoint(MNIST_WEIGHTS))
+    save_file(state | {key: np.roll(state[key], 1, 0) for key in ("fc2.weight", "fc2.bias")}, "shifted.safetensors")
+    command("mnist --build --weights shifted.safetensors --precision fp32")
+    assert "Digit: 8" in command("mnist --run", DIGIT)
+    assert "Not using" not in command("mnist --weights shifted.safetensors --run", DIGIT)
+
+    printed = command("mnist --precision fp16 --run", DIGIT)
+    assert "another --precision" in printed
+    assert "Digit: 7" in printed
+    assert "another --precision" in command("mnist --plan mnist.plan --precision fp16 --run", DIGIT, code=1)
+    assert "wasn't built by" in command("resnet18 --plan mnist.plan --run", DIGIT, code=1)
+    os.utime("shifted.safetensors", (0, 0))
+    assert "weights last changed" in command("mnist --weights shifted.safetensors --run", DIGIT)
+    os.truncate("mnist.plan", 100)
+    assert "cut off" in command("mnist --run", DIGIT)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("resnet5 --build", "did you mean resnet50"),
+        ("mnist", "say what to do"),
+        ("vgg16 --build", "no default weights; pass a torchvision .pth"),
+        ("yolov8n --build", "pass an Ultralytics .pt"),
+        ("mnist --build --weights missing.pth", "missing.pth: No such file"),
+        (f"resnet18 --build --weights {MNIST_WEIGHTS}", "doesn't fit the model"),
+        (f"yolo11n --build --weights {MNIST_WEIGHTS}", "doesn't fit the model"),
+        ("resnet50 --build --run missing.jpg", "can't read missing.jpg: No such file"),
+        ("mnist --run blank.png", "blank.png is blank"),
+        ("mnist --run .", "Is a directory"),
+        (f"mnist --plan missing.plan --run {DIGIT}", "missing.plan"),
+        (f"mnist --labels two.txt --run {DIGIT}", "but the model 10 classes"),
+        ("all_minilm_l6_v2 --build --size 2:16:600", "at most 512 tokens"),
+        ("mnist --build --size 32", "only takes --size 28"),
+        ("mnist --build --batch 8:4:1", "min <= opt <= max"),
+        ("mnist --build --std 0", "positive"),
+        ("resnet18 --build --size big", "must be a positive number"),
+        ("resnet18 --build --threshold 0.5", "no use for --threshold"),
+        ("alexnet --random-weights --build --size 16", "ShapeError"),
+        ("vit_b_16 --build --size 224x112", "a single number"),
+        ("yolov8n --random-weights --build --size 100", "multiples of 32"),
+        ("yolov8n --random-weights --build --threshold 25", "from 0 to 1"),
+    ],
+)
+def test_mistakes_get_a_short_message(command, line, message):
+    Image.new("L", (9, 9)).save("blank.png")
+    Path("two.txt").write_text("odd\neven\n")
+    printed = command(line, code=1)
+    assert message in printed
+    assert len(printed.splitlines()) < 40
+
+
+def test_no_network(tmp_path):
+    with socket.socket() as closed:  # bound but not listening, so it refuses connections
+        closed.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        result = python("-m", "zoo.resnet50", "--build", cwd=tmp_path, **hub, no_proxy="127.0.0.1")
+    assert result.returncode == 1
+    assert "can't be fetched from Hugging Face" in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.skipif(td.has_gpu(), reason="needs a machine with no GPU")
+def test_no_driver(command):
+    assert "needs a GPU" in command("mnist --bench", code=1)
+
+
+def test_unknown_option_in_python():
+    with pytest.raises(td.ArgumentError, match="no option 'classes'; it takes num_classes"):
+        zoo.create("resnet18", classes=3)
