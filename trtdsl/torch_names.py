@@ -107,6 +107,7 @@ from .ops.shapes import (
     reshape,
     squeeze,
     stack,
+    swapaxes,
     t,
     tile,
     transpose,
@@ -168,7 +169,7 @@ from .torch_shims import (
 
 bool, half, long, float, int = dtypes.bool_, float16, int64, float32, int32
 concat = concatenate = cat
-clip, swapaxes, moveaxis, broadcast_to = clamp, transpose, movedim, expand
+clip, moveaxis, broadcast_to = clamp, movedim, expand
 subtract, multiply, divide, true_divide = sub, mul, div, div
 inference_mode = set_grad_enabled = no_grad
 dtype, numel = np.dtype, Tensor.numel

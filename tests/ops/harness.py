@@ -231,3 +231,12 @@ def check_constants(case):
         failures += _compare(line, results, reference.arrays, TOLERANCE["fp32"])
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
+
+
+def accepted_by_torch(line, case):
+    try:
+        for setting in range(2):
+            _with_torch(line, case, case.arrays(setting))
+    except (RuntimeError, ValueError, TypeError, IndexError):
+        return False
+    return True

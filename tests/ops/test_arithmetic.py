@@ -40,7 +40,8 @@ CASES = {
         i + torch.tensor(2), h * torch.tensor(2.0), i * torch.tensor(0.5), k + torch.tensor(3), i == x, k == i
         h * torch.tensor([1.0, 2.0, 3.0, 4.0]), h * x.sum(), i + l.sum(), g + i
         torch.cat([i, l]), torch.cat([x, h]), torch.cat([i, x]), torch.stack([k, k]), torch.cat([k, i])
-        torch.where(k, i, 0.5), torch.where(k, i, l), torch.where(k, 1, 0), torch.where(k, k, False), torch.where(k, h, x)
+        torch.where(k, i, 0.5), torch.where(k, i, l), torch.where(k, 1, 0)
+        torch.where(k, k, False), torch.where(k, h, x)
         x.long(), x.int(), x.bool(), i.bool(), k.float(), k.long(), l.int(), x.half(), x.bfloat16(), h.float(), g.half()
         x.to(torch.float16), x.to(dtype=torch.int32), x.to(h), i.type_as(x), x.to("cpu"), x.type(torch.int64)
         x.to(x.device, torch.half), x.to(device=x.device, dtype=i.dtype), x.contiguous(), x.detach(), x.cpu()
@@ -52,13 +53,15 @@ CASES = {
     ),
     "bytes": case(
         """
-        u.permute(0, 3, 1, 2).float() / 255, u.permute(0, 3, 1, 2) / 255.0, u[..., [2, 1, 0]].float(), u.flip(-1).float()
+        u.permute(0, 3, 1, 2).float() / 255, u.permute(0, 3, 1, 2) / 255.0
+        u[..., [2, 1, 0]].float(), u.flip(-1).float()
         (u.float() - torch.tensor([123.0, 117.0, 104.0])) / 58, u.long(), u.int(), u.half(), u.bfloat16(), u.bool()
         u, u[:, 1:3], u.reshape(-1, 3), torch.cat([u, u], -1), F.pad(u, (0, 0, 1, 1), value=114)
         u + 100, u - 100, u * 3, u // 2, u > 128, u == u.flip(1), u.clamp(16, 235), torch.where(u > 9, u, 0)
         u.sum(), u.amax(-1), u.argmax(-1), u.float().mean((1, 2))
         (u.float() * 0.75).round().clamp(0, 255).to(torch.uint8), (u / 2).byte(), (u > 9).byte(), (u.int() // 2).byte()
-        (u.int() * 3).byte().float(), (u / 3).byte() * 1.5, (u.int() - 100).to(torch.int8).int(), u.to(torch.int8).float()
+        (u.int() * 3).byte().float(), (u / 3).byte() * 1.5
+        (u.int() - 100).to(torch.int8).int(), u.to(torch.int8).float()
         """,
         u=ints("b", "h", 4, 3, low=0, high=256, dtype="uint8"), modes=EXACT,
     ),

@@ -52,21 +52,25 @@ CASES = {
         """
         F.interpolate(x, scale_factor=2), F.interpolate(x, scale_factor=(1.5, 0.5)), F.interpolate(x, (5, 13))
         F.interpolate(x, (11, 4), mode="nearest-exact"), F.interpolate(x, scale_factor=3.0, mode="nearest-exact")
-        F.interpolate(x, scale_factor=2, mode="bilinear"), F.interpolate(x, (5, 13), mode="bilinear", align_corners=True)
+        F.interpolate(x, scale_factor=2, mode="bilinear")
+        F.interpolate(x, (5, 13), mode="bilinear", align_corners=True)
         F.interpolate(x, scale_factor=0.6, mode="bilinear"), F.interpolate(x, 1, mode="bilinear")
         F.interpolate(x, scale_factor=1.7, mode="bilinear", recompute_scale_factor=True)
-        F.interpolate(x, (1, 4), mode="bilinear", align_corners=True), F.interpolate(x[..., :1, :1], x.shape[2:], mode="bilinear")
+        F.interpolate(x, (1, 4), mode="bilinear", align_corners=True)
+        F.interpolate(x[..., :1, :1], x.shape[2:], mode="bilinear")
         F.interpolate(x, (9, 4), mode="bicubic"), F.interpolate(x, scale_factor=2, mode="bicubic", align_corners=True)
         F.interpolate(x[..., ::2, ::2], size=x.shape[-2:]), F.interpolate(x[0], 8, mode="linear")
         F.interpolate(x, scale_factor=(16 / x.shape[2] + 0.01, 0.5), mode="bilinear")
-        F.affine_grid(x[:, :2, :3, 0].view(x.shape[0], 2, 3), x.shape, False), F.affine_grid(torch.eye(2, 3)[None], (1, 1, 3, 2), True)
+        F.affine_grid(x[:, :2, :3, 0].view(x.shape[0], 2, 3), x.shape, False)
+        F.affine_grid(torch.eye(2, 3)[None], (1, 1, 3, 2), True)
         F.interpolate(x[:, None], scale_factor=2, mode="trilinear"), F.interpolate(x[:, None], scale_factor=(1, 2, 2))
         """,
         x=floats("b", 3, "h", "w"),
     ),
     "antialiasing": case(
         """
-        F.interpolate(x, (3, 4), mode="bilinear", antialias=True), F.interpolate(x, (12, 2), mode="bicubic", antialias=True)
+        F.interpolate(x, (3, 4), mode="bilinear", antialias=True)
+        F.interpolate(x, (12, 2), mode="bicubic", antialias=True)
         F.interpolate(x, scale_factor=0.6, mode="bilinear", antialias=True)
         F.interpolate(x, (3, 11), mode="bicubic", antialias=True, align_corners=True)
         """,

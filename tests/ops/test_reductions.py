@@ -13,10 +13,12 @@ CASES = {
         x.argmax(), x.argmax(1), x.argmin(-1, keepdim=True), x.round().argmax(2), x.argmax(keepdim=True)
         x.var(), x.var(1), x.var((1, 2), unbiased=False, keepdim=True), x.std(-1), x.std(2, correction=0), x.var(False)
         x.norm(), x.norm(dim=1), x.norm(1, -1, True), x.norm(math.inf, 1), x.norm(3, (1, 2)), x.logsumexp(1)
-        torch.var_mean(x, 1), torch.std_mean(x, (1, 2), False, True), torch.linalg.norm(x, dim=1), torch.linalg.vector_norm(x, 1)
+        torch.var_mean(x, 1), torch.std_mean(x, (1, 2), False, True)
+        torch.linalg.norm(x, dim=1), torch.linalg.vector_norm(x, 1)
         (x > 1).any(), (x > 1).any(1), (x > -1).all(-1, True), (x > 0).sum(1), (x > 0).float().mean(), (x > 0).cumsum(2)
         x.cumsum(1), x.cumsum(-1), x.cumsum(0), x.sum().sum(), x.sum().max(), x.sum(1, dtype=torch.float32)
-        i.sum(1), i.prod(0), i.max(1), i.amin(), i.argmax(0), i.cumsum(1), i.long().amax(1), i.mean(1, dtype=torch.float32)
+        i.sum(1), i.prod(0), i.max(1), i.amin()
+        i.argmax(0), i.cumsum(1), i.long().amax(1), i.mean(1, dtype=torch.float32)
         F.normalize(x), F.normalize(x, 1, -1), F.cosine_similarity(x, x.flip(0)), F.normalize(x * 0)
         """,
         x=floats("b", 4, "w"), i=ints("b", 4, dtype="int32"), modes="static dynamic constant fp16 bf16",

@@ -1,23 +1,43 @@
 """Activation functions."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from .. import dtypes
 from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Tensor
 from . import unary
-from .base import axis_of, choice, differ, needs_network
+from .base import axis_of, choice, constant, differ
 from .casts import cast, raw_as, to_float
 from .elementwise import clamp, maximum, where
 from .reductions import amax, sum
 from .shapes import reshape
 from .slicing import chunk
 
+_NUMPY: dict[str, Any] = {
+    "SIGMOID": lambda x: 1 / (1 + np.exp(-x)),
+    "TANH": np.tanh,
+    "CLIP": lambda x, alpha, beta: np.clip(x, alpha, beta),
+    "LEAKY_RELU": lambda x, alpha: np.where(x > 0, x, alpha * x),
+    "ELU": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
+    "SELU": lambda x, alpha, beta: beta * np.where(x > 0, x, alpha * np.expm1(x)),
+    "GELU_ERF": lambda x: x / 2 * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2))),
+    "GELU_TANH": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "HARD_SIGMOID": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    "SOFTPLUS": lambda x, alpha, beta: alpha * np.logaddexp(0, beta * x),
+    "SOFTSIGN": lambda x: x / (1 + np.abs(x)),
+}
 
-@needs_network
-def _activation(x: Tensor, kind: str, **attributes: float) -> Tensor:
-    return x.network.emit("activation", to_float(x).raw, getattr(trt.ActivationType, kind), **attributes)
+
+def _activation(input: Tensor, kind: str, **attributes: float) -> Tensor:
+    x = to_float(input)
+    if not x.is_constant:
+        return x.network.emit("activation", x.raw, getattr(trt.ActivationType, kind), **attributes)
+    with np.errstate(all="ignore"):
+        return cast(constant(_NUMPY[kind](x.value.array.astype(np.float64), **attributes), x), x.dtype)
 
 
 def _finish(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
@@ -30,7 +50,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def sigmoid(input: Tensor) -> Tensor:
-    return 1 / (1 + unary.exp(-input)) if input.is_constant else _activation(input, "SIGMOID")
+    return _activation(input, "SIGMOID")
 
 
 def tanh(input: Tensor) -> Tensor:
@@ -115,12 +135,13 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return _finish(input, where(input <= threshold, value, input), inplace)
 
 
-@needs_network
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     count = weight.numel()
     if count != 1 and (input.ndim < 2 or differ(input.shape[1], count)):
         raise ShapeError(f"prelu has {count} slopes, but got a tensor of shape {input.shape}")
     slopes = reshape(weight, [count if axis == 1 else 1 for axis in range(input.ndim)])
+    if input.is_constant:
+        return where(input > 0, input, input * slopes)
     return input.network.emit("parametric_relu", input.raw, raw_as(input.network, slopes, input.dtype))
 
 
@@ -137,10 +158,13 @@ def _softmax_input(input: Tensor, dim: int | None, dtype: Any) -> tuple[Tensor, 
     return x, axis_of(x, implicit if dim is None else dim)
 
 
-@needs_network
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     x, axis = _softmax_input(input, dim, dtype)
-    return x.network.emit("softmax", x.raw, axes=1 << axis) if x.ndim else x * 0 + 1
+    if x.is_constant:
+        return cast(unary.exp(log_softmax(x, axis, dtype=dtypes.float32)), x.dtype)
+    if x.ndim < 2:  # TensorRT wants 2 axes
+        return reshape(softmax(reshape(x, 1, x.numel()), 1), x.shape)
+    return x.network.emit("softmax", x.raw, axes=1 << axis)
 
 
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:

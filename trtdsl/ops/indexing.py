@@ -50,6 +50,7 @@ def _position(index: Any, x: Tensor, axis: int) -> Any:
 def _parse(x: Tensor, key: Any) -> list[Any]:
     """The key as None, slices, sizes and index tensors, with an entry for every axis."""
     items: list[Any] = []
+    masks: list[tuple[int, Tensor]] = []
     for item in key if isinstance(key, tuple) else (key,):
         if isinstance(item, bool | float):
             raise ArgumentError(f"a tensor can't be indexed by {item!r}")
@@ -62,6 +63,7 @@ def _parse(x: Tensor, key: Any) -> list[Any]:
         if index.dtype != dtypes.bool_:
             items.append(index.item() if index.is_constant and not index.ndim else index)
         elif index.is_constant:
+            masks.append((len(items), index))
             items += [constant(part, index) for part in index.value.array.nonzero()]
         else:
             raise UnsupportedError("indexing by a mask gives a data-dependent shape; use where, masked_fill or topk")
@@ -70,6 +72,10 @@ def _parse(x: Tensor, key: Any) -> list[Any]:
     if free < 0 or len(dots) > 1:
         raise ShapeError(f"too many indices for a tensor of shape {x.shape}")
     place = dots[0] if dots else len(items)
+    for at, mask in masks:
+        axis = sum(item is not None and item is not Ellipsis for item in items[:at]) + (free if at > place else 0)
+        if any(map(differ, mask.shape, x.shape[axis:])):
+            raise ShapeError(f"a mask of shape {mask.shape} doesn't fit dim {axis} of a tensor of shape {x.shape}")
     return [*items[:place], *[slice(None)] * free, *items[place + 1 :]]
 
 

@@ -22,13 +22,13 @@ _METHODS = {
     linalg: "matmul mm bmm dot outer addmm baddbmm",
     reductions: "sum prod mean amax amin any all var std norm logsumexp argmax argmin max min topk sort argsort cumsum",
     shapes: "reshape reshape_as view view_as permute transpose t movedim flatten unflatten squeeze unsqueeze expand "
-    "expand_as repeat tile repeat_interleave",
+    "expand_as swapaxes repeat tile repeat_interleave",
     slicing: "select narrow chunk tensor_split unbind unfold diagonal flip roll",
     unary: "abs neg sign exp exp2 expm1 log log2 log10 log1p sqrt rsqrt square reciprocal erf sin cos tan sinh cosh "
     "asin acos atan atan2 asinh acosh atanh ceil floor round trunc isnan isinf isfinite nan_to_num",
 }
 _ALIASES = {
-    "moveaxis": "movedim", "multiply": "mul", "clip": "clamp", "swapaxes": "transpose", "broadcast_to": "expand",
+    "moveaxis": "movedim", "multiply": "mul", "clip": "clamp", "broadcast_to": "expand",
     "true_divide": "div", "new_empty": "new_zeros", "ndimension": "dim", "nelement": "numel",
 }  # fmt: skip
 _IN_PLACE = (

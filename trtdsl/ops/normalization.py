@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 
 from .. import backend, dtypes
-from ..errors import ArgumentError, ShapeError
+from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Tensor
 from . import unary
-from .base import as_operand, constant, differ, mask_of, needs_network, network_of, refuses
-from .casts import cast, raw_as, to_compute
+from .base import as_operand, constant, differ, mask_of, network_of, refuses
+from .casts import cast, raw_as
 from .elementwise import clamp_min
 from .folding import fold
 from .padding import pad
@@ -83,21 +83,24 @@ def _trailing_axes(name: str, x: Tensor, shape: Any) -> list[int]:
     return list(range(x.ndim - len(shape), x.ndim))
 
 
-@needs_network
 def layer_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    axes, network = _trailing_axes("layer_norm", input, normalized_shape), input.network
-    x = input if input.is_floating_point() else to_compute(input, "layer_norm")
+    x, axes = input, _trailing_axes("layer_norm", input, normalized_shape)
+    if not x.is_floating_point():
+        raise UnsupportedError(f"layer_norm takes floats, but got {x.dtype.name}; call .float() first")
+    for factor in weight, bias:
+        if factor is not None and (factor.ndim != len(axes) or any(map(differ, factor.shape, x.shape[axes[0] :]))):
+            raise ShapeError(f"layer_norm over {x.shape[axes[0] :]} got a weight or bias of shape {factor.shape}")
     sizes = x.value.dims[axes[0] :]
-    if min(sizes) < 0 or x.ndim == len(axes):
+    if x.is_constant or min(sizes) < 0 or x.ndim == len(axes):
         result = _standardized(x, axes, eps) * (1 if weight is None else weight)
         return cast(result + (0 if bias is None else bias), x.dtype)
     scale = as_operand(np.ones(sizes, np.float32) if weight is None else weight)
     shift = as_operand(np.zeros(sizes, np.float32) if bias is None else bias)
-    factors = (raw_as(network, with_rank(factor, x.ndim), x.dtype) for factor in (scale, shift))
+    factors = (raw_as(x.network, with_rank(factor, x.ndim), x.dtype) for factor in (scale, shift))
     # TensorRT takes this layer's statistics in float32, whatever its type.
-    return network.emit(backend.normalization_layer(), x.raw, *factors, mask_of(axes), epsilon=eps)
+    return x.network.emit(backend.normalization_layer(), x.raw, *factors, mask_of(axes), epsilon=eps)
 
 
 def rms_norm(input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float | None = None) -> Tensor:

@@ -32,7 +32,6 @@ def _scaled(size: Any, factor: Any) -> Any:
     return size * int(factor) if is_number(factor) and float(factor).is_integer() else math.floor(size * factor)
 
 
-@needs_network
 def interpolate(
     input: Tensor,
     size: Any = None,
@@ -75,7 +74,8 @@ def interpolate(
         f is None or r or (isinstance(want, int) and have * f == want)
         for have, want, f, r in zip(x.shape[2:], sizes, factors, ratios)
     )
-    if all(ratios) if mode.startswith("nearest") else by_size and mode != "bicubic":
+    has_layer = all(ratios) if mode.startswith("nearest") else by_size and mode != "bicubic"
+    if has_layer and not x.is_constant:
         return cast(_resize(x, sizes, mode, bool(align_corners)), input.dtype)
     for axis, (want, factor) in enumerate(zip(sizes, factors), 2):
         x = _resample(x, axis, want, factor, mode, bool(align_corners))

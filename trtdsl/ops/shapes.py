@@ -85,6 +85,10 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return permute(input, [swap.get(axis, axis) for axis in range(input.ndim)])
 
 
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    return transpose(input, axis0, axis1)
+
+
 def t(input: Tensor) -> Tensor:
     if input.ndim > 2:
         raise ShapeError(f"t takes at most 2 axes, but got a tensor of shape {input.shape}")
