@@ -107,7 +107,7 @@ def execute(
     if args.summary:
         print(display.summary(network))
     if args.verify:  # first, so that a wrong network is never saved
-        _verify(network, reference, sample or sample_inputs(inputs), options)
+        _verify(network, reference, sample_inputs(inputs) if sample is None else sample, options)
     saves = args.build or args.output
     if not (saves or args.bench or args.profile):
         return Result(network, None)

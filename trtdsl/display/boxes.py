@@ -67,7 +67,7 @@ def tree(network: Any) -> list[Box]:
                 yield parent
             else:
                 kind = f"{kinds[path]} + {folds[path]}" if path in folds else kinds[path]
-                yield box(path, kind, "custom" if path in custom else colour_of(part), part)
+                yield box(path, "" if kind == path else kind, "custom" if path in custom else colour_of(part), part)
 
     return [
         *(Box(s.name, s.dtype.name, "port", [], [s.name], show(s.shape)) for s in network.inputs),

@@ -38,7 +38,7 @@ def error_chart(
         parts.append(f"<circle {dot}><title>{escape(name)}: {error:.2g}</title></circle>")
     every, first = math.ceil(len(names) / 30) or 1, min(marked, default=0)
     for index in range(first % every, len(names), every):
-        name = names[index] if len(names[index]) <= 20 else "…" + names[index][-19:]
+        name = names[index] if len(names[index]) <= 17 else "…" + names[index][-16:]
         place = f'transform="translate({xs[index] + 3} {bottom + 10}) rotate(-50)" text-anchor="end"'
         parts.append(f'<text {place} fill="{_RED if index in marked else "#566070"}">{escape(name)}</text>')
     size = f'width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}"'

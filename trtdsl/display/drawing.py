@@ -7,7 +7,7 @@ from typing import Any
 from . import svg
 from .boxes import Box, tree
 from .picture import Picture
-from .summary import check_depth, title
+from .summary import check_depth, rewrites, title
 from .table import framed
 from .text import escape, visible
 
@@ -44,6 +44,7 @@ class Drawing(Picture):
 
     title: str
     depth: int
+    rewrites: list[str]
     _boxes: list[Box]
 
     @property
@@ -53,7 +54,11 @@ class Drawing(Picture):
     def _repr_html_(self) -> str:
         openers = _openers(self._boxes, self.depth)
         side = f'<div><div class="soft">Open a module:</div>{openers}</div>' if openers else ""
-        return framed(f'<div style="display:flex;flex-wrap:wrap;gap:16px"><div>{self.svg}</div>{side}</div>')
+        names = ", ".join(self.rewrites)
+        note = f'<div class="soft">After the rewrites {names}; rewrites=False shows the model as written.</div>'
+        return framed(
+            note * bool(names), f'<div style="display:flex;flex-wrap:wrap;gap:16px"><div>{self.svg}</div>{side}</div>'
+        )
 
     def __repr__(self) -> str:
         return f"<Drawing of {visible(self.title)} at depth {self.depth}; save it as .svg or .html>"
@@ -63,4 +68,4 @@ def draw(network: Any, depth: int | None = None) -> Drawing:
     """The graph, with `depth` levels of modules. By default, as many as fit in 40 rows."""
     check_depth(depth)
     boxes = tree(network)
-    return Drawing(title(network), depth or _fitting_depth(boxes), boxes)
+    return Drawing(title(network), depth or _fitting_depth(boxes), rewrites(network), boxes)

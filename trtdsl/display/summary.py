@@ -80,6 +80,11 @@ def is_folded(call: Any) -> bool:
     )
 
 
+def rewrites(network: Any) -> list[str]:
+    """Those that changed some layers, which then differ from what the model's source suggests."""
+    return sorted(network.fitting & network.rewrites)
+
+
 def title(network: Any) -> str:
     return getattr(network.model, "__name__", type(network.model).__name__) if network.model is not None else "Network"
 
@@ -99,7 +104,8 @@ def summary(network: Any, depth: int | None = None) -> Summary:
     else:
         parameters = sum(map(_weights, layers.walk(network.raw)))
     sizes = ", ".join(f"{dim} = {dim.opt}" for dim in dims_of(network.inputs))
-    work = "" if counted is None else f", {count(sum(flops))} FLOPs" + (f" with {sizes}" if sizes else "")
+    work = "" if counted is None else f", {count(sum(flops))} FLOPs" + f" with {sizes}" * bool(sizes)
+    work += ", as rewritten" if work and rewrites(network) else ""
     headline = f"{title(network)} in {network.precision}: {parameters:,} parameters{work}"
     return Summary(rows, parameters, None if counted is None else sum(flops), headline)
 

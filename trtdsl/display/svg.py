@@ -86,7 +86,7 @@ def render(boxes: Sequence[Box], depth: int) -> str:
 
     parts = [_rect(0, 0, total, layout.height, 'rx="6" fill="#fff"')]
     for box, level, top, bottom in reversed(layout.frames):
-        x = MARGIN + level * INSET
+        x: float = MARGIN + level * INSET
         parts.append(
             _rect(x, top, total - 2 * x, bottom - top, 'rx="7" fill="#7a66cc" fill-opacity=".05" stroke="#c9c0ec"')
         )

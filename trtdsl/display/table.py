@@ -6,13 +6,13 @@ from typing import Any
 
 from .text import escape, visible
 
-# Colours are inherited or translucent, so that they suit light and dark themes.
+# Colours are inherited or translucent, to suit light and dark themes. Jupyter insists on right-aligned cells.
 STYLE = (
     "<style>.trtdsl{font:13px/1.5 system-ui,sans-serif}"
     ".trtdsl table{border-collapse:collapse;margin:6px 0;font-size:13px;table-layout:auto}"
-    ".trtdsl table td,.trtdsl table th{padding:2px 12px;text-align:left;white-space:pre}"
+    ".trtdsl table td,.trtdsl table th{padding:2px 12px;text-align:left!important;white-space:pre}"
     ".trtdsl table th{border-bottom:1px solid #8888}"
-    ".trtdsl table .n{text-align:right;font-variant-numeric:tabular-nums}"
+    ".trtdsl table .n{text-align:right!important;font-variant-numeric:tabular-nums}"
     ".trtdsl table .marked td{background:#e5484d30;font-weight:600}"
     ".trtdsl summary{cursor:pointer}.trtdsl details>div{margin-left:18px}"
     ".trtdsl .scroll{max-height:460px;overflow:auto;width:fit-content;max-width:100%}"
@@ -27,7 +27,8 @@ def framed(*parts: str) -> str:
 
 def paragraphs(lines: Sequence[str]) -> str:
     """Lines of text as HTML, the first in bold."""
-    return "".join(f"<div>{escape(line)}</div>" if i else f"<b>{escape(line)}</b>" for i, line in enumerate(lines))
+    first, *rest = map(escape, lines)
+    return "".join(f"<div>{line}</div>" for line in (f"<b>{first}</b>", *rest))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .. import dtypes
 from ..display.chart import error_chart
 from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
@@ -176,7 +177,9 @@ def _blame(pairs: list[Pair], found: Difference, tolerance: float) -> tuple[str,
 
     name, call, _ = inner = pairs[0]
     if not fed_wrongly(inner):
-        return name, f"{name} ({call.kind}) is the first to diverge: {_words(found)}"
+        chooses = not found.note and any(not dtypes.is_float(array.dtype) for array in call.outputs)
+        hint = "; it returns integers, so rounding may have flipped a close choice: check it in fp32" * chooses
+        return name, f"{name} ({call.kind}) is the first to diverge: {_words(found)}{hint}"
     path, where = "", "the model"
     for caller in _callers(pairs):
         if not fed_wrongly(caller):

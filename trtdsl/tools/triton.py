@@ -77,7 +77,7 @@ def _quoted(text: str) -> str:
 
 def _batch(engine: Engine) -> Dim | None:
     """The Dim along which requests can be joined, with the range that the profiles cover."""
-    shapes = [[str(size) for size in spec.shape] for spec in (*engine.inputs, *engine.outputs)]
+    shapes = [[str(size) for size in spec.shape] for specs in (engine.inputs, engine.outputs) for spec in specs]
     dim = engine.inputs[0].shape[0] if engine.inputs and engine.inputs[0].shape else None
     if not isinstance(dim, Dim) or any(shape[:1] != [dim.name] or dim.name in shape[1:] for shape in shapes):
         return None
