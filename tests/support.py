@@ -15,7 +15,7 @@ def relative_error(actual, expected):
         np.asarray(x.detach().cpu() if hasattr(x, "detach") else x, np.float64) for x in (actual, expected)
     )
     assert actual.shape == expected.shape
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
 def noise(*shape, seed=0):

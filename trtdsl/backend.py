@@ -113,5 +113,8 @@ def plan_size(header: bytes) -> int:
 
 
 def refit_refusal() -> str | None:
-    """Why this release can't build refittable engines, if it can't."""
+    """Why this release can't build refittable engines here, if it can't."""
+    if is_rtx() and version() >= (1, 5) and cuda.check(cuda.driver().cuDriverGetVersion()) <= 13000:
+        # The kernels that rearrange weights are PTX from a later CUDA, which such a driver can't compile.
+        return f"refit on {release()} needs a driver newer than CUDA 13.0's; update it, or use TensorRT-RTX 1.4"
     return None

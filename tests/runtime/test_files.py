@@ -135,9 +135,12 @@ def test_a_plan_runs_in_a_new_process_with_and_without_its_metadata(path):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not backend.is_rtx(), reason="only RTX builds for a GPU that isn't there")
-def test_a_plan_for_another_gpu_names_both_and_the_way_out():
-    other = "sm75" if td.cuda.device().capability >= 120 else "sm120"
-    engine = td.build(td.relu, td.Input("x", (2,)), targets=other)
-    with pytest.raises(td.DeviceError, match=rf"{other}.*{td.cuda.device().name}.*\[tensorrt\]"):
-        engine(noise(2))
+def test_a_gpu_that_rtx_refuses_points_to_standard_tensorrt(tmp_path):
+    if not backend.is_rtx() or backend.version() < (1, 7) or td.cuda.device().capability != 90:
+        pytest.skip("needs a GPU that RTX refuses, such as Hopper from 1.7 on")
+    result = python("-m", "zoo.mnist", "--build", "--bench", cwd=tmp_path)
+    assert result.returncode and (tmp_path / "mnist.plan").exists()
+    assert td.cuda.device().name in result.stderr and "[tensorrt]" in result.stderr
+    assert "Traceback" not in result.stderr
+    with pytest.raises(td.DeviceError, match=r"\[tensorrt\]"):
+        td.load(tmp_path / "mnist.plan")

@@ -145,10 +145,10 @@ def _plan(network: Any, options: BuildOptions, ranges: Ranges) -> bytes:
     )
     if timings:
         config.set_timing_cache(config.create_timing_cache(storage.recall(timings) or b""), False)
-    if options.configure:
-        options.configure(config)
 
     def work() -> tuple[Any, str]:
+        if options.configure:  # last, so that it can replace anything, the progress monitor too
+            options.configure(config)
         with cuda.device(options.device) if options.needs_gpu() else contextlib.nullcontext():
             plan = builder.build_serialized_network(raw, config)
         failures.raise_pending()

@@ -78,6 +78,8 @@ class BuildOptions:
         for wish, wanted in wishes.items():
             if wanted and (reason := cuda.unavailable()):
                 raise DeviceError(f"{wish} needs a GPU at build time, but {reason}; leave it out, or build on a GPU")
+        if self.refittable and (reason := backend.refit_refusal()):
+            raise UnsupportedError(reason)
 
     def _check_standard(self, builder: Any) -> None:
         if reason := cuda.unavailable():

@@ -1,0 +1,1 @@
+"""Measures what docs/performance.md reports. Run `python -m benchmarks` from a checkout."""
