@@ -16,8 +16,9 @@ def conv_bn_act(
     groups: int = 1,
     act: Activation | None = nn.ReLU,
     eps: float = 1e-5,
+    bias: bool = False,
 ) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=bias)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs, eps=eps), *([act()] if act else []))
 
 

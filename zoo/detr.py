@@ -80,13 +80,15 @@ class DETR(Respelling):
         self.bbox_predictor = nn.ModuleList(nn.Linear(WIDTH, outputs) for outputs in (WIDTH, WIDTH, 4))
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        features = self.input_projection(self.backbone(x))
-        image = features.flatten(2).transpose(1, 2)
+        return self.detect(self.backbone(x))
+
+    def detect(self, features: Tensor) -> dict[str, Tensor]:
+        image = self.input_projection(features).flatten(2).transpose(1, 2)
         position = sine_positions(*features.shape[2:]).type_as(image)
         for layer in self.encoder:
             image = layer(image, position)
         queries, keys = self.query_position_embeddings.weight, image + position
-        y = image.new_zeros(x.shape[0], *queries.shape)
+        y = image.new_zeros(image.shape[0], *queries.shape)
         for layer in self.decoder:
             y = layer(y, queries, keys, image)
         y = self.norm(y)

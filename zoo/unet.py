@@ -1,6 +1,7 @@
-"""U-Net for segmentation, with the keys of milesial/Pytorch-UNet, whose checkpoints tensorrtx reads too."""
+"""U-Net for segmentation, with the keys of milesial/Pytorch-UNet."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,19 @@ from .blocks import Residual, conv_bn_act
 from .spelling import stored
 
 
-def double_conv(inputs: int, hidden: int, outputs: int) -> nn.Module:
-    layers = *conv_bn_act(inputs, hidden, 3, eps=1e-5), *conv_bn_act(hidden, outputs, 3, eps=1e-5)
-    return Residual("double_conv", *layers, skip=False)
+def double_conv(inputs: int, hidden: int, outputs: int, bias: bool) -> nn.Module:
+    conv = partial(conv_bn_act, size=3, eps=1e-5, bias=bias)
+    return Residual("double_conv", *conv(inputs, hidden), *conv(hidden, outputs), skip=False)
 
 
-def down(inputs: int, outputs: int) -> nn.Module:
-    return Residual("maxpool_conv", nn.MaxPool2d(2), double_conv(inputs, outputs, outputs), skip=False)
+def down(inputs: int, outputs: int, bias: bool) -> nn.Module:
+    return Residual("maxpool_conv", nn.MaxPool2d(2), double_conv(inputs, outputs, outputs, bias), skip=False)
 
 
 class Up(nn.Module):
-    def __init__(self, width: int, outputs: int, bilinear: bool) -> None:
+    def __init__(self, width: int, outputs: int, bilinear: bool, bias: bool) -> None:
         self.up = nn.UpsamplingBilinear2d(scale_factor=2) if bilinear else nn.ConvTranspose2d(2 * width, width, 2, 2)
-        self.conv = double_conv(2 * width, width, outputs)
+        self.conv = double_conv(2 * width, width, outputs, bias)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         # Pooling dropped the last row or column of an odd size.
@@ -36,13 +37,15 @@ class Up(nn.Module):
 class UNet(nn.Module):
     """Takes RGB from 0 to 1, at least 16 pixels a side, and returns logits (batch, classes, height, width)."""
 
-    def __init__(self, num_classes: int = 2, bilinear: bool = False, width: int = 64) -> None:
+    def __init__(self, num_classes: int = 2, bilinear: bool = False, width: int = 64, bias: bool = False) -> None:
         widths = [width << level for level in range(5)]
         # Bilinear upsampling keeps the channels, so whatever feeds it has half as many.
         returned = [width, *(n // 2 if bilinear else n for n in widths[1:])]
-        self.inc = double_conv(3, width, width)
-        self.down1, self.down2, self.down3, self.down4 = map(down, widths, [*widths[1:4], returned[4]])
-        self.up1, self.up2, self.up3, self.up4 = (Up(widths[n], returned[n], bilinear) for n in (3, 2, 1, 0))
+        self.inc = double_conv(3, width, width, bias)
+        self.down1, self.down2, self.down3, self.down4 = map(
+            partial(down, bias=bias), widths, [*widths[1:4], returned[4]]
+        )
+        self.up1, self.up2, self.up3, self.up4 = (Up(widths[n], returned[n], bilinear, bias) for n in (3, 2, 1, 0))
         self.outc = nn.ModuleDict({"conv": nn.Conv2d(width, num_classes, 1)})
 
     def forward(self, x: Tensor) -> Tensor:
@@ -59,7 +62,9 @@ def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
     stem, head = stored(state, "inc.double_conv.1.bias"), stored(state, "outc.conv.bias")
     if stem is None or head is None:
         return {}
-    return {"num_classes": head.size, "bilinear": stored(state, "up1.up.weight") is None, "width": stem.size}
+    bilinear = stored(state, "up1.up.weight") is None
+    bias = stored(state, "inc.double_conv.0.bias") is not None  # older checkpoints have one before each BatchNorm
+    return {"num_classes": head.size, "bilinear": bilinear, "width": stem.size, "bias": bias}
 
 
 unet = UNet

@@ -1,6 +1,7 @@
-"""U-Net against a torch model written here from the paper's figure, with Pytorch-UNet's keys."""
+"""U-Net against a torch model written here, with Pytorch-UNet's keys."""
 
 from collections import OrderedDict
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,14 +21,15 @@ def under(name, *layers):
     return nn.Sequential(OrderedDict({name: nn.Sequential(*layers)}))
 
 
-def convs(*widths):
-    steps = [(nn.Conv2d(a, b, 3, 1, 1, bias=False), nn.BatchNorm2d(b), nn.ReLU()) for a, b in pairwise(widths)]
+def double(*widths, bias):
+    steps = [(nn.Conv2d(a, b, 3, 1, 1, bias=bias), nn.BatchNorm2d(b), nn.ReLU()) for a, b in pairwise(widths)]
     return under("double_conv", *steps[0], *steps[1])
 
 
 class Reference(nn.Module):
     def __init__(self, classes, bilinear):
         super().__init__()
+        convs = partial(double, bias=bilinear)  # so that both kinds of checkpoint are met
         self.inc, self.outc = convs(3, 8, 8), nn.ModuleDict({"conv": nn.Conv2d(8, classes, 1)})
         for n, (a, b) in enumerate([(8, 16), (16, 32), (32, 64), (64, 64 if bilinear else 128)], 1):
             self.add_module(f"down{n}", under("maxpool_conv", nn.MaxPool2d(2), convs(a, b, b)))

@@ -27,7 +27,8 @@ class Task(ImageTask):
     def open(self, path: str) -> Image.Image:
         """The ink, light on black."""
         # On a transparent background, the ink may have any colour.
-        gray = max((np.float32(pictures.read(path, paper).convert("L")) for paper in ("white", "black")), key=np.std)
+        views = [np.asarray(pictures.read(path, paper).convert("F")) for paper in ("white", "black")]
+        gray = max(views, key=lambda view: view.std())
         ink = gray - np.median(np.concatenate([gray[0], gray[-1], gray[:, 0], gray[:, -1]]))
         ink = ink if ink.max() > -ink.min() else -ink
         if not ink.max():
@@ -38,7 +39,7 @@ class Task(ImageTask):
     def fit(self, image: Image.Image) -> Image.Image:
         image = image.crop(image.getbbox())
         width, height = (max(1, round(size * BOX / max(image.size))) for size in image.size)
-        ink = np.float32(image.convert("F").resize((width, height), Image.Resampling.BILINEAR))
+        ink = np.asarray(image.convert("F").resize((width, height), Image.Resampling.BILINEAR))
         top, left = (round(SIDE / 2 - np.average(places, weights=ink)) for places in np.indices(ink.shape))
         canvas = Image.new("L", (SIDE, SIDE))
         canvas.paste(Image.fromarray(np.uint8(255 * ink / ink.max())), (left, top))
@@ -52,4 +53,4 @@ class Task(ImageTask):
                 print("".join(2 * SHADES[shade] for shade in row).rstrip())
             for name, chance in zip(names, chances):
                 print(f"  {name}  {chance:6.1%}  {'*' * round(20 * chance)}".rstrip())
-            print(f"Digit: {names[chances.argmax()]}")
+            print(f"Digit: {names[int(chances.argmax())]}")

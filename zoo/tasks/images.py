@@ -48,7 +48,8 @@ class ImageTask(Base):
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's mean and standard deviation."""
         channels = len(self.entry.mean)
-        mean, std = (np.float32(v) for v in (self.args.mean or self.entry.mean, self.args.std or self.entry.std))
+        mean = np.array(self.args.mean or self.entry.mean, np.float32)
+        std = np.array(self.args.std or self.entry.std, np.float32)
         if not {mean.size, std.size} <= {1, channels} or not (np.isfinite(mean).all() and (std > 0).all()):
             raise td.ArgumentError(f"--mean and --std take 1 or {channels} numbers each, and --std positive ones")
         return np.resize(mean, channels), np.resize(std, channels)

@@ -24,7 +24,8 @@ class Task(ImageTask):
             # A single logit is for the foreground, against a background of 0.
             planes = [np.zeros_like(logits[0]), *logits] if len(logits) == 1 else logits
             names, size = self.class_names(len(planes)), sample.source.size
-            labels = np.argmax([Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in planes], 0)
+            scaled = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in planes)
+            labels = np.argmax([np.asarray(plane) for plane in scaled], 0)
             print(sample.name)
             for label, count in zip(*np.unique(labels, return_counts=True)):
                 print(f"  {count / labels.size:6.1%}  {names[label]}")
