@@ -1,13 +1,13 @@
 """RNN, LSTM and GRU on TensorRT loops, and their cells."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import ShapeError
 from ..graph import Tensor
 from ..ops.activations import relu, sigmoid, tanh
-from ..ops.base import as_operand, choice, differ, refuses
+from ..ops.base import as_operand, choice, differ, refuses, same
 from ..ops.creation import zeros
 from ..ops.linalg import linear, product
 from ..ops.loops import scan
@@ -15,6 +15,16 @@ from ..ops.public import checked
 from ..ops.shapes import cat, stack
 from .module import Module
 from .parameter import weight
+
+
+def _over_time(
+    step: Callable[..., Sequence[Tensor]], x: Tensor, states: Sequence[Tensor], reverse: bool
+) -> tuple[Tensor, list[Tensor]]:
+    """`scan`. A static batch of one runs as two: with one row, TensorRT-RTX takes minutes to build a GRU of 5 steps."""
+    if not same(x.shape[1], 1):
+        return scan(step, x, states, reverse)
+    output, finals = scan(step, x.expand(-1, 2, -1), [state.expand(2, -1) for state in states], reverse)
+    return output[:, :1], [final[:1] for final in finals]
 
 
 class _Recurrent(Module):
@@ -40,9 +50,9 @@ class _Recurrent(Module):
     def _step(self, suffix: str, x: Tensor, *states: Tensor) -> list[Tensor]:
         h = product(states[0], getattr(self, f"weight_hh{suffix}"), transposed=True)
         new = self._combine(x, h + getattr(self, f"bias_hh{suffix}") if self.bias else h, *states)
-        return (
-            [product(new[0], getattr(self, f"weight_hr{suffix}"), transposed=True), new[1]] if self.proj_size else new
-        )
+        if self.proj_size:
+            new[0] = product(new[0], getattr(self, f"weight_hr{suffix}"), transposed=True)
+        return new
 
     def _combine(self, x: Tensor, h: Tensor, *states: Tensor) -> list[Tensor]:
         raise NotImplementedError
@@ -134,7 +144,7 @@ class _Layers(_Recurrent):
             for suffix in self._suffixes(layer):
                 step = functools.partial(self._step, suffix)
                 states = [state[len(finals)] for state in initial]
-                output, final = scan(step, self._from_input(suffix, x), states, suffix.endswith("reverse"))
+                output, final = _over_time(step, self._from_input(suffix, x), states, suffix.endswith("reverse"))
                 outputs.append(output)
                 finals.append(final)
             x = cat(outputs, -1)
