@@ -12,7 +12,7 @@ import trtdsl as td
 import zoo
 from tests.support import ROOT
 
-from .subjects import header, row
+from .tables import header, row
 
 ONNX_ROUTE = """
 import importlib, sys, torch, torchvision, safetensors.torch

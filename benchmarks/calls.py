@@ -16,7 +16,8 @@ from trtdsl.runtime import timing
 from trtdsl.runtime.timing import race
 
 from . import subjects
-from .subjects import Served, header, row, torch_timer
+from .subjects import Served, torch_timer
+from .tables import header, row
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 

@@ -21,7 +21,8 @@ from trtdsl.runtime.timing import race
 from trtdsl.signature import leaves
 
 from . import subjects
-from .subjects import Served, header, row, torch_timer
+from .subjects import Served, torch_timer
+from .tables import header, row
 
 TOLERANCE = 0.05  # against torch in fp32. Seeded weights amplify fp16's rounding more than trained ones do.
 

@@ -11,7 +11,7 @@ from trtdsl import backend
 from trtdsl.runtime.timing import race
 
 from . import subjects
-from .subjects import header, row
+from .tables import header, row
 
 
 def run(args: argparse.Namespace) -> None:

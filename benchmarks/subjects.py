@@ -108,12 +108,3 @@ def torch_timer(function: Callable[[], Any]) -> Callable[[int], float]:
         return start.elapsed_time(end) / runs
 
     return time
-
-
-def row(*cells: Any) -> None:
-    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
-
-
-def header(*cells: str) -> None:
-    row(*cells)
-    print("|---" * len(cells) + "|")

@@ -77,6 +77,12 @@ def test_one_calibration_serves_any_mix_of_precisions(calibration):
     assert quantized(precision="fp32", module_precision={"head": "fp8"}) == {"head"}
 
 
+def test_a_folded_convolution_can_be_fetched(calibration):
+    x = noise(1, 16, 8, 8)
+    actual = td.trace(MODEL, SPEC, precision="int8", calibration=calibration).fetch("conv", x)
+    assert relative_error(actual, td.trace(MODEL, SPEC).fetch("conv", x)) < 0.03
+
+
 def test_scales_save_and_load(calibration, tmp_path):
     path, x = tmp_path / "scales.json", noise(1, 16, 8, 8)
     calibration.save(path)

@@ -55,11 +55,13 @@ def swap_channels(weight: np.ndarray, groups: int) -> np.ndarray:
     return grouped.swapaxes(1, 2).reshape(groups * columns, -1, *kernel)
 
 
-def convolve(x: Tensor, weight: np.ndarray, bias: np.ndarray, geometry: Geometry) -> tuple[Tensor, Store]:
-    """`weight` has its output channels first, and `bias` may be empty."""
+def convolve(
+    x: Tensor, weight: np.ndarray, bias: np.ndarray, geometry: Geometry, site: str = ""
+) -> tuple[Tensor, Store]:
+    """`weight` has its output channels first, and `bias` may be empty. With a quantizer's `site`, it is quantized."""
     network, dtype, quantized = x.network, x.dtype, None
-    if network.quantizer and not geometry.transposed:
-        x, quantized = network.quantizer.layer(x, weight, geometry.groups)
+    if site:
+        x, quantized = network.quantizer.layer(x, site, weight, geometry.groups)
 
     def kernel(weight: np.ndarray) -> np.ndarray:
         return narrowed(swap_channels(weight, geometry.groups) if geometry.transposed else weight, dtype)

@@ -56,11 +56,12 @@ def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geo
     kernel = weight.value.array.astype(np.float32, copy=False)
     kernel = swap_channels(kernel, geometry.groups) if geometry.transposed else kernel
     offsets = none if bias is None else bias.value.array.astype(np.float32, copy=False)
+    site = network.quantizer.site(x) if network.quantizer and not geometry.transposed else ""
     stores: list[Store] = []
 
     def layer(x: Tensor) -> Tensor:
         arguments = x, kernel, offsets, geometry
-        result, store = network.rewritten("convolution", *arguments) or convolve(*arguments)
+        result, store = network.rewritten("convolution", *arguments) or convolve(*arguments, site)
         stores.append(store)
         return result
 

@@ -88,7 +88,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         x, network = to_compute(x, "linear"), x.network
         quantized = None
         if weight.is_constant and network.quantizer:
-            x, quantized = network.quantizer.layer(x, weight.value.array)
+            x, quantized = network.quantizer.layer(x, network.quantizer.site(x), weight.value.array)
         if quantized:
             network.unloaded |= weight.value.unloaded
             weight = quantized.tensor

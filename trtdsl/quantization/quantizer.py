@@ -60,7 +60,7 @@ class Quantizer:
         self.sites: dict[str, Value] = {}
         self._counts: Counter[str] = Counter()
 
-    def _name(self, x: Tensor, role: str) -> str:
+    def site(self, x: Tensor, role: str = "input") -> str:
         stem = f"{x.network.path}/{role}"
         self._counts[stem] += 1
         return f"{stem}{self._counts[stem] - 1}"
@@ -78,9 +78,8 @@ class Quantizer:
             value.derived[key] = quantize(x, scale, self.dtype).value
         return Tensor(value.derived[key])
 
-    def layer(self, x: Tensor, weight: np.ndarray, groups: int = 1) -> tuple[Tensor, QuantizedWeight | None]:
+    def layer(self, x: Tensor, name: str, weight: np.ndarray, groups: int = 1) -> tuple[Tensor, QuantizedWeight | None]:
         """The input and weight for a convolution or linear layer. The weight is None if the layer stays in floats."""
-        name = self._name(x, "input")
         if self.dtype == dtypes.float8 and (groups > 1 or weight.shape[0] % 16 or weight.shape[1] % 16):
             return x, None  # TensorRT has no FP8 kernels for these
         return self._activation(x, name), None if self.dtype is None else QuantizedWeight(x.network, weight, self.dtype)
@@ -89,7 +88,7 @@ class Quantizer:
         """Quantizes the skip input of a sum whose other input comes out of a convolution, so that the two can fuse."""
         if not all(isinstance(x, Tensor) and not x.is_constant and x.is_floating_point() for x in (a, b)):
             return a, b
-        name = self._name(a, "skip")
+        name = self.site(a, "skip")
         if a.value.dims != b.value.dims or a.ndim < 3:
             return a, b
         if a.value.producer:

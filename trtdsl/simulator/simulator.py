@@ -45,7 +45,7 @@ class Simulator:
         """The wanted values. `observe(name, value)` sees each tensor computed outside loops, and must not change it."""
         if missing := [name for name in self._program.given if name not in feeds]:
             raise ArgumentError(f"the simulation needs a value for {', '.join(missing)}")
-        with torch.no_grad(), _without_tf32() if self._on_gpu else contextlib.nullcontext():
+        with torch.no_grad(), without_tf32() if self._on_gpu else contextlib.nullcontext():
             given = {
                 name: declared.conform(feeds[name].to(self._device), f"input {name}")
                 for name, declared in self._inputs.items()
@@ -55,7 +55,7 @@ class Simulator:
 
 
 @contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
+def without_tf32() -> Iterator[None]:
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     # Once a program has used fp32_precision, torch refuses to read the older allow_tf32.
     if hasattr(cudnn, "conv"):

@@ -109,9 +109,9 @@ def record_torch(model: Any, arrays: Sequence[np.ndarray]) -> Recording:
                 undo.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
                 undo.enter_context(module.register_forward_hook(after))
         if any(x.is_cuda for x in inputs):
-            from ..simulator.simulator import _without_tf32
+            from ..simulator.simulator import without_tf32
 
-            undo.enter_context(_without_tf32())
+            undo.enter_context(without_tf32())
         try:
             with torch.no_grad():
                 result = model(*inputs)

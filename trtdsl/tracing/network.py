@@ -113,9 +113,9 @@ class Network(Recorder):
         """Builds an engine. The options are the fields of `td.BuildOptions`."""
         return builder.build(self, builder.BuildOptions.of(options))
 
-    def summary(self) -> display.Summary:
+    def summary(self, depth: int | None = None) -> display.Summary:
         """A table of the modules, with their shapes, types, parameters and FLOPs."""
-        return display.summary(self)
+        return display.summary(self, depth)
 
     def draw(self, depth: int | None = None) -> display.Drawing:
         """A drawing of the graph, with modules opened to this depth. It saves as SVG or HTML."""
