@@ -17,6 +17,7 @@ CASES = {
         torch.linalg.norm(x, dim=1), torch.linalg.vector_norm(x, 1)
         (x > 1).any(), (x > 1).any(1), (x > -1).all(-1, True), (x > 0).sum(1), (x > 0).float().mean(), (x > 0).cumsum(2)
         x.cumsum(1), x.cumsum(-1), x.cumsum(0), x.sum().sum(), x.sum().max(), x.sum(1, dtype=torch.float32)
+        x.diff(), x.diff(2, 1), torch.diff(x, dim=0, prepend=x[:1] * 2, append=x), (x > 0).diff(), i.diff(), x.diff(0)
         i.sum(1), i.prod(0), i.max(1), i.amin()
         i.argmax(0), i.cumsum(1), i.long().amax(1), i.mean(1, dtype=torch.float32)
         F.normalize(x), F.normalize(x, 1, -1), F.cosine_similarity(x, x.flip(0)), F.normalize(x * 0)

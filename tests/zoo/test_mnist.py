@@ -30,7 +30,7 @@ def held_out():
 
 
 def accuracy(run, images, labels):
-    return 100 * np.mean(run(images).argmax(1) == labels)
+    return float(100 * np.mean(run(images).argmax(1) == labels))
 
 
 def test_matches_the_trained_torch_model(runner, record_property):

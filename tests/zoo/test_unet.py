@@ -27,13 +27,15 @@ def double(*widths, bias):
 
 
 class Reference(nn.Module):
-    def __init__(self, classes, bilinear):
+    def __init__(self, classes, bilinear, width=8):
         super().__init__()
         convs = partial(double, bias=bilinear)  # so that both kinds of checkpoint are met
-        self.inc, self.outc = convs(3, 8, 8), nn.ModuleDict({"conv": nn.Conv2d(8, classes, 1)})
-        for n, (a, b) in enumerate([(8, 16), (16, 32), (32, 64), (64, 64 if bilinear else 128)], 1):
+        self.inc, self.outc = convs(3, width, width), nn.ModuleDict({"conv": nn.Conv2d(width, classes, 1)})
+        widths = [width << level for level in range(5)]
+        for n, (a, b) in enumerate(pairwise([*widths[:4], widths[3 if bilinear else 4]]), 1):
             self.add_module(f"down{n}", under("maxpool_conv", nn.MaxPool2d(2), convs(a, b, b)))
-        for n, (a, b) in enumerate(zip([128, 64, 32, 16], [32, 16, 8, 8] if bilinear else [64, 32, 16, 8]), 1):
+        for n, a in enumerate(widths[:0:-1], 1):
+            b = max(a // 4, width) if bilinear else a // 2
             up = nn.UpsamplingBilinear2d(scale_factor=2) if bilinear else nn.ConvTranspose2d(a, a // 2, 2, 2)
             self.add_module(f"up{n}", nn.ModuleDict({"up": up, "conv": convs(a, a // 2, b)}))
 

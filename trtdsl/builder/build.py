@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import backend, cuda, layers, log, storage
+from .. import backend, cuda, layers, messages, storage
 from ..errors import ArgumentError, BuildError, ShapeError
 from ..graph.fingerprint import fingerprint
 from ..graph.graph import as_weights
@@ -116,11 +116,11 @@ def _check_valid(network: Any, sizes: Mapping[str, int]) -> None:
     """TensorRT only warns of a profile whose smallest or largest shapes can't run."""
     if _valid(network.raw_outputs()):
         return
-    log.take_errors()
+    messages.take_errors()
     layer = next(layer for layer in layers.walk(network.raw) if not _valid(layers.outputs(layer)))
     given = " and ".join(str(tuple(t.shape)) for t in layers.inputs(layer) if t is not None and _valid([t]))
     where = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-    error = ShapeError(f"with {where}, the layer {layer.name} can't take {given}: {log.take_errors()}")
+    error = ShapeError(f"with {where}, the layer {layer.name} can't take {given}: {messages.take_errors()}")
     _, error.module, error.location = network.origins[layer.name]
     raise error
 
@@ -152,7 +152,7 @@ def _plan(network: Any, options: BuildOptions, ranges: Ranges) -> bytes:
         with cuda.device(options.device) if options.needs_gpu() else contextlib.nullcontext():
             plan = builder.build_serialized_network(raw, config)
         failures.raise_pending()
-        return plan, log.take_errors()
+        return plan, messages.take_errors()
 
     plan, errors = supervise(config, work, options.progress)
     if plan is None:

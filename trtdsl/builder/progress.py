@@ -39,6 +39,7 @@ def supervise(config: Any, work: Callable[[], T], show: bool | None) -> T:
         try:
             if bar:
                 bar.start()
+            pool.submit(int).result()  # interrupted while it starts its thread, a pool wouldn't wait for the work
             future = pool.submit(work)
             while not future.done():  # a wait with no timeout can't be interrupted everywhere
                 concurrent.futures.wait([future], 0.1)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .. import layers, log
+from .. import layers, messages
 from ..signature import corner, dims_of
 from .flow import Step, reached
 
@@ -14,7 +14,7 @@ def count_flops(network: Any, steps: list[Step]) -> list[int] | None:
         with network.fixed(corner(dims_of(network.inputs), "opt")):
             return [2 * _multiply_adds(step) * times for step, times in zip(steps, _repeats(steps))]
     except (RuntimeError, ValueError):  # such as an ONNX file's axis that has no declared range
-        log.take_errors()
+        messages.take_errors()
         return None
 
 

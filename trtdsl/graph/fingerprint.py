@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import layers, log, storage
+from .. import layers, messages, storage
 from ..backend import trt
 from .graph import SPARE, Graph
 
@@ -56,6 +56,6 @@ def fingerprint(network: Graph) -> Fingerprint:
                 weights.append(storage.digest(value.reshape(-1).view(np.uint8).data))
                 value = value.dtype, value.size
             structure.append((name, None if isinstance(value, trt.Weights) else value))
-    log.take_errors()
+    messages.take_errors()
     shape = storage.digest(structure)
     return Fingerprint(shape, storage.digest(shape, weights) if readable else None)

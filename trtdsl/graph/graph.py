@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import dtypes, layers, log
+from .. import dtypes, layers, messages
 from ..backend import trt
 from ..dtypes import DType
 from ..errors import Error, Location, ShapeError, TraceError, UnsupportedError, user_line
@@ -64,7 +64,7 @@ class Graph:
     """The network that tensors emit into. `raw` is the real INetworkDefinition."""
 
     def __init__(self, dtype: DType = dtypes.float32, rewrites: frozenset[str] = frozenset()) -> None:
-        self.builder = trt.Builder(log.logger())
+        self.builder = trt.Builder(messages.logger())
         self.raw = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         self.dtype = dtype  # the float type of the module being traced
         self.rules: Mapping[str, Sequence[Rule]] = {}  # by the kind of layer that they replace
@@ -119,7 +119,7 @@ class Graph:
         if raw is None:
             raw = self.raw.add_input(spec.name, dtypes.to_trt(spec.dtype), shape)
         if raw is None:
-            raise ShapeError(f"TensorRT refuses the input {spec}: {log.take_errors()}")
+            raise ShapeError(f"TensorRT refuses the input {spec}: {messages.take_errors()}")
         raw.shape = shape
         for axis, size in enumerate(spec.shape):
             if not isinstance(size, int):
@@ -141,7 +141,7 @@ class Graph:
         arrays = {name: np.require(array, requirements=["C", "A"]) for name, array in weights.items()}
         layer = getattr(self.raw, f"add_{method}")(*args, *map(as_weights, arrays.values()))
         if layer is None:
-            raise UnsupportedError(f"TensorRT refuses this {method} layer: {log.take_errors()}")
+            raise UnsupportedError(f"TensorRT refuses this {method} layer: {messages.take_errors()}")
         for index, tensor in inputs.items():
             layer.set_input(index, tensor)
         for name, value in attributes.items():
@@ -160,7 +160,7 @@ class Graph:
     def wrap(self, raw: Any) -> Tensor:
         """The tensor for an ITensor of this network, or for a layer's first output."""
         if raw is None:
-            raise UnsupportedError(f"the add_* call returned None: {log.take_errors()}")
+            raise UnsupportedError(f"the add_* call returned None: {messages.take_errors()}")
         self.claim()
         tensor = raw if isinstance(raw, trt.ITensor) else raw.get_output(0)
         try:
@@ -168,7 +168,7 @@ class Graph:
         except (RuntimeError, ValueError) as error:  # how the bindings report an invalid layer
             if isinstance(error, Error):
                 raise
-            reason = log.take_errors()
+            reason = messages.take_errors()
             layer = next((layer for layer in layers.walk(self.raw) if tensor in layers.outputs(layer)), raw)
             raise ShapeError(f"TensorRT refuses {self.describe(layer)}: {reason}") from None
 
@@ -271,7 +271,7 @@ class Graph:
         for sizes in {tuple(point.values()): point for point in points}.values():
             with contextlib.suppress(RuntimeError, ValueError, ZeroDivisionError), self.fixed(sizes):
                 results.append((sizes, read()))
-        log.take_errors()
+        messages.take_errors()
         return results
 
     def shapes(self, tensors: Sequence[Any]) -> list[tuple[int | str, ...]]:

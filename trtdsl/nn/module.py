@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .. import checkpoints
+from .. import checkpoints, display
 from ..errors import ArgumentError, TraceError, UnsupportedError
 from ..graph import Tensor
 from ..ops.base import network_of
@@ -223,6 +223,9 @@ class Module:
                 if plain and set(leaves(value)) != {parameter.default} and value != parameter.default:
                     parts.append(repr(value) if parameter.default is parameter.empty else f"{name}={value!r}")
         return ", ".join(parts)
+
+    def _repr_html_(self) -> str:
+        return display.model_html(self)
 
     def __repr__(self) -> str:
         lines = [self.extra_repr(), *(f"({name}): {child!r}" for name, child in self._modules.items())]

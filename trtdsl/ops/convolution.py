@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from .. import backend, dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .base import as_operand, choice, needs_network, network_of, per_axis
-from .casts import raw_as, to_compute
+from .casts import cast, raw_as, to_compute
 from .conv_layer import Geometry, Store, add_layer, convolve, swap_channels
+from .creation import zeros_like
 from .folding import Producer
 from .padding import pad
-from .shapes import reshape, unsqueeze
+from .shapes import along, reshape, stack, unsqueeze
 
 
 def spatial(name: str, x: Tensor, rank: int, layer: Callable[[Tensor], Tensor]) -> Tensor:
@@ -46,10 +48,13 @@ def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geo
     x, none = Tensor(to_compute(input, name).value), np.empty(0, np.float32)
     if rank == 1:
         weight, geometry = unsqueeze(weight, 2), geometry.with_leading_axis()
+    # RTX builds a 16-bit transposed 3-D convolution, and then can't compile it.
+    dtype = dtypes.float32 if rank == 3 and geometry.transposed and backend.is_rtx() else x.dtype
     if network_of(weight, bias):  # weights that the network computes
         channels = weight.shape[1] * geometry.groups if geometry.transposed else weight.shape[0]
-        given = dict.fromkeys(("kernel", "bias"), none.astype(x.dtype)), {1: raw_as(network, weight, x.dtype)}
-        result = spatial(name, x, rank, lambda x: network.wrap(add_layer(x, channels, geometry, *given)))
+        given = dict.fromkeys(("kernel", "bias"), none.astype(dtype)), {1: raw_as(network, weight, dtype)}
+        result = spatial(name, cast(x, dtype), rank, lambda x: network.wrap(add_layer(x, channels, geometry, *given)))
+        result = cast(result, x.dtype)
         return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
 
     network.unloaded |= weight.value.unloaded | (frozenset() if bias is None else bias.value.unloaded)
@@ -60,10 +65,10 @@ def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geo
     stores: list[Store] = []
 
     def layer(x: Tensor) -> Tensor:
-        arguments = x, kernel, offsets, geometry
+        arguments = cast(x, dtype), kernel, offsets, geometry
         result, store = network.rewritten("convolution", *arguments) or convolve(*arguments, site)
         stores.append(store)
-        return result
+        return cast(result, x.dtype)
 
     result = spatial(name, x, rank, layer)
     if x.ndim == rank + 2:
@@ -109,6 +114,14 @@ def paddings(padding: Any, kernel: Any, stride: Any, dilation: Any) -> tuple[tup
     return per_axis(padding, len(kernel), "padding"), per_axis(padding, len(kernel), "padding")
 
 
+def _with_holes(weight: Tensor, dilation: tuple[int, ...]) -> Tensor:
+    """The kernel with zeros between its taps, which then needs no dilation."""
+    for axis, gap in enumerate(dilation, 2):
+        spread = stack([weight] + [zeros_like(weight)] * (gap - 1), axis + 1).flatten(axis, axis + 1)
+        weight = along(spread, axis, 0, spread.shape[axis] - (gap - 1))
+    return weight
+
+
 def _transposed(rank: int) -> Callable[..., Tensor]:
     name = f"conv_transpose{rank}d"
 
@@ -128,6 +141,8 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         before, extra = per_axis(padding, rank, "padding"), per_axis(output_padding, rank, "output_padding")
         if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation)):
             raise ArgumentError(f"{name}'s output_padding {extra} must be below its stride or dilation")
+        if max(stride) > 1 and max(dilation) > 1:  # TensorRT has no kernel for both at once
+            weight, dilation = _with_holes(weight, dilation), (1,) * rank
         after = tuple(max(p - e, 0) for p, e in zip(before, extra))
         geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups, transposed=True)
         if all(e <= p for p, e in zip(before, extra)):

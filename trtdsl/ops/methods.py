@@ -20,7 +20,8 @@ _METHODS = {
     "bitwise_not masked_fill",
     gathering: "gather scatter index_select take_along_dim",
     linalg: "matmul mm bmm dot outer addmm baddbmm",
-    reductions: "sum prod mean amax amin any all var std norm logsumexp argmax argmin max min topk sort argsort cumsum",
+    reductions: "sum prod mean amax amin any all var std norm logsumexp argmax argmin max min topk sort argsort "
+    "cumsum diff",
     shapes: "reshape reshape_as view view_as permute transpose t movedim flatten unflatten squeeze unsqueeze expand "
     "expand_as swapaxes repeat tile repeat_interleave",
     slicing: "select narrow chunk tensor_split unbind unfold diagonal flip roll",

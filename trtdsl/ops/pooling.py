@@ -119,13 +119,15 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
 
         def layer(x: Tensor) -> Tensor:
             counts, after = _counts(name, x, k, s, p, ceil_mode), _after(k, s, p, ceil_mode)
-            excludes = not count_include_pad and not divisor_override
-            result = _pool(x, "AVERAGE", k, s, p, after, average_count_excludes_padding=excludes)
+            # RTX divides by the whole window even when told not to, so any other divisor is applied afterwards.
+            result = _pool(x, "AVERAGE", k, s, p, after, average_count_excludes_padding=False)
             if divisor_override:
                 return result * (math.prod(k) / divisor_override)
-            if ceil_mode and count_include_pad:  # torch counts the padding, but not what a last window overhangs
-                for axis, (size, span, step, margin, count) in enumerate(zip(x.shape[2:], k, s, p, counts), 2):
-                    covered = minimum(size + 2 * margin - arange(count) * step, span)
+            for axis, (size, span, step, margin, count) in enumerate(zip(x.shape[2:], k, s, p, counts), 2):
+                counted = margin * count_include_pad  # torch never counts what a last window overhangs
+                if ceil_mode or counted != margin:
+                    starts = arange(count) * step - margin
+                    covered = minimum(starts + span, size + counted) - maximum(starts, -counted)
                     result = result * cast(reshape(span / covered, [-1] + [1] * (x.ndim - axis - 1)), x.dtype)
             return result
 

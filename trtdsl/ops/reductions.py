@@ -1,4 +1,4 @@
-"""Reductions, running sums and sorting."""
+"""Reductions, running sums, differences and sorting."""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +8,16 @@ import numpy as np
 
 from .. import backend, dtypes
 from ..backend import trt
-from ..errors import ShapeError, UnsupportedError
+from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..expr import sym_max
 from ..graph import SymInt, Tensor
 from . import unary
 from .base import axes_of, axis_of, constant, differ, mask_of, needs_network, refuses
 from .casts import cast, to_float
 from .creation import arange
-from .elementwise import maximum, minimum, where
+from .elementwise import maximum, minimum, ne, sub, where
 from .loops import scan
-from .shapes import flatten, movedim, reshape, unsqueeze
+from .shapes import along, cat, flatten, movedim, reshape, unsqueeze
 
 Dims = int | Sequence[int] | None
 _NUMPY: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
@@ -225,3 +225,16 @@ def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     rows = movedim(work, axis, 0)
     totals, _ = scan(lambda row, total: [total + row], rows, [rows.new_zeros(rows.shape[1:])])
     return cast(movedim(totals, 0, axis), x.dtype)
+
+
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    if n < 0 or not input.ndim:
+        raise ArgumentError(f"diff takes n of 0 or more and at least one axis, but got {n} and {input.shape}")
+    axis = axis_of(input, dim)
+    x = cat([part for part in (prepend, input, append) if part is not None], axis) if n else Tensor(input.value)
+    for _ in range(n):
+        count = sym_max(x.shape[axis] - 1, 0)
+        x = (ne if x.dtype == dtypes.bool_ else sub)(along(x, axis, 1, count), along(x, axis, 0, count))
+    return x

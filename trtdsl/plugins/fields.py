@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes, log
+from .. import dtypes, messages
 from ..backend import trt
 from ..errors import PluginError
 
@@ -62,7 +62,7 @@ def create(creator: Any, values: Mapping[str, Any]) -> tuple[Any, dict[str, np.n
     # As plain records, since numpy offers no buffer over bf16.
     fields = [trt.PluginField(name, a.view(f"V{a.itemsize}"), declared[name]) for name, a in arrays.items()]
     collection = trt.PluginFieldCollection(fields)
-    log.take_errors()
+    messages.take_errors()
     phase = [trt.TensorRTPhase.BUILD] if isinstance(creator, trt.IPluginCreatorV3One) else []
     if not phase and not isinstance(creator, trt.IPluginCreator):
         raise PluginError(f"{creator.name} was defined with tensorrt.plugin; add it with x.network.raw.add_plugin")
@@ -70,5 +70,5 @@ def create(creator: Any, values: Mapping[str, Any]) -> tuple[Any, dict[str, np.n
     if plugin is None:
         unset = ", ".join(name for name in declared if name not in values)
         hint = f"; it was given no {unset}" if unset else ""
-        raise PluginError(f"the plugin {creator.name} refuses these fields{hint}\n{log.take_errors()}".strip())
+        raise PluginError(f"the plugin {creator.name} refuses these fields{hint}\n{messages.take_errors()}".strip())
     return plugin, arrays

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import backend, log
+from .. import backend, messages
 from ..backend import trt
 from ..errors import PluginError
 
@@ -31,7 +31,7 @@ class PluginInfo(NamedTuple):
 @functools.cache
 def ready() -> Any:
     """The registry, holding the plugins that come with TensorRT."""
-    trt.init_libnvinfer_plugins(log.logger(), "")
+    trt.init_libnvinfer_plugins(messages.logger(), "")
     return trt.get_plugin_registry()
 
 
@@ -94,12 +94,12 @@ def _load(path: str) -> list[Key]:
         library = ctypes.CDLL(path)  # never unloaded, since the registry points into it
     except OSError as error:
         raise PluginError(f"can't load the plugin library {path}: {error}") from None
-    log.take_errors()
+    messages.take_errors()
     # `load_library` fails for creators that registered themselves, so it comes second.
     export = next((name for name in ("getCreators", "getPluginCreators") if hasattr(library, name)), None)
     if export and len(_creators()) == len(before):
         ready().load_library(path)
-    added, errors = [key for key in _creators() if key not in before], log.take_errors()
+    added, errors = [key for key in _creators() if key not in before], messages.take_errors()
     if not added and not was_open:
         _refused.add(path)
         advice = {

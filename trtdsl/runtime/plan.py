@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from .. import backend, cuda, dtypes, log, storage
+from .. import backend, cuda, dtypes, messages, storage
 from ..backend import trt
 from ..errors import DeviceError, EngineError, Error, PluginError, UnsupportedError
 from ..plugins import failures
@@ -16,12 +16,12 @@ class Plan:
     """One ICudaEngine. On RTX it compiles its kernels as contexts are made, so we keep those in the cache."""
 
     def __init__(self, content: bytes, device: cuda.Device, target: str) -> None:
-        log.take_errors()
-        self.runtime = trt.Runtime(log.logger())
+        messages.take_errors()
+        self.runtime = trt.Runtime(messages.logger())
         self.raw = self.runtime.deserialize_cuda_engine(content)
         if self.raw is None:
             failures.raise_pending()
-            raise _refusal(content, device, target, log.take_errors())
+            raise _refusal(content, device, target, messages.take_errors())
         names = [self.raw.get_tensor_name(index) for index in range(self.raw.num_io_tensors)]
         self.inputs = [name for name in names if self.raw.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
@@ -50,7 +50,7 @@ class Plan:
                 )
         context = self.raw.create_execution_context(self._config)
         if context is None:
-            raise EngineError(f"TensorRT can't prepare this engine to run: {log.take_errors()}")
+            raise EngineError(f"TensorRT can't prepare this engine to run: {messages.take_errors()}")
         return context
 
     def any_shape(self, name: str, profile: int) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from .. import log
+from .. import messages
 from ..backend import trt
 from ..errors import ArgumentError, EngineError
 from ..graph import Graph
@@ -32,10 +32,10 @@ def apply(executor: Executor, network: Graph) -> Blueprint:
     executor.keep(0)  # graphs and contexts hold the old weights
     with executor.device:
         for plan in executor.plans:
-            log.take_errors()
-            refitter = trt.Refitter(plan.raw, log.logger())
+            messages.take_errors()
+            refitter = trt.Refitter(plan.raw, messages.logger())
             names = [name for name in refitter.get_all_weights() if name in arrays]
             accepted = all(refitter.set_named_weights(name, as_weights(arrays[name])) for name in names)
             if not accepted or (names and not refitter.refit_cuda_engine()):
-                raise EngineError(f"TensorRT can't refit this engine: {log.take_errors()}")
+                raise EngineError(f"TensorRT can't refit this engine: {messages.take_errors()}")
         return dataclasses.replace(executor.blueprint, plans=[bytes(plan.raw.serialize()) for plan in executor.plans])

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import backend, cuda, dtypes, log, memory
+from .. import backend, cuda, dtypes, memory, messages
 from ..dtypes import DType
 from ..errors import EngineError, PluginError, ShapeError, UnsupportedError
 from ..plugins import failures, launch
@@ -81,7 +81,7 @@ class Slot:
 
     def _bind_plan(self, plan: Plan, step: Step) -> Callable[[int], None]:
         context = plan.new_context()
-        log.take_errors()
+        messages.take_errors()
         if self._profile:
             context.set_optimization_profile_async(self._profile, self._own_stream)
         for name in plan.inputs:
@@ -89,7 +89,7 @@ class Slot:
             # An input with no buffer is a spare, or a later node's output, which this piece never reads.
             shape = buffer.shape if buffer else plan.any_shape(name, self._profile)
             if not context.set_input_shape(name, shape):
-                raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {log.take_errors()}")
+                raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {messages.take_errors()}")
             context.set_tensor_address(name, buffer.pointer if buffer else self._unused)
         for name in plan.outputs:
             context.set_tensor_address(
@@ -101,7 +101,7 @@ class Slot:
         def enqueue(stream: int) -> None:
             if not context.execute_async_v3(stream):
                 failures.raise_pending()
-                raise EngineError(f"TensorRT failed to run the engine: {log.take_errors()}")
+                raise EngineError(f"TensorRT failed to run the engine: {messages.take_errors()}")
 
         return enqueue
 
@@ -110,7 +110,7 @@ class Slot:
             shape = tuple(context.get_tensor_shape(name))
         except (RuntimeError, ValueError):
             shape = None
-        if (errors := log.take_errors()) or shape is None:
+        if (errors := messages.take_errors()) or shape is None:
             raise ShapeError(f"the network can't take inputs of the shapes {[b.shape for b in self.inputs]}: {errors}")
         if -1 in shape:
             raise UnsupportedError(f"the shape of {name} depends on the data; run this plan with engine.raw")

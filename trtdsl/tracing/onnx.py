@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import dtypes, log
+from .. import dtypes, messages
 from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..signature import UNBOUNDED, Dim, Input, show
@@ -17,7 +17,7 @@ def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input) -> Network
     """Parses an ONNX file, or its bytes, keeping its types. `inputs` give ranges to its dynamic axes, for building."""
     check_inputs(inputs)
     network = Network(Precisions("fp32", {}), frozenset(), dtypes.float32)
-    parser = trt.OnnxParser(network.raw, log.logger())
+    parser = trt.OnnxParser(network.raw, messages.logger())
     network.plugins.append(parser)  # it owns the weights
     if isinstance(source, bytes):
         parsed = parser.parse(source)
@@ -27,7 +27,7 @@ def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input) -> Network
             parsed = parser.parse(path.read_bytes(), str(path))
         except OSError as error:
             raise ArgumentError(f"can't read {path}: {error.strerror}") from None
-    log.take_errors()
+    messages.take_errors()
     if not parsed or not network.raw.num_outputs:
         reasons = [_reason(parser.get_error(index)) for index in range(min(parser.num_errors, 3))]
         raise UnsupportedError(
