@@ -84,7 +84,7 @@ def test_engine_matches_the_simulator(record_property):
 
 
 def test_each_of_four_images_gets_its_own_detections(runner):
-    x, run = photos(), runner(td.trace(lively("yolov8n", score_threshold=0.65), INPUT))
+    x, run = photos(), runner(td.trace(lively("yolov8n", score_threshold=0.55), INPUT))
     together = run(x)
     raw = td.trace(lively("yolov8n", nms=False), INPUT).simulate(x)
     assert len({scores.tobytes() for scores in together["scores"]}) == 4
@@ -93,8 +93,8 @@ def test_each_of_four_images_gets_its_own_detections(runner):
         boxes = torchvision.ops.box_convert(torch.tensor(raw[row, :4].T), "cxcywh", "xyxy")
         scores, classes = torch.tensor(raw[row, 4:]).max(0)
         kept = torchvision.ops.batched_nms(boxes, scores, classes, 0.7)
-        kept = kept[scores[kept] > 0.65]
-        assert 3 < len(kept) < (scores > 0.65).sum()
+        kept = kept[scores[kept] > 0.55]
+        assert 3 < len(kept) < (scores > 0.55).sum()
         for expected in alone["boxes"][: alone["count"]], boxes[kept].numpy():
             # On a GPU, rounding varies with the batch size, and may settle a near tie the other way.
             near = np.abs(mine["boxes"][: mine["count"], None] - expected).max(2) < (0.5 if runner.on_gpu else 1e-2)
