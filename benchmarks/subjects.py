@@ -58,7 +58,8 @@ def _create(name: str) -> torch.nn.Module:
 
 def reference(name: str) -> torch.nn.Module:
     """The torch model, with seeded weights that keep every layer's values alive."""
-    return seed(_create(name), *inputs_for(name, 2))
+    # EfficientNet's gates blow up on pictures brighter than those that it was scaled on.
+    return seed(_create(name), *inputs_for(name, 32 if name.startswith("efficientnet") else 2))
 
 
 def ours(name: str, model: torch.nn.Module, folder: str) -> td.nn.Module:

@@ -48,8 +48,9 @@ def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geo
     x, none = Tensor(to_compute(input, name).value), np.empty(0, np.float32)
     if rank == 1:
         weight, geometry = unsqueeze(weight, 2), geometry.with_leading_axis()
-    # RTX builds a 16-bit transposed 3-D convolution, and then can't compile it.
-    dtype = dtypes.float32 if rank == 3 and geometry.transposed and backend.is_rtx() else x.dtype
+    # RTX builds a 16-bit transposed 3-D convolution on few channels, and then can't compile it.
+    narrow = rank == 3 and geometry.transposed and (weight.shape[0] // geometry.groups % 8 or weight.shape[1] % 8)
+    dtype = dtypes.float32 if narrow and backend.is_rtx() else x.dtype
     if network_of(weight, bias):  # weights that the network computes
         channels = weight.shape[1] * geometry.groups if geometry.transposed else weight.shape[0]
         given = dict.fromkeys(("kernel", "bias"), none.astype(dtype)), {1: raw_as(network, weight, dtype)}
