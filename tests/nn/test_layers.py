@@ -98,6 +98,7 @@ CASES = {
             nn.Transformer(8, 2, 1, 1, 16, batch_first=True)(y, x, tgt_mask=mask)
         """,
         x=floats("b", "n", 8), y=floats("b", "m", 8), pad=bools("b", "m"), products=True, modes=TRACED,
+        tf32=1e-2,  # torch itself moves by 7e-3 here when its operands are rounded to TF32
     ),
     "recurrent": case(
         """

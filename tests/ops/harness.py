@@ -15,7 +15,7 @@ from trtdsl.signature import leaves
 
 # Each named axis has two sizes. A static network has the first, and a dynamic one runs at both.
 SIZES = {"b": (2, 3), "d": (4, 5), "h": (7, 10), "w": (6, 9), "n": (5, 8), "m": (4, 3)}
-TOLERANCE = {"fp32": 2e-5, "tf32": 2e-3, "fp16": 1e-2, "bf16": 6e-2}
+TOLERANCE = {"fp32": 2e-5, "fp16": 1e-2, "bf16": 6e-2}
 
 
 @dataclass
@@ -57,6 +57,7 @@ class Case:
     source: str
     inputs: dict
     products: bool = False  # it holds convolutions or matmuls, which a GPU computes with TF32's error
+    tf32: float = 2e-3  # the tolerance for that
     modes: str = "static dynamic constant fp16"
     setup: str = ""  # statements that run before each line
     sizes: dict = field(default_factory=lambda: SIZES)
@@ -74,8 +75,8 @@ class Case:
         return [td.Input(n, [sizes.get(size, size) for size in d.shape], d.dtype) for n, d in self.inputs.items()]
 
 
-def case(source, products=False, modes=Case.modes, setup="", **inputs):
-    return Case(source, inputs, products, modes, setup)
+def case(source, products=False, tf32=Case.tf32, modes=Case.modes, setup="", **inputs):
+    return Case(source, inputs, products, tf32, modes, setup)
 
 
 def traced_modes(cases):
@@ -204,7 +205,7 @@ def _check_lines(lines, case, mode, runner):
         halves = lines[: len(lines) // 2], lines[len(lines) // 2 :]
         named = [failure for half in halves for failure in _check_lines(half, case, mode, runner)]
         return named or [f"{lines} fail only together: {error}"]
-    tolerance = TOLERANCE["tf32" if precision == "fp32" and case.products and runner.on_gpu else precision]
+    tolerance = case.tf32 if precision == "fp32" and case.products and runner.on_gpu else TOLERANCE[precision]
     for results, references in zip(outputs, expected):
         for line, actual in zip(traced, results):
             failures += _compare(line, actual, references[line].arrays, tolerance)
