@@ -188,10 +188,13 @@ class TestOnTheGpu:
         with pytest.raises(td.DeviceError, match="no device 99"):
             engine.to(99)(x)
 
-    def test_a_dropped_engine_frees_its_memory(self, engine):
+    @pytest.mark.parametrize("in_a_cycle", [False, True])
+    def test_a_dropped_engine_frees_its_memory(self, engine, in_a_cycle):
         gc.collect()
-        before = torch.cuda.memory_allocated()
-        engine.to()(noise(2, 3, 4, 5))
+        before, copy = torch.cuda.memory_allocated(), engine.to()
+        copy(noise(2, 3, 4, 5))
+        copy.itself = copy if in_a_cycle else None
+        del copy
         gc.collect()
         assert torch.cuda.memory_allocated() == before
 

@@ -1,8 +1,8 @@
 """`Executor`: an engine on its GPU. It keeps a slot for each recent shape, and orders the calls that share them."""
 
 import dataclasses
-import sys
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,13 @@ from . import arrays
 from .blueprint import Blueprint
 from .plan import Plan, described
 from .slot import Slot
+
+
+def _release(device: cuda.Device, finished: cuda.Handle, slots: OrderedDict[Any, Slot], count: int) -> None:
+    with device:
+        cuda.driver().cuEventSynchronize(finished.raw)
+        while len(slots) > count:
+            slots.popitem(last=False)
 
 
 class Executor:
@@ -29,17 +36,13 @@ class Executor:
         self.lock = threading.RLock()
         self.slots: OrderedDict[Any, Slot] = OrderedDict()
         self._last_stream: int | None = None
-
-    def __del__(self) -> None:
-        if getattr(self, "slots", None) and not sys.is_finalizing():
-            self.keep(0)
+        # In a reference cycle, the event would be destroyed before a __del__ could wait for it.
+        weakref.finalize(self, _release, device, self._finished, self.slots, 0).atexit = False
 
     def keep(self, count: int) -> None:
         """Frees the least recently used slots beyond `count`, once the GPU is done with them."""
-        with self.lock, self.device:
-            cuda.driver().cuEventSynchronize(self._finished.raw)
-            while len(self.slots) > count:
-                self.slots.popitem(last=False)
+        with self.lock:
+            _release(self.device, self._finished, self.slots, count)
 
     def slot(self, shapes: tuple[tuple[int, ...], ...]) -> Slot:
         """Needs the lock."""
