@@ -9,9 +9,9 @@ from tests.support import noise, relative_error
 from trtdsl import layers, rewrites
 
 
-def stem(nn, kernel, stride, padding, channels=3, pool=()):
+def stem(nn, kernel, stride, padding, channels=3, pool=(), width=8):
     tail = [nn.ReLU(), nn.MaxPool2d(*pool)] if pool else []
-    return nn.Sequential(nn.Conv2d(channels, 8, kernel, stride, padding), nn.BatchNorm2d(8), *tail)
+    return nn.Sequential(nn.Conv2d(channels, width, kernel, stride, padding), nn.BatchNorm2d(width), *tail)
 
 
 def deep(nn, stride):
@@ -40,6 +40,10 @@ CASES = {
     "odd sizes": ("space_to_depth", lambda nn: stem(nn, 4, 2, 1, channels=1, pool=(3, 2, 1)), (2, 1, 19, 22)),
     "dynamic sizes": ("space_to_depth", lambda nn: stem(nn, 11, 4, 2), (1, 3, td.Dim("h", 16, 23, 40), 21)),
     "patches": ("space_to_depth", lambda nn: stem(nn, 16, 16, 0), (BATCH, 3, 32, 50)),
+    "wide 3x3": ("space_to_depth", lambda nn: stem(nn, 3, 2, 0, width=64), (BATCH, 3, 20, 23)),
+    "columns": ("columns_to_depth", lambda nn: stem(nn, 3, 1, 1, width=64), (BATCH, 3, 9, td.Dim("w", 4, 8, 13))),
+    "uneven padding": ("columns_to_depth", lambda nn: stem(nn, 3, 1, (2, 0), width=64), (2, 3, 9, 8)),
+    "large pool": ("pool_by_slices", lambda nn: nn.MaxPool2d(2), (td.Dim("batch", 1, 2, 2), 128, 257, 256)),
     "taps": ("split_kernel", lambda nn: deep(nn, 1), (1, 256, 7, 6)),
     "rows": ("split_kernel", lambda nn: deep(nn, 1), (2, 256, 9, 8)),
     "strided rows": ("split_kernel", lambda nn: deep(nn, 2), (1, 256, 14, 13)),

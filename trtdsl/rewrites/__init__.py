@@ -14,10 +14,11 @@ from . import convolutions, pointwise, reductions, stems
 RULES = {
     "convolution": [
         Rule("space_to_depth", stems.space_to_depth),
+        Rule("columns_to_depth", stems.columns_to_depth),
         Rule("split_kernel", convolutions.split_kernel),
         Rule("conv_as_matmul", convolutions.conv_as_matmul),
     ],
-    "pooling_nd": [Rule("pool_in_depth", stems.pool_in_depth)],
+    "pooling_nd": [Rule("pool_in_depth", stems.pool_in_depth), Rule("pool_by_slices", reductions.pool_by_slices)],
     "elementwise": [Rule("merge_shortcut", convolutions.merge_shortcut)],
     "activation": [Rule("gelu_by_tanh", pointwise.gelu_by_tanh)],
     "reduce": [Rule("staged_mean", reductions.staged_mean)],

@@ -11,15 +11,47 @@ from ..backend import trt
 from ..graph import Graph, Tensor
 from ..ops.conv_layer import Geometry, Store, convolve_repacked
 from ..ops.padding import pad
+from ..ops.shapes import along, cat
+
+
+def _is_stem(x: Tensor, geometry: Geometry) -> bool:
+    plain = x.ndim == 4 and geometry.groups == 1 and geometry.dilation == (1, 1) and not geometry.transposed
+    return plain and x.shape[1] <= 4
+
+
+def _is_wide_3x3(weight: np.ndarray) -> bool:
+    """With fewer outputs, a 3×3 stem is faster as it is."""
+    return weight.shape[1:] == (3, 3, 3) and len(weight) >= 64
+
+
+def columns_to_depth(
+    network: Graph, x: Tensor, weight: np.ndarray, bias: np.ndarray, geometry: Geometry
+) -> Callable[[], tuple[Tensor, Store]] | None:
+    """A stride-1 3×3 stem, as a 3×1 convolution on each pixel joined with its left and right neighbours."""
+    if not _is_stem(x, geometry) or geometry.stride != (1, 1) or not _is_wide_3x3(weight):
+        return None
+
+    def repack(weight: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.pad(weight.transpose(0, 3, 1, 2).reshape(-1, 9, 3, 1), [(0, 0), (0, 7), (0, 0), (0, 0)]), bias
+
+    def emit() -> tuple[Tensor, Store]:
+        (top, left), (bottom, right), width = geometry.before, geometry.after, geometry.output_sizes(x)[1]
+        padded = pad(x, (left, right))
+        joined = pad(cat([along(padded, 3, column, width) for column in range(3)], 1), (0, 0, 0, 0, 0, 7))
+        return convolve_repacked(joined, weight, bias, Geometry((3, 1), before=(top, 0), after=(bottom, 0)), repack)
+
+    return emit
 
 
 def space_to_depth(
     network: Graph, x: Tensor, weight: np.ndarray, bias: np.ndarray, geometry: Geometry
 ) -> Callable[[], tuple[Tensor, Store]] | None:
     """A strided convolution on few channels, as a stride-1 one on blocks of pixels. A patch embedding becomes 1×1."""
-    plain = x.ndim == 4 and geometry.groups == 1 and geometry.dilation == (1, 1) and not geometry.transposed
-    if not plain or x.shape[1] > 4 or min(geometry.stride) < 2 or min(geometry.kernel) < 4:  # 3×3 is faster as it is
+    if not _is_stem(x, geometry) or min(geometry.stride) < 2:
         return None
+    if min(geometry.kernel) < 4:
+        slow = _is_wide_3x3(weight) and geometry.stride == (2, 2)
+        return (lambda: _on_blocks(x, weight, bias, geometry)) if slow else None
     even = all(isinstance(size, int) and size % 2 == 0 for size in geometry.output_sizes(x))
     wide = even and geometry.stride == (2, 2) and len(weight) <= 96
     return lambda: (_two_by_two if wide else _on_blocks)(x, weight, bias, geometry)
