@@ -38,15 +38,19 @@ def calibration():
     return td.calibrate(MODEL, SPEC, batches=batches())
 
 
-@pytest.mark.parametrize(("precision", "bound"), [("int8", 0.02), ("fp8", 0.06)])
-def test_a_quantized_network_stays_near_fp32(runner, precision, bound, record_property):
+# An engine rounds less often than the simulator. That flips some of an FP8 head's few inputs, each by 6% or more.
+@pytest.mark.parametrize(
+    ("precision", "head", "bound", "agreement"),
+    [("int8", "int8", 0.02, 0.007), ("fp8", "fp16", 0.02, 0.007), ("fp8", "fp8", 0.06, 0.04)],
+)
+def test_a_quantized_network_stays_near_fp32(runner, precision, head, bound, agreement, record_property):
     if precision == "int8" and (reason := backend.int8_refusal()):
         pytest.skip(reason)
-    network, x = td.trace(MODEL, SPEC, precision=precision, calibration=batches()), noise(2, 16, 8, 8)
-    result = runner(network)(x)
+    network = td.trace(MODEL, SPEC, precision=precision, module_precision={"head": head}, calibration=batches())
+    result = runner(network)(x := noise(2, 16, 8, 8))
     record_property("against the simulator", relative_error(result, network.simulate(x)))
     assert 2e-3 < relative_error(result, td.trace(MODEL, SPEC).simulate(x)) < bound
-    assert relative_error(result, network.simulate(x)) < bound / 3
+    assert relative_error(result, network.simulate(x)) < agreement
 
 
 def of_kind(network, kind):
@@ -66,6 +70,11 @@ def test_pairs_lie_where_tensorrt_fuses_them(calibration):
     )
     scales = next(a for (name, _), a in network.buffers.items() if name.startswith("conv/constant") and a.ndim == 1)
     np.testing.assert_allclose(scales, np.abs(folded).max((1, 2, 3)) / 127, rtol=2e-3)
+
+
+def test_an_fp8_linear_layer_has_one_scale(calibration):
+    pairs = of_kind(td.trace(MODEL, SPEC, precision="fp8", calibration=calibration), "QUANTIZE")
+    assert [layer.name.partition("/")[0] for layer in pairs if layer.axis == 0] == ["stem", "conv"]
 
 
 def test_one_calibration_serves_any_mix_of_precisions(calibration):

@@ -39,9 +39,9 @@ def seed(model, *inputs):
     return model.requires_grad_(False)
 
 
-def check(actual, expected, runner, record_property):
+def check(actual, expected, runner, record_property, tf32=2e-2):
     """Holds a batch's results to the reference, and makes sure that another input's results wouldn't have passed."""
-    limit = 2e-2 if runner.on_gpu else 1e-4  # RTX computes fp32 convolutions and matmuls in TF32
+    limit = tf32 if runner.on_gpu else 1e-4  # RTX computes fp32 convolutions and matmuls in TF32
     assert relative_error(expected[0], expected[1]) > 0.1
     error = relative_error(actual, expected)
     record_property("error", float(error))

@@ -33,7 +33,7 @@ def test_simulator_matches_torchvision(case, record_property):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("batch", "count"), [("1", 1), ("1:2:8", 2)])
+@pytest.mark.parametrize(("batch", "count"), [("1", 1), ("1:4:8", 2)])
 def test_fp16_plan_matches_torchvision_in_a_new_process(case, batch, count, tmp_path, record_property):
     weights, x, expected = case
     built = python("-m", "zoo.resnet50", "--build", "--weights", weights, "--batch", batch, cwd=tmp_path)
@@ -68,3 +68,16 @@ def test_default_weights_get_timms_preprocessing():
 
 def test_definition_is_short():
     assert len((ROOT / "zoo" / "resnet.py").read_text().splitlines()) <= 80
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_int8_builds_and_keeps_the_top_class(name):
+    if reason := td.backend.int8_refusal():
+        pytest.skip(reason)
+    x = prepared(task_for(name, "--batch=4", weights=TIMM), *PHOTOS)
+    model, spec = zoo.load(name, real_weights(name)), td.Input("x", x[:2].shape)
+    network = td.trace(model, spec, precision="int8", calibration=[x[2:]])
+    assert network.build(cache=False).blueprint.precision == "int8"
+    actual, expected = network.simulate(x[:2]), td.trace(model, spec).simulate(x[:2])
+    assert relative_error(actual, expected) < 0.15
+    assert (actual.argmax(1) == expected.argmax(1)).all()

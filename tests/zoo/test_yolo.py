@@ -96,8 +96,8 @@ def test_each_of_four_images_gets_its_own_detections(runner):
         kept = kept[scores[kept] > 0.55]
         assert 3 < len(kept) < (scores > 0.55).sum()
         for expected in alone["boxes"][: alone["count"]], boxes[kept].numpy():
-            # On a GPU, rounding varies with the batch size, and may settle a near tie the other way.
-            near = np.abs(mine["boxes"][: mine["count"], None] - expected).max(2) < (0.5 if runner.on_gpu else 1e-2)
+            # On a GPU, TF32 moves these boxes by up to 2 pixels, and may settle a near tie the other way.
+            near = np.abs(mine["boxes"][: mine["count"], None] - expected).max(2) < (3 if runner.on_gpu else 1e-2)
             assert min(near.any(0).mean(), near.any(1).mean()) >= (0.85 if runner.on_gpu else 1)
 
 

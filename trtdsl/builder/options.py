@@ -112,7 +112,7 @@ class BuildOptions:
                 f"the axis {unranged[0]!r} has no range; pass td.Input(...) with a td.Dim to td.from_onnx"
             )
         pinned = [Dim(dim.name, dim.opt, dim.opt, dim.opt) for dim in ranges[0]]
-        # RTX's kernels for a range of sizes take up to twice as long as those for one size, and the weights are shared.
+        # RTX's kernels for a range of sizes can take over twice as long as those for one size; the weights are shared.
         return [*ranges, pinned] if backend.is_rtx() and not self.profiles and pinned != ranges[0] else ranges
 
     def target(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import ArgumentError
 from ..graph import Tensor
-from ..ops import convolution
+from ..ops import convolution, deconvolution
 from ..ops.base import choice, per_axis, refuses
 from ..ops.padding import pad
 from ..ops.public import checked
@@ -111,7 +111,7 @@ class _ConvTranspose(Module):
             axes = zip(input.shape[-self._rank :], self.kernel_size, self.stride, self.padding, self.dilation)
             least = [(size - 1) * s - 2 * p + d * (k - 1) + 1 for size, k, s, p, d in axes]
             extra = tuple(int(want - have) for want, have in zip(output_size[-self._rank :], least))
-        function = getattr(convolution, f"conv_transpose{self._rank}d")
+        function = getattr(deconvolution, f"conv_transpose{self._rank}d")
         return function(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
 

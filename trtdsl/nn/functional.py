@@ -31,8 +31,9 @@ from ..ops.activations import (
     threshold,
 )
 from ..ops.attention import scaled_dot_product_attention
-from ..ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from ..ops.convolution import conv1d, conv2d, conv3d
 from ..ops.creation import one_hot
+from ..ops.deconvolution import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ..ops.gathering import embedding
 from ..ops.linalg import linear
 from ..ops.normalization import (

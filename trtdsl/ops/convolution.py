@@ -1,20 +1,17 @@
-"""Convolutions and transposed convolutions."""
+"""Convolutions."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import backend, dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .base import as_operand, choice, needs_network, network_of, per_axis
-from .casts import cast, raw_as, to_compute
+from .casts import raw_as, to_compute
 from .conv_layer import Geometry, Store, add_layer, convolve, swap_channels
-from .creation import zeros_like
 from .folding import Producer
-from .padding import pad
-from .shapes import along, reshape, stack, unsqueeze
+from .shapes import reshape, unsqueeze
 
 
 def spatial(name: str, x: Tensor, rank: int, layer: Callable[[Tensor], Tensor]) -> Tensor:
@@ -30,7 +27,9 @@ def spatial(name: str, x: Tensor, rank: int, layer: Callable[[Tensor], Tensor]) 
     return Tensor(reshape(result, [*shape[not batched : 2], *shape[-rank:]]).value)
 
 
-def _check(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, rank: int, groups: int, transposed: bool) -> None:
+def check_operands(
+    name: str, x: Tensor, weight: Tensor, bias: Tensor | None, rank: int, groups: int, transposed: bool
+) -> None:
     if weight.ndim != rank + 2 or min(weight.value.dims) < 1:
         raise ShapeError(f"{name} takes a weight of {rank + 2} static axes, but got the shape {weight.shape}")
     if groups < 1 or weight.shape[0] % groups:
@@ -43,19 +42,15 @@ def _check(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, rank: int,
         raise ShapeError(f"{name} has {gives} output channels, but got a bias of shape {bias.shape}")
 
 
-def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+def convolved(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     rank, network = weight.ndim - 2, input.network
     x, none = Tensor(to_compute(input, name).value), np.empty(0, np.float32)
     if rank == 1:
         weight, geometry = unsqueeze(weight, 2), geometry.with_leading_axis()
-    # RTX builds a 16-bit transposed 3-D convolution on few channels, and then can't compile it.
-    narrow = rank == 3 and geometry.transposed and (weight.shape[0] // geometry.groups % 8 or weight.shape[1] % 8)
-    dtype = dtypes.float32 if narrow and backend.is_rtx() else x.dtype
     if network_of(weight, bias):  # weights that the network computes
         channels = weight.shape[1] * geometry.groups if geometry.transposed else weight.shape[0]
-        given = dict.fromkeys(("kernel", "bias"), none.astype(dtype)), {1: raw_as(network, weight, dtype)}
-        result = spatial(name, cast(x, dtype), rank, lambda x: network.wrap(add_layer(x, channels, geometry, *given)))
-        result = cast(result, x.dtype)
+        given = dict.fromkeys(("kernel", "bias"), none.astype(x.dtype)), {1: raw_as(network, weight, x.dtype)}
+        result = spatial(name, x, rank, lambda x: network.wrap(add_layer(x, channels, geometry, *given)))
         return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
 
     network.unloaded |= weight.value.unloaded | (frozenset() if bias is None else bias.value.unloaded)
@@ -66,10 +61,10 @@ def _convolve(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geo
     stores: list[Store] = []
 
     def layer(x: Tensor) -> Tensor:
-        arguments = cast(x, dtype), kernel, offsets, geometry
+        arguments = x, kernel, offsets, geometry
         result, store = network.rewritten("convolution", *arguments) or convolve(*arguments, site)
         stores.append(store)
-        return cast(result, x.dtype)
+        return result
 
     result = spatial(name, x, rank, layer)
     if x.ndim == rank + 2:
@@ -91,14 +86,14 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         groups: int = 1,
     ) -> Tensor:
         weight, bias = as_operand(weight), None if bias is None else as_operand(bias)
-        _check(name, input, weight, bias, rank, groups, False)
+        check_operands(name, input, weight, bias, rank, groups, False)
         stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
         kernel = tuple(weight.shape[2:])
         before, after = paddings(padding, kernel, stride, dilation)
         for size, k, d, a, b in zip(input.shape[-rank:], kernel, dilation, before, after):
             if isinstance(size, int) and size + a + b <= d * (k - 1):
                 raise ShapeError(f"{name} has a kernel of {kernel}, too large for a tensor of shape {input.shape}")
-        return _convolve(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups))
+        return convolved(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups))
 
     convolution.__name__ = convolution.__qualname__ = name
     return needs_network(convolution)
@@ -115,47 +110,4 @@ def paddings(padding: Any, kernel: Any, stride: Any, dilation: Any) -> tuple[tup
     return per_axis(padding, len(kernel), "padding"), per_axis(padding, len(kernel), "padding")
 
 
-def _with_holes(weight: Tensor, dilation: tuple[int, ...]) -> Tensor:
-    """The kernel with zeros between its taps, which then needs no dilation."""
-    for axis, gap in enumerate(dilation, 2):
-        spread = stack([weight] + [zeros_like(weight)] * (gap - 1), axis + 1).flatten(axis, axis + 1)
-        weight = along(spread, axis, 0, spread.shape[axis] - (gap - 1))
-    return weight
-
-
-def _transposed(rank: int) -> Callable[..., Tensor]:
-    name = f"conv_transpose{rank}d"
-
-    def convolution(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
-        groups: int = 1,
-        dilation: Any = 1,
-    ) -> Tensor:
-        weight, bias = as_operand(weight), None if bias is None else as_operand(bias)
-        _check(name, input, weight, bias, rank, groups, True)
-        stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
-        before, extra = per_axis(padding, rank, "padding"), per_axis(output_padding, rank, "output_padding")
-        if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation)):
-            raise ArgumentError(f"{name}'s output_padding {extra} must be below its stride or dilation")
-        if max(stride) > 1 and max(dilation) > 1:  # TensorRT has no kernel for both at once
-            weight, dilation = _with_holes(weight, dilation), (1,) * rank
-        after = tuple(max(p - e, 0) for p, e in zip(before, extra))
-        geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups, transposed=True)
-        if all(e <= p for p, e in zip(before, extra)):
-            return _convolve(name, input, weight, bias, geometry)
-        # No input reaches what lies past the cropped padding, so it holds the bias alone.
-        widths = [width for p, e in zip(before[::-1], extra[::-1]) for width in (0, max(e - p, 0))]
-        result = pad(_convolve(name, input, weight, None, geometry), widths)
-        return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
-
-    convolution.__name__ = convolution.__qualname__ = name
-    return needs_network(convolution)
-
-
 conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))

@@ -37,11 +37,13 @@ class QuantizedWeight:
 
     def __init__(self, network: Graph, weight: np.ndarray, quantized: DType) -> None:
         self.network, self.dtype, self.quantized = network, network.dtype, quantized
+        # With a scale for each row, RTX's FP8 matrix product rounds its sums to fp16 before scaling, and overflows.
+        self.axis = None if quantized == dtypes.float8 and weight.ndim == 2 else 0
         self.layers = [network.add("constant", a.shape, weights={"weights": a}) for a in self._arrays(weight)]
-        self.tensor = quantize(network.wrap(self.layers[0]), network.wrap(self.layers[1]), quantized, axis=0)
+        self.tensor = quantize(network.wrap(self.layers[0]), network.wrap(self.layers[1]), quantized, self.axis)
 
     def _arrays(self, weight: np.ndarray) -> list[np.ndarray]:
-        largest = np.abs(weight).reshape(len(weight), -1).max(axis=1)
+        largest = np.abs(weight).reshape(len(weight), -1).max(axis=None if self.axis is None else 1)
         return [narrowed(weight, self.dtype), scales_for(largest, self.quantized, self.dtype)]
 
     def store(self, weight: np.ndarray) -> None:

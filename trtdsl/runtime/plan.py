@@ -32,9 +32,9 @@ class Plan:
             self._key = storage.digest("kernels", content, str(device))
             self._config = self.raw.create_runtime_config()
             self._config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-            # A graph would freeze the slow stand-in kernels that RTX otherwise starts with.
+            # Kernels that RTX specialises to a shape within a range can give wrong results, and were no faster.
             self._config.dynamic_shapes_kernel_specialization_strategy = (
-                trt.DynamicShapesKernelSpecializationStrategy.EAGER
+                trt.DynamicShapesKernelSpecializationStrategy.NONE
             )
             self._kernels, self._stored = self._config.create_runtime_cache(), storage.recall(self._key) or b""
             if self._stored:
