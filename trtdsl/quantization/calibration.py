@@ -58,7 +58,7 @@ class Calibration:
 
 def _fitted(inputs: Sequence[Input], arrays: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
     """A batch that is larger than the network's, in parts. The last part may overlap the one before it."""
-    limits = {getattr(spec.shape[0], "max", spec.shape[0]) if spec.shape else 0 for spec in inputs}
+    limits: set[Any] = {getattr(spec.shape[0], "max", spec.shape[0]) if spec.shape else 0 for spec in inputs}
     lengths = {len(array) if array.ndim == len(spec.shape) > 0 else 0 for spec, array in zip(inputs, arrays)}
     size, length = (limits.pop(), lengths.pop()) if len(limits) == len(lengths) == 1 else (0, 0)
     if not 0 < size < length:

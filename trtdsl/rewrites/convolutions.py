@@ -80,7 +80,7 @@ def _is_pointwise(layer: Any) -> bool:
 
 def merge_shortcut(network: Graph, a: Any, b: Any, op: Any) -> Callable[[], Tensor] | None:
     """The sum of two widening 1×1 convolutions, as one on their joined inputs. That spares a trip to memory."""
-    pair = [network.makers.get(tensor.name) for tensor in (a, b)]
+    pair: list[Any] = [network.makers.get(tensor.name) for tensor in (a, b)]
     if op != trt.ElementWiseOperation.SUM or not all(map(_is_pointwise, pair)):
         return None
     shape = tuple(a.shape)

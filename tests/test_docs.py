@@ -1,0 +1,46 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+import trtdsl as td
+from tests.support import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+
+
+def cases(page):
+    marks = [pytest.mark.gpu] if td.has_gpu() and "has_gpu" in code_of(page) else []
+    return pytest.param(page, id=page.name, marks=marks)
+
+
+@pytest.mark.parametrize("page", [cases(page) for page in PAGES if code_of(page)])
+def test_the_code_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(code_of(page))
+    result = python("page.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_the_reference_lists_every_export():
+    own = set(td.__all__) - set(td.torch_names.__all__)
+    assert not {name for name in own if not re.search(rf"`td\.{name}\b", (ROOT / "docs/api.md").read_text())}
