@@ -1,6 +1,7 @@
 """The options that `python -m zoo` and `python -m trtdsl build` share, for any script that builds a model."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -161,6 +162,10 @@ def guarded(function: Callable[[], Any]) -> int:
     """Runs a command and returns its exit code. A td.Error or Ctrl-C gives a short message, not a traceback."""
     try:
         code = function()
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough; Python would flush and fail again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except Error as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 1

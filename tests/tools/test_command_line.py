@@ -1,4 +1,6 @@
 import argparse
+import os
+import subprocess
 import sys
 
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import trtdsl as td
-from tests.support import noise, python, relative_error
+from tests.support import ROOT, noise, python, relative_error
 from trtdsl import command
 from trtdsl.cli import main
 
@@ -191,3 +193,12 @@ def test_ctrl_c_is_quiet(capsys):
         raise KeyboardInterrupt
 
     assert command.guarded(interrupted) == 130 and capsys.readouterr().err == "Interrupted\n"
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = sys.executable, "-m", "trtdsl", "inspect", ROOT / "weights" / "mnist.safetensors"
+    result = subprocess.run(command, cwd=ROOT, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (141, "")

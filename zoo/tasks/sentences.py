@@ -30,11 +30,8 @@ class Task(Base):
     @functools.cached_property
     def tokenizer(self) -> Any:
         """The one that lies with the weights, or else the default weights'."""
-        try:
-            from tokenizers import Tokenizer
-        except ImportError:
-            raise td.UnsupportedError("turning text into tokens needs a package: pip install tokenizers") from None
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from tokenizers import Tokenizer
 
         weights = Path(self.args.weights or self.entry.weights or "")
         beside = (weights if weights.is_dir() else weights.parent) / "tokenizer.json"
