@@ -2,12 +2,15 @@ import os
 import tempfile
 
 import pytest
+from PIL import Image
 
 import trtdsl as td
 
 # Set before anything builds, and inherited by the processes that tests start.
 _cache = tempfile.TemporaryDirectory(prefix="trtdsl-tests-")
 os.environ["TRTDSL_CACHE_DIR"] = _cache.name
+# Ultralytics, a reference, would otherwise go online, install packages and write to the user's settings.
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=_cache.name)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -16,6 +19,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not td.has_gpu():
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU, but {td.cuda.unavailable()}"))
+
+
+@pytest.fixture(autouse=True)
+def _restore_pillow(monkeypatch):
+    """Importing Ultralytics replaces `Image.open`, which would change the errors that later tests see."""
+    monkeypatch.setattr(Image, "open", Image.open)
 
 
 @pytest.fixture(params=["simulator", pytest.param("engine", marks=pytest.mark.gpu)])
