@@ -39,9 +39,15 @@ def walk(network: Any) -> Iterator[Any]:
 
 
 def inputs(layer: Any) -> list[Any]:
-    """The layer's input tensors, with None for optional ones that are absent."""
+    """A layer's or a network's input tensors, with None for optional ones that are absent."""
     return [layer.get_input(index) for index in range(layer.num_inputs)]
 
 
+def reads(*readers: Any) -> list[Any]:
+    """The input tensors that these layers have, without the absent ones."""
+    return [tensor for layer in readers for tensor in inputs(layer) if tensor is not None]
+
+
 def outputs(layer: Any) -> list[Any]:
+    """A layer's or a network's output tensors."""
     return [layer.get_output(index) for index in range(layer.num_outputs)]

@@ -69,7 +69,7 @@ def _build_pieces(network: Any, options: BuildOptions, profiles: list[list[Dim]]
         for (layer, attribute), array in network.buffers.items():
             if array.size:
                 raw.set_weights_name(as_weights(array), f"{layer}.{attribute}")
-    inputs = [raw.get_input(index) for index in range(raw.num_inputs)]
+    inputs = layers.inputs(raw)
     if not any(call.splits for call in network.node_calls):
         return [_plan(network, options, _ranges(network, profiles, {t.name: t for t in inputs}))], [Step(plan=0)]
     pieces = split.cut(network)
@@ -118,7 +118,7 @@ def _check_valid(network: Any, sizes: Mapping[str, int]) -> None:
         return
     messages.take_errors()
     layer = next(layer for layer in layers.walk(network.raw) if not _valid(layers.outputs(layer)))
-    given = " and ".join(str(tuple(t.shape)) for t in layers.inputs(layer) if t is not None and _valid([t]))
+    given = " and ".join(str(tuple(t.shape)) for t in layers.reads(layer) if _valid([t]))
     where = ", ".join(f"{name} = {size}" for name, size in sizes.items())
     error = ShapeError(f"with {where}, the layer {layer.name} can't take {given}: {messages.take_errors()}")
     _, error.module, error.location = network.origins[layer.name]
@@ -131,7 +131,7 @@ def _plan(network: Any, options: BuildOptions, ranges: Ranges) -> bytes:
     options.apply(config)
     for shapes in ranges:
         profile = builder.create_optimization_profile()
-        for tensor in map(raw.get_input, range(raw.num_inputs)):
+        for tensor in layers.inputs(raw):
             if -1 in tuple(tensor.shape):
                 # A node's output may shrink as a Dim grows.
                 sizes = list(zip(*shapes[tensor.name]))

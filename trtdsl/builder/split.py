@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from .. import layers
 from ..backend import trt
 from ..errors import UnsupportedError
@@ -41,10 +39,10 @@ def cut(network: Graph) -> list[Piece]:
     for layer in every:
         groups.setdefault(_group(layer), []).append(layer)
     groups[None] = []
-    outputs = [raw.get_output(index) for index in range(raw.num_outputs)]
+    outputs = layers.outputs(raw)
     checks = [layer for layer in every if layers.kind(layer) == "ASSERTION"]
     calls = [call for call in network.node_calls if call.splits]
-    sources = {name: _reads(layer, *groups[_group(layer)]) for name, layer in maker.items()}
+    sources = {name: layers.reads(layer, *groups[_group(layer)]) for name, layer in maker.items()}
     sources |= {output.name: call.inputs for call in calls for output in call.outputs}
     used = _upstream([*outputs, *(layer.get_input(0) for layer in checks)], sources)
     pieces = [Piece(call if any(output.name in used for output in call.outputs) else None) for call in calls]
@@ -70,7 +68,7 @@ def cut(network: Graph) -> list[Piece]:
             seen.add(layer.name)
             piece.layers.append(layer)
             pending += groups[_group(layer)]
-            for tensor in _reads(layer):
+            for tensor in layers.reads(layer):
                 if tensor.name in home:
                     piece.takes[tensor.name] = home[tensor.name].gives[tensor.name] = tensor
                 elif tensor.name in maker:
@@ -78,10 +76,6 @@ def cut(network: Graph) -> list[Piece]:
         made = [output.name for layer in piece.layers for output in layers.outputs(layer) if output.name in data]
         home |= dict.fromkeys(made, piece)
     return [*pieces, last]
-
-
-def _reads(*readers: Any) -> list[Any]:
-    return [tensor for layer in readers for tensor in layers.inputs(layer) if tensor is not None]
 
 
 def _upstream(tensors: list[Any], sources: dict[str, list[Any]]) -> set[str]:
@@ -101,9 +95,9 @@ def _group(layer: Any) -> Any:
 
 def _data_tensors(network: Graph, every: list[Any]) -> set[str]:
     """The tensors worth passing on. Constants, shapes and Q/DQ pairs are made again in each piece that reads them."""
-    data = {network.raw.get_input(index).name for index in range(network.raw.num_inputs)}
+    data = {tensor.name for tensor in layers.inputs(network.raw)}
     for layer in every:
-        reads = any(tensor.name in data for tensor in _reads(layer))
+        reads = any(tensor.name in data for tensor in layers.reads(layer))
         if (reads and layers.kind(layer) != "SHAPE") or _group(layer):
             data.update(output.name for output in layers.outputs(layer))
     again = [layer for layer in every if layers.kind(layer) in ("QUANTIZE", "DEQUANTIZE")]
@@ -121,8 +115,7 @@ def _stand_in(raw: Any, name: str, like: Any) -> Iterator[Any]:
 
     `remove_tensor` is no way to be rid of it: later calls crash, or later builds fail on what it leaves behind.
     """
-    inputs = map(raw.get_input, range(raw.num_inputs))
-    tensor = next((t for t in inputs if t.name.startswith(SPARE) and t.dtype == like.dtype), None)
+    tensor = next((t for t in layers.inputs(raw) if t.name.startswith(SPARE) and t.dtype == like.dtype), None)
     tensor = tensor or raw.add_input(f"{SPARE}{raw.num_inputs}", like.dtype, (1,))
     spare_name, tensor.name, tensor.shape = tensor.name, name, like.shape
     try:
@@ -136,7 +129,7 @@ def isolated(network: Graph, piece: Piece) -> Iterator[None]:
     """While this lasts, building the network builds the piece."""
     raw = network.raw
     with contextlib.ExitStack() as undo:
-        outputs = [raw.get_output(index) for index in range(raw.num_outputs)]
+        outputs = layers.outputs(raw)
         for tensor in outputs:
             raw.unmark_output(tensor)
         undo.callback(lambda: [raw.mark_output(tensor) for tensor in outputs])
@@ -152,9 +145,8 @@ def isolated(network: Graph, piece: Piece) -> Iterator[None]:
         own = {layer.name for layer in piece.layers}
         for layer in [layer for layer in layers.walk(raw) if layer.name not in own]:
             if layers.kind(layer) == "ASSERTION":  # it is never dropped, and may read a later node's outputs
-                network.truth = network.truth or network.constant(np.array(True)).raw
                 undo.callback(layer.set_input, 0, layer.get_input(0))
-                layer.set_input(0, network.truth)
+                layer.set_input(0, network.truth())
             elif layers.kind(layer) == "CAST" and layer.to_type == trt.uint8:  # refused unless it makes an output
                 undo.callback(setattr, layer, "to_type", trt.uint8)
                 layer.to_type = trt.float32

@@ -55,7 +55,7 @@ def steps(network: Any) -> list[Step]:
         kind = layers.kind(layer)
         if kind not in ("SHAPE", "ATTENTION_INPUT"):
             source = layer.attention if kind == "ATTENTION_OUTPUT" else layer
-            inputs = [raw for raw in layers.inputs(source) if raw is not None]
+            inputs = layers.reads(source)
             add(Step(network.origins[layer.name].path, _operation(layer), inputs, layers.outputs(layer), layer))
     fed = reached(found, (spec.name for spec in network.inputs), lambda step: (step.inputs, step.outputs))
     needed = reached(found, (raw.name for raw in network.raw_outputs()), lambda step: (step.outputs, step.inputs))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..signature import Dim, dims_of, show
+from ..signature import dims_of, show
 from .summary import count_parameters, summary
 from .table import Table, framed, paragraphs
 from .text import escape, visible
@@ -31,8 +31,7 @@ def _branch(name: str, module: Any, opened: bool = False) -> str:
 
 def _ports(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
     def sizes(spec: Any) -> str:
-        dims = dict.fromkeys(size for size in spec.shape if isinstance(size, Dim))
-        return ", ".join(f"{dim} in {dim.min}..{dim.max}, best at {dim.opt}" for dim in dims)
+        return ", ".join(f"{dim} in {dim.min}..{dim.max}, best at {dim.opt}" for dim in dims_of([spec]))
 
     sides = [("input", spec) for spec in inputs] + [("output", spec) for spec in outputs]
     rows = [(side, spec.name, spec.dtype.name, show(spec.shape), sizes(spec)) for side, spec in sides]

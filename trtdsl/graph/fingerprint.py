@@ -39,8 +39,7 @@ def _settings(thing: Any) -> Iterator[tuple[str, Any]]:
 
 def fingerprint(network: Graph) -> Fingerprint:
     raw = network.raw
-    ports = [*map(raw.get_input, range(raw.num_inputs)), *map(raw.get_output, range(raw.num_outputs))]
-    ports = [port for port in ports if not port.name.startswith(SPARE)]
+    ports = [port for port in (*layers.inputs(raw), *layers.outputs(raw)) if not port.name.startswith(SPARE)]
     structure: list[Any] = [network.inputs, [(t.name, t.dtype, tuple(t.shape), t.allowed_formats) for t in ports]]
     structure += [[call.kernel.to_json(), [t.name for t in call.inputs]] for call in network.node_calls]
     own = {call.outputs[0].name for call in network.node_calls}

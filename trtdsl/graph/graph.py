@@ -82,7 +82,7 @@ class Graph:
         self.node_calls: list[NodeCall] = []
         self.plugins: list[Any] = []  # the bindings don't keep these alive
         self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
-        self.truth: Any = None  # a true constant, with which the builder can switch an assertion off
+        self._truth: Any = None
         self._raw_inputs: list[Any] = []
         self._constants: dict[Any, Any] = {}
         self._claimed = 0
@@ -225,8 +225,13 @@ class Graph:
 
     def require(self, condition: Tensor, message: str) -> None:
         """Makes the engine refuse input shapes for which a condition on sizes is false."""
-        self.truth = self.truth or self.constant(np.array(True)).raw
+        self.truth()  # added now, so that a build leaves the layers as they were traced
         self.add("assertion", condition.raw, message)
+
+    def truth(self) -> Any:
+        """A true constant, with which the builder can switch an assertion off."""
+        self._truth = self._truth or self.constant(np.array(True)).raw
+        return self._truth
 
     def rewritten(self, kind: str, /, *args: Any, **settings: Any) -> Any:
         """What a rewrite that is on and fits emits in place of a layer, or None. They serve only fp16 and bf16."""
@@ -289,7 +294,7 @@ class Graph:
 
     def describe(self, layer: Any) -> str:
         """A layer and its input shapes, for an error."""
-        tensors = [tensor for tensor in layers.inputs(layer) if tensor is not None]
+        tensors = layers.reads(layer)
         try:
             shapes = " on " + " and ".join(map(show, self.shapes(tensors))) if tensors else ""
         except (RuntimeError, ValueError):

@@ -51,6 +51,11 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.bool_)
 
 
+def in_network(network: Graph, x: Tensor) -> Tensor:
+    """A traced tensor as it is, or a constant as a layer. An fp32 constant takes the module's precision."""
+    return network.constant(x, network.dtype if x.dtype == dtypes.float32 else None) if x.is_constant else x
+
+
 def network_of(*operands: Any) -> Graph | None:
     """The network of the traced operands, if there are any."""
     found: Graph | None = None
@@ -164,7 +169,7 @@ def needs_network(function: Function) -> Function:
         if not x.is_constant:
             return function(x, *args, **kwargs)
         if network := network_of(*leaves([args, kwargs])):
-            return function(network.constant(x, network.dtype if x.dtype == dtypes.float32 else None), *args, **kwargs)
+            return function(in_network(network, x), *args, **kwargs)
         from ..simulator import Simulator
 
         scratch = Graph()

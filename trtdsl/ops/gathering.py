@@ -9,7 +9,7 @@ from .. import dtypes
 from ..backend import trt
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
-from .base import as_operand, axis_of, constant, differ, network_of, refuses, same
+from .base import as_operand, axis_of, constant, differ, in_network, network_of, refuses, same
 from .casts import cast, convert, moving, raw_as
 from .creation import full
 from .elementwise import where
@@ -35,8 +35,7 @@ def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
     network = network_of(x, index)
     if network is None:
         return constant(x.value.array.take(wrapped(x, axis, index).value.array, axis), x, index)
-    if x.is_constant:
-        x = network.constant(x, network.dtype if x.dtype == dtypes.float32 else None)
+    x = in_network(network, x)
     raw = raw_as(network, index, dtypes.int32 if index.dtype == dtypes.int32 else dtypes.int64)
     return moving(x, lambda x: network.emit("gather", x.raw, raw, axis))
 
@@ -74,7 +73,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     if network is None:
         return constant(np.take_along_axis(x.value.array, wrapped(x, axis, index).value.array, axis), x, index)
     raw = raw_as(network, index, dtypes.int64)
-    x = network.constant(x, network.dtype if x.dtype == dtypes.float32 else None) if x.is_constant else x
+    x = in_network(network, x)
     return moving(x, lambda x: network.emit("gather_v2", x.raw, raw, trt.GatherMode.ELEMENT, axis=axis))
 
 

@@ -33,7 +33,7 @@ def _whole_axes(x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any, re
     return reduce(x, axes, True), kernels, strides
 
 
-def _window(name: str, x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any) -> list[tuple[int, ...]]:
+def _window(name: str, rank: int, kernel: Any, stride: Any, padding: Any) -> list[tuple[int, ...]]:
     kernel = per_axis(kernel, rank, "kernel_size", 1)
     stride, padding = per_axis(stride or kernel, rank, "stride", 1), per_axis(padding, rank, "padding")
     if any(p > k // 2 for p, k in zip(padding, kernel)):
@@ -78,7 +78,7 @@ def _max_pool(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         if per_axis(dilation, rank, "dilation", 1) == (1,) * rank:
             input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, amax)
-        window = [*_window(name, input, rank, kernel_size, stride, padding), per_axis(dilation, rank, "dilation", 1)]
+        window = [*_window(name, rank, kernel_size, stride, padding), per_axis(dilation, rank, "dilation", 1)]
         k, s, p, d = ([(lead, *v) for lead, v in zip((1, 1, 0, 1), window)]) if rank == 1 else window
 
         def layer(x: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         reduce = sum if divisor_override else mean
         input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, reduce)
-        window = _window(name, input, rank, kernel_size, stride, padding)
+        window = _window(name, rank, kernel_size, stride, padding)
         k, s, p = ([(lead, *v) for lead, v in zip((1, 1, 0), window)]) if rank == 1 else window
         if not input.is_floating_point():
             raise UnsupportedError(f"{name} takes floats, but got {input.dtype.name}; call .float() first")

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import layers
 from ..errors import ArgumentError, DeviceError
 from .layer import Buffers
 from .planner import Planner
@@ -38,7 +39,7 @@ class Simulator:
         if self._on_gpu and not torch.cuda.is_available():
             raise DeviceError("torch finds no GPU to simulate on; use device='cpu'")
         self._program = Planner(raw_network, buffers, calls, device, describe).plan(names(wanted), checked=True)
-        inputs = (raw_network.get_input(index) for index in range(raw_network.num_inputs))
+        inputs = layers.inputs(raw_network)
         self._inputs = {tensor.name: Declared(tensor) for tensor in inputs if tensor.name in self._program.given}
 
     def run(self, feeds: Mapping[str, torch.Tensor], observe: Observer | None = None) -> list[torch.Tensor]:

@@ -173,7 +173,7 @@ def _first_overflows(network: Network, peaks: Mapping[str, float]) -> list[str]:
     """The modules with an fp16 layer that turns finite numbers into infinities, which may be deep inside them."""
     paths = []
     for layer in layers.walk(network.raw):
-        given = [peaks.get(raw.name, 0.0) for raw in layers.inputs(layer) if raw is not None]
+        given = [peaks.get(raw.name, 0.0) for raw in layers.reads(layer)]
         made = [peaks.get(raw.name, 0.0) for raw in layers.outputs(layer) if raw.dtype.name == "HALF"]
         if given and math.inf in made and math.inf not in given:
             paths.append(network.origins[layer.name].path)

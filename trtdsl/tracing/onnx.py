@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import dtypes, messages
+from .. import dtypes, layers, messages
 from ..backend import trt
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..signature import UNBOUNDED, Dim, Input, show
@@ -34,7 +34,7 @@ def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input) -> Network
             f"TensorRT's ONNX parser refuses this model: {'; '.join(reasons) or 'it has no outputs'}"
         )
     given = {spec.name: spec for spec in inputs}
-    for raw in map(network.raw.get_input, range(network.raw.num_inputs)):
+    for raw in layers.inputs(network.raw):
         network.add_input(_declared(raw, given.pop(raw.name, None)), raw)
     if given:
         raise ArgumentError(

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from .. import dtypes
+from .. import dtypes, layers
 from ..dtypes import DType
 from ..errors import CheckpointError, Error, TraceError
 from ..graph import Graph, ModuleCall, SymInt, Tensor, Value
@@ -109,7 +109,7 @@ class Recorder(Graph):
         return name
 
     def raw_outputs(self) -> list[Any]:
-        return [self.raw.get_output(index) for index in range(self.raw.num_outputs)]
+        return layers.outputs(self.raw)
 
     def require_weights(self) -> None:
         """Refuses a network that uses a parameter that was never loaded."""
