@@ -110,8 +110,18 @@ def capture(stream: int, enqueue: Callable[[], None]) -> Handle:
     return Handle(check(cu.cuGraphInstantiate(graph.raw, 0)), cu.cuGraphExecDestroy)
 
 
-def captured_nodes(stream: int) -> int | None:
-    """How many nodes the stream's capture holds so far. None if it isn't capturing."""
-    cu = driver()
-    status, _, graph, *_ = check(cu.cuStreamGetCaptureInfo(stream))
-    return check(cu.cuGraphGetNodes(graph))[1] if status == 1 else None
+def captured_graph(stream: int) -> Any:
+    """The graph that the stream is being captured into, or None."""
+    status, _, graph, *_ = check(driver().cuStreamGetCaptureInfo(stream))
+    return graph if status == 1 else None
+
+
+def nodes(graph: Any) -> list[Any]:
+    _, count = check(driver().cuGraphGetNodes(graph))
+    return check(driver().cuGraphGetNodes(graph, count))[0] if count else []
+
+
+def edges(graph: Any) -> list[tuple[Any, Any, Any]]:
+    """Each dependency's earlier node, later node and CUgraphEdgeData."""
+    *_, count = check(driver().cuGraphGetEdges(graph))
+    return list(zip(*check(driver().cuGraphGetEdges(graph, count))[:3])) if count else []

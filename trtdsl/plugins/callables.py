@@ -77,10 +77,11 @@ class MethodLauncher:
         return result if isinstance(result, tuple | list) else [result]
 
     def __call__(self, stream: int) -> None:
-        before = cuda.captured_nodes(stream)
+        graph = cuda.captured_graph(stream)
+        before = None if graph is None else len(cuda.nodes(graph))
         with self.device:  # freeing a PyCUDA stream may change the current context
             results = self._run(stream, before is not None)
         if any(hasattr(result, "shape") and all(result is not array for array in self.arrays) for result in results):
             raise PluginError(f"{self.kernel.name}.kernel returned an array; it must write into its output arguments")
-        if before is not None and cuda.captured_nodes(stream) == before:
+        if before is not None and len(cuda.nodes(graph)) == before:
             raise PluginError(f"{self.kernel.name}.kernel put no work on the engine's stream; launch on its `stream`")

@@ -1,5 +1,6 @@
 """`Slot`: an engine made ready for one set of input shapes, with its buffers, contexts and CUDA graph."""
 
+import contextlib
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from ..errors import EngineError, PluginError, ShapeError, UnsupportedError
 from ..plugins import failures, launch
 from ..plugins.kernel import Kernel, size_at
 from ..signature import Dim, check_shapes
+from . import ordering
 from .blueprint import Blueprint, Step
 from .plan import Plan
 
@@ -50,6 +52,7 @@ class Slot:
         specs = blueprint.inputs or []
         self._profile = _choose_profile(blueprint.profiles, check_shapes(specs, shapes))
         self._plans, self._device, self._own_stream = plans, device, stream
+        self._in_order = ordering.is_needed(device)
         self._blocks: list[memory.Block] = []
         self._buffers: dict[str, Buffer] = {}
         self._scratch: list[tuple[Any, int]] = []
@@ -99,9 +102,10 @@ class Slot:
         self.contexts.append(context)
 
         def enqueue(stream: int) -> None:
-            if not context.execute_async_v3(stream):
-                failures.raise_pending()
-                raise EngineError(f"TensorRT failed to run the engine: {messages.take_errors()}")
+            with ordering.in_a_graph(stream) if self._in_order else contextlib.nullcontext():
+                if not context.execute_async_v3(stream):
+                    failures.raise_pending()
+                    raise EngineError(f"TensorRT failed to run the engine: {messages.take_errors()}")
 
         return enqueue
 
@@ -149,4 +153,7 @@ class Slot:
                 raise
             except Exception as error:  # it ran a moment ago, so it is the capture that a loop or a kernel can't bear
                 warnings.warn(f"this engine runs without a CUDA graph, since its capture failed: {error}", stacklevel=2)
+        if self._in_order and not self.graph:
+            for context in self.contexts:
+                ordering.without_a_graph(context)
         self.is_new = False

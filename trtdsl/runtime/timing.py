@@ -88,7 +88,7 @@ def profile(executor: Executor, slot: Slot, runs: int) -> Profile:
             name = step.outputs[0].rpartition(":")[0]
             rows.append(LayerTime(timer(executor, enqueue)(runs), (name.rpartition("/")[0],), name))
             continue
-        context.profiler = Profiler()
+        context.profiler, context.enqueue_emits_profile = Profiler(), True
         timer(executor, enqueue)(runs)
         details = _details(context)
         for name, values in times.items():

@@ -1,0 +1,41 @@
+"""Making each of a plan's kernels wait for the one before it.
+
+From Hopper on, a kernel may start while its predecessor still runs (programmatic dependent launch). RTX's convolutions
+and matrix products read a fused operand, such as a residual, without waiting for it. Nothing says which have one.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from .. import backend, cuda
+from ..backend import trt
+
+
+def is_needed(device: cuda.Device) -> bool:
+    return backend.is_rtx() and device.capability >= 90
+
+
+@contextlib.contextmanager
+def in_a_graph(stream: int) -> Iterator[None]:
+    """If the stream is being captured, turns the early starts of the kernels launched here into plain dependencies."""
+    cu, check, graph = cuda.driver(), cuda.check, cuda.captured_graph(stream)
+    earlier = set(map(int, cuda.nodes(graph))) if graph is not None else set()
+    yield
+    if graph is None:
+        return
+    for before, after, edge in cuda.edges(graph):
+        if edge.type and int(after) not in earlier:
+            check(cu.cuGraphRemoveDependencies(graph, [before], [after], [edge], 1))
+            check(cu.cuGraphAddDependencies(graph, [before], [after], None, 1))
+
+
+def without_a_graph(context: Any) -> None:
+    """TensorRT has no switch for early starts, but a profiler's events between the layers prevent them."""
+
+    class Silent(trt.IProfiler):
+        def report_layer_time(self, layer_name: str, ms: float) -> None:
+            pass
+
+    context.profiler = Silent()
+    context.enqueue_emits_profile = False  # a report would make each call wait for the GPU
