@@ -102,6 +102,11 @@ def dla_refusal() -> str | None:
     )
 
 
+def has_sound_deconvolution() -> bool:
+    """RTX's layer has no bf16, can skip rows when grouped, and crashes when a value for each sample is fused to it."""
+    return not is_rtx()
+
+
 def can_capture(context: Any, stream: int) -> bool:
     """Whether a CUDA graph may be recorded. Only RTX says so beforehand."""
     return not is_rtx() or bool(context.is_stream_capturable(stream))

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.ops.harness import bools, case, check, check_constants, constant_modes, floats, ints, traced_modes
+from trtdsl import backend, layers
 
 TRACED = "static dynamic fp16"
 CASES = {
@@ -25,9 +26,13 @@ CASES = {
         nn.ConvTranspose2d(4, 2, 3, 2, 0, 1)(x), nn.ConvTranspose2d(4, 2, 3, 1, 1, dilation=2, bias=False)(x)
         nn.ConvTranspose1d(4, 3, 4, 2, 1)(x[..., 0]), nn.ConvTranspose3d(1, 2, 2, 2)(x[:, None])
         nn.ConvTranspose2d(4, 2, 3, 2, 1)(x, output_size=(x.shape[2] * 2, x.shape[3] * 2 - 1))
-        nn.BatchNorm2d(6)(nn.ConvTranspose2d(4, 6, 2, 2, groups=2)(x))
+        nn.BatchNorm2d(6)(nn.ConvTranspose2d(4, 6, 2, 2, groups=2)(x)), nn.ConvTranspose2d(4, 2, 4, 2, 1)(x[0])
+        nn.BatchNorm2d(6)(nn.ConvTranspose2d(4, 6, 3, 1, 1)(x)), nn.ConvTranspose3d(4, 4, 3, 2, groups=2)(x[..., None])
+        y = x.repeat(1, 16, 1, 1); (nn.ConvTranspose2d(64, 64, 3, 1, 1)(y) * y[..., :1, :1].sigmoid()).relu()
+        y = x.repeat(1, 16, 1, 1); (nn.ConvTranspose2d(64, 64, 4, 2, 1)(y) + y[..., :1, :1]).relu()
+        F.conv_transpose2d(x, x[0, :, 0, 0].outer(torch.arange(12) / 20).view(4, 2, 3, 2), None, (2, 3), 1, 1, 2)
         """,
-        x=floats("b", 4, "h", "w"), products=True,
+        x=floats("b", 4, "h", "w"), products=True, modes="static dynamic constant fp16 bf16 dynamic-bf16",
     ),
     "folding": case(
         """
@@ -117,6 +122,19 @@ CASES = {
 @pytest.mark.parametrize(("case", "mode"), traced_modes(CASES))
 def test_matches_torch(case, mode, runner):
     check(case, mode, runner)
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+def test_the_deconvolution_layer_that_standard_tensorrt_gets(mode, monkeypatch):
+    """On the simulator alone, since RTX can't be relied on to build or run that layer."""
+    monkeypatch.setattr(backend, "has_sound_deconvolution", lambda: True)
+
+    def simulator(network):
+        assert "DECONVOLUTION" in map(layers.kind, layers.walk(network.raw))
+        return network.simulate
+
+    simulator.on_gpu = False
+    check(CASES["transposed_convolution"], mode, simulator)
 
 
 @pytest.mark.parametrize("case", constant_modes(CASES))

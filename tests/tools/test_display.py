@@ -49,7 +49,7 @@ def test_resnet50s_totals_are_torchvisions(resnet50):
     ("make", "shape"),
     [
         (lambda nn: nn.Conv1d(4, 6, 3, stride=2, groups=2), (2, 4, 9)),
-        (lambda nn: nn.ConvTranspose2d(4, 6, 3, stride=2, groups=2), (2, 4, 5, 5)),
+        (lambda nn: nn.ConvTranspose2d(4, 6, 2, stride=2, groups=2), (2, 4, 5, 5)),
         (lambda nn: nn.Linear(4, 6), (2, 3, 4)),
     ],
 )
