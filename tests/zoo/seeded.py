@@ -6,15 +6,16 @@ import torch
 from tests.support import noise, relative_error
 
 
-def seed(model, *inputs):
+def seed(model, *inputs, gated=False):
     """Fresh weights, scaled layer by layer on `inputs` so that the signal neither fades nor grows.
 
     A model's own initialisation often gives the same output for every input, and so would hide any fault.
+    Gates and smooth activations amplify rounding at a spread of 1, so a `gated` model has mild gates and wide features.
     """
     torch.manual_seed(0)
 
     def rescale(layer, inputs, output):
-        scale = output.std()
+        scale = output.std() / (1 if not gated else 0.5 if output.shape[2:] == (1, 1) else 8)
         layer.weight /= scale
         if layer.bias is not None:
             layer.bias /= scale
@@ -39,9 +40,9 @@ def seed(model, *inputs):
     return model.requires_grad_(False)
 
 
-def check(actual, expected, runner, record_property, tf32=2e-2):
+def check(actual, expected, runner, record_property):
     """Holds a batch's results to the reference, and makes sure that another input's results wouldn't have passed."""
-    limit = tf32 if runner.on_gpu else 1e-4  # RTX computes fp32 convolutions and matmuls in TF32
+    limit = 2e-2 if runner.on_gpu else 1e-4  # RTX computes fp32 convolutions and matmuls in TF32
     assert relative_error(expected[0], expected[1]) > 0.1
     error = relative_error(actual, expected)
     record_property("error", float(error))

@@ -34,7 +34,6 @@ FAMILIES = {
     "swin_t": (72, {}),  # its windows need padding and shifts, and its maps have odd sizes
     "vit_b_32": (64, {"image_size": 64}),
 }
-# With the operands of their gates' convolutions cut to TF32, torch's own results move by 2e-2 and 3e-2.
 GATED = "mobilenet_v3_small", "efficientnet_b0"
 CLASSIFIERS = [name for name in zoo.names() if catalog.find(name).task == "classification"]
 
@@ -56,13 +55,12 @@ def test_family_matches_torchvision(name, runner, record_property):
     for module in reference.modules():
         if hasattr(module, "define_relative_position_index"):  # Swin's one buffer that isn't learnt
             module.define_relative_position_index()
-    model = zoo.load(name, seed(reference, x), **options)
+    model = zoo.load(name, seed(reference, x, gated=name in GATED), **options)
     network = td.trace(model, td.Input("image", (td.Dim("batch", 1, 2, 4), 3, size, size)))
     run, expected = runner(network), reference(torch.tensor(x))
-    tf32 = 6e-2 if name in GATED else 2e-2
-    check(run(x), expected, runner, record_property, tf32)
+    check(run(x), expected, runner, record_property)
     if runner.on_gpu:  # sizes other than `opt` have kernels of their own
-        assert relative_error(run(x[[1, 0, 1]]), expected[[1, 0, 1]]) < tf32
+        assert relative_error(run(x[[1, 0, 1]]), expected[[1, 0, 1]]) < 2e-2
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
