@@ -35,11 +35,15 @@ def call_overhead(model: td.nn.Module) -> None:
     (array,) = subjects.inputs_for("resnet50", 1)
     engine, x = td.build(model, *subjects.declared([array]), precision="fp16"), torch.from_numpy(array).cuda()
     plain = engine.to(max_graphs=0)
-    times = race([engine.replayer(x), torch_timer(lambda: engine(x)), torch_timer(lambda: plain(x))], 0.5)
+    routes = {
+        "A bare graph replay": engine.replayer(x),
+        "The same, unordered": subjects.unordered(engine, x),
+        "`engine(x)` on a CUDA tensor": torch_timer(lambda: engine(x)),
+        "The same with `max_graphs=0`": torch_timer(lambda: plain(x)),
+    }
+    times = race(list(routes.values()), 0.5)
     header("ResNet-50, batch 1", "ms", "Against a replay")
-    for label, ms in zip(
-        ["A bare graph replay", "`engine(x)` on a CUDA tensor", "The same with `max_graphs=0`"], times
-    ):
+    for label, ms in zip(routes, times):
         row(label, ms, f"{ms / times[0]:.2f}×")
 
 

@@ -70,7 +70,8 @@ def _ceilings() -> tuple[float, float]:
     return 2 * 8192**3 / product, 2 * data.nbytes / copied
 
 
-def _compare(name: str, batch: int, folder: Path, flops: float, ceilings: tuple[float, float]) -> float:
+def _compare(name: str, batch: int, folder: Path, flops: float, ceilings: tuple[float, float]) -> tuple[float, float]:
+    """Prints a row, and returns trtdsl's speed against the ONNX route, ordered and unordered."""
     model = torch.load(folder / f"{name}-{batch}-trtdsl.pt", weights_only=False)
     arrays = subjects.inputs_for(name, batch)
     expected = Served(name, copy.deepcopy(model), torch.float32).cuda()(*(torch.from_numpy(a).cuda() for a in arrays))
@@ -80,28 +81,30 @@ def _compare(name: str, batch: int, folder: Path, flops: float, ceilings: tuple[
     errors = [max(relative_error(*pair) for pair in zip(result, expected, strict=True)) for result in results]
     if not all(error < TOLERANCE for error in errors):
         raise td.Error(f"the routes differ from fp32 by {errors}")
-    times = race(
-        [*(engine.replayer(*arrays) for engine in engines), *(torch_timer(replay) for replay, _ in graphs)], 0.15
-    )
+    timers = [*(engine.replayer(*arrays) for engine in engines), subjects.unordered(engines[1], *arrays)]
+    ours, onnx, unordered, eager, *compiled = race([*timers, *(torch_timer(replay) for replay, _ in graphs)], 0.15)
     moved = sum(x.nbytes for x in (*arrays, *expected)) + 2 * sum(p.numel() for p in model.parameters())
     floor = max(flops / ceilings[0], moved / ceilings[1])
-    in_torch = f"{times[2]:.3f}" + (f" ({times[3]:.3f} compiled)" if times[3:] else "")
-    row(name, batch, *times[:2], f"{times[1] / times[0]:.2f}×", in_torch, floor, f"{errors[0]:.0e}", f"{errors[1]:.0e}")
-    return times[1] / times[0]
+    in_torch = f"{eager:.3f}" + "".join(f" ({ms:.3f} compiled)" for ms in compiled)
+    ratios = onnx / ours, unordered / ours
+    row(name, batch, ours, onnx, *(f"{r:.2f}×" for r in ratios), in_torch, floor, *(f"{e:.0e}" for e in errors[:2]))
+    return ratios
 
 
 def run(args: argparse.Namespace) -> None:
     cases = [(name, batch) for name in args.models or subjects.HEADLINE + subjects.OTHERS for batch in args.batches]
     jobs = [(*case, "compile") for case in cases if case[0] == "resnet50"]
     jobs += [(*case, route) for route in ("onnx", "trtdsl") for case in cases]
-    ratios: dict[tuple[str, int], float] = {}
+    ratios: dict[tuple[str, int], tuple[float, float]] = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), multiprocessing.get_context("spawn")) as pool:
             prepared = {job: pool.submit(_prepare, *job, folder) for job in jobs}
         ceilings = _ceilings()
         print(f"Ceilings: {ceilings[0] / 1e9:.0f} TFLOP/s in fp16 and {ceilings[1] / 1e9:.2f} TB/s. Times are in ms.\n")
-        header("Model", "Batch", "trtdsl", "ONNX route", "Ratio", "PyTorch", "Floor", "Error", "ONNX's error")
+        header(
+            "Model", "Batch", "trtdsl", "ONNX route", "Ratio", "Unordered", "PyTorch", "Floor", "Error", "ONNX's error"
+        )
         for case in cases:
             try:
                 prepared[(*case, "onnx")].result()
@@ -111,5 +114,6 @@ def run(args: argparse.Namespace) -> None:
     for batch in args.batches:
         for label, names in ("the first six", subjects.HEADLINE), ("all", [name for name, _ in cases]):
             if found := [ratio for (name, size), ratio in ratios.items() if size == batch and name in names]:
-                print(f"\nBatch {batch}, {label}: geometric mean {statistics.geometric_mean(found):.2f}×", end="")
+                ordered, unordered = map(statistics.geometric_mean, zip(*found))
+                print(f"\nBatch {batch}, {label}: geometric mean {ordered:.2f}×, unordered {unordered:.2f}×", end="")
     print()

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ import torch
 import trtdsl as td
 import zoo
 from tests.zoo.seeded import images, seed
+from trtdsl.runtime import ordering, timing
 
 HEADLINE = ["resnet50", "resnet18", "mobilenet_v3_large", "efficientnet_b0", "vit_b_16", "yolov8n"]
 OTHERS = [
@@ -109,3 +111,9 @@ def torch_timer(function: Callable[[], Any]) -> Callable[[int], float]:
         return start.elapsed_time(end) / runs
 
     return time
+
+
+def unordered(engine: td.Engine, *inputs: Any) -> timing.Timer:
+    """Replays with the early starts that TensorRT asks for, as another runtime would. The results may be wrong."""
+    with mock.patch.object(ordering, "is_needed", return_value=False):
+        return engine.to().replayer(*inputs)
