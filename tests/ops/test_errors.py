@@ -47,6 +47,7 @@ WRONG = {
     "x[:, :1].add_(x)": "can't be written into a tensor of shape",
     "x.long() & 1": "bool tensors only",
     "x.masked_fill(x, 0)": "must be bool",
+    "nn.ConvTranspose2d(4, 4, 1, padding=(0, 3))(x)": "leaves nothing",
     "x.double()": "has no 'double'",
     "x.to(torch.float64)": "no dtype float64",
     "td.fft": "has no 'fft'",

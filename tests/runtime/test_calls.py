@@ -195,7 +195,8 @@ class TestOnTheGpu:
         copy(noise(2, 3, 4, 5))
         copy.itself = copy if in_a_cycle else None
         del copy
-        gc.collect()
+        if in_a_cycle:
+            gc.collect()
         assert torch.cuda.memory_allocated() == before
 
     def test_the_profile_names_modules(self):

@@ -100,9 +100,10 @@ class Slot:
             )
         self._scratch.append((context, context.update_device_memory_size_for_shapes()))
         self.contexts.append(context)
+        in_order = self._in_order  # with `self` in the closure, a dropped slot would keep its memory until a collection
 
         def enqueue(stream: int) -> None:
-            with ordering.in_a_graph(stream) if self._in_order else contextlib.nullcontext():
+            with ordering.in_a_graph(stream) if in_order else contextlib.nullcontext():
                 if not context.execute_async_v3(stream):
                     failures.raise_pending()
                     raise EngineError(f"TensorRT failed to run the engine: {messages.take_errors()}")
