@@ -1,0 +1,171 @@
+"""Programs written against a release keep working, and the files that it stored keep opening."""
+
+import functools
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trtdsl as td
+import zoo
+from tests.released import models, surface
+from tests.support import noise, relative_error
+from trtdsl import backend
+from trtdsl.cli import main
+
+HERE = Path(__file__).parent
+releases = pytest.mark.parametrize("release", [path.parent.name for path in sorted(HERE.glob("*/surface.json"))])
+ARCHIVES = sorted(HERE.glob("*/*.tar.xz"))
+X = noise(2, 3, 16, 16)
+
+
+@functools.cache
+def promised(release):
+    return json.loads((HERE / release / "surface.json").read_text())
+
+
+def breaks(old, new):
+    """Whether some call that fitted the old parameters means something else now, or nothing."""
+    if old is None:
+        return False
+
+    def positional(parameters):
+        return [p for p in parameters if not p.startswith(("keyword:", "*"))]
+
+    def kept(was, now):
+        was, now = (p.removeprefix("keyword:") for p in (was, now))
+        if was.startswith("position:"):
+            return was.partition("=")[2] in ("", now.partition("=")[2])
+        return was in (now, now.partition("=")[0])
+
+    stars = [{len(p) - len(p.lstrip("*")) for p in parameters} - {0} for parameters in (old, new)]
+    before, after = positional(old), positional(new)
+    keywords, added = [p for p in old if p.startswith("keyword:")], after[len(before) :]
+    required = [p for p in [*added, *(p for p in new if p.startswith("keyword:"))] if "=" not in p]
+    return not (
+        stars[0] <= stars[1]
+        and len(after) >= len(before)
+        and not (1 in stars[0] and added)
+        and all(map(kept, before, after))
+        and all(any(kept(was, now) for now in new) for was in keywords)
+        and set(required) <= set(keywords)
+    )
+
+
+@pytest.mark.parametrize(
+    ("new", "broken"),
+    [
+        ("a b=1 keyword:c=2", False),
+        ("a=0 b=1 c=2 keyword:d=3", False),
+        ("x b=1 keyword:c=2", True),
+        ("a b=2 keyword:c=2", True),
+        ("a d=0 b=1 keyword:c=2", True),
+        ("a b=1", True),
+        ("a b=1 keyword:c=2 keyword:d", True),
+        ("a keyword:b=1 keyword:c=2", True),
+    ],
+)
+def test_what_counts_as_a_break(new, broken):
+    assert breaks(["a", "b=1", "keyword:c=2"], new.split()) == broken
+
+
+@releases
+def test_names_and_signatures(release):
+    faults = {}
+    for name, old in promised(release)["names"].items():
+        new = surface.parameters(surface.resolve(name))
+        if old and name.startswith("trtdsl:Tensor."):  # `self` and an operator's operands are never passed by name
+            count = len(old) if name.endswith("__") else 1
+            old = [f"position:{p}" if i < count and p.isidentifier() else p for i, p in enumerate(old)]
+        if breaks(old, new or []):
+            faults[name] = old, new
+    assert faults == {}
+
+
+@releases
+def test_members_of_results(release):
+    objects, members = surface.results(), promised(release)["members"]
+    found = {key: surface.parameters(getattr(objects[key.split(":")[0]], key.split(":")[1])) for key in members}
+    assert {key: found[key] for key, old in members.items() if breaks(old, found[key] or [])} == {}
+
+
+@releases
+def test_flags(release):
+    found = {f"{command} {flag}": v for command, flags in surface.commands().items() for flag, v in flags.items()}
+    for flag, old in promised(release)["flags"].items():
+        assert (found[flag]["default"], found[flag]["nargs"]) == (old["default"], old["nargs"]), flag
+        assert found[flag]["choices"] is None or set(old["choices"]) <= set(found[flag]["choices"]), flag
+
+
+@releases
+def test_the_names_of_models_and_rewrites(release):
+    choices = promised(release)["choices"]
+    assert set(choices["zoo"]) <= set(zoo.names())
+    network = td.trace(models.filled(models.Small()), models.SPEC, precision="fp16", rewrites=choices["rewrites"])
+    assert network.simulate(X)["logits"].shape == (2, 5)
+
+
+@releases
+def test_a_calibration_has_the_same_keys_and_meaning(release):
+    model, path = models.filled(models.Twice()), HERE / release / "calibration.json"
+    stored = td.Calibration.load(path)
+    assert (stored.method, stored.batches) == ("max", 2)
+    assert td.calibrate(model, models.SPEC, batches=models.batches(), method="max").ranges == pytest.approx(
+        stored.ranges, rel=1e-4
+    )
+    # One range in another's place, or one pair more or fewer, moves the result by more than this.
+    result = td.trace(model, models.SPEC, precision="int8", calibration=path).simulate(X)
+    assert relative_error(result, np.load(HERE / release / "int8.npy")) < 1e-3
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def engines(request, tmp_path):
+    """A folder of stored engines, named after the TensorRT that built them."""
+    folder = tmp_path / request.param.name.removesuffix(".tar.xz")
+    shutil.unpack_archive(request.param, folder, filter="data")
+    return folder
+
+
+def loadable(engines):
+    if engines.name != backend.release().replace(" ", "-"):
+        pytest.skip("a plan loads only in the TensorRT release that built it")
+    return engines
+
+
+def test_stored_metadata_is_read_whole_with_any_tensorrt(engines, capsys):
+    assert main(["inspect", str(engines / "small.plan")]) == main(["inspect", str(engines / "bundle.plan")]) == 0
+    lines = {line.strip() for line in capsys.readouterr().out.splitlines()}
+    assert lines >= {
+        "in  image: float32 (batch, 3, 16, 16), batch in 1..4",
+        "out logits: float32 (batch, 5)",
+        "out extremes.1: bool (batch, 5)",
+        "profile 0: batch = 1:2:4",
+        "profile 1: batch = 2:2:2",
+        "rewrites: gelu_by_tanh, merge_shortcut, pool_in_depth, space_to_depth",
+        'note labels: ["a", "ü"]',
+        "custom nodes: Shift",
+        "split into 2 plans, so only td.load runs it",
+    }
+
+
+def test_stored_engines_load_and_save_without_loss(engines, tmp_path):
+    for name in "small.plan", "bundle.plan":
+        td.load(loadable(engines) / name).save(tmp_path / name)
+    old, new = (json.loads((folder / "small.plan.json").read_text()) for folder in (engines, tmp_path))
+    assert {key: new[key] for key in old} == old
+    for folder in engines, tmp_path:
+        shutil.unpack_archive(folder / "bundle.plan", folder / "bundle", "zip")
+    for path in (engines / "bundle").iterdir():
+        read = json.loads if path.suffix == ".json" else bytes
+        assert read((tmp_path / "bundle" / path.name).read_bytes()) == read(path.read_bytes())
+
+
+@pytest.mark.gpu
+def test_stored_engines_run(engines):
+    small, bundle = (td.load(loadable(engines) / name)(X) for name in ("small.plan", "bundle.plan"))
+    expected = td.trace(models.filled(models.Small()), models.SPEC).simulate(X)
+    assert relative_error(small["logits"], expected["logits"]) < 5e-3
+    assert relative_error(small["extremes"][0], expected["extremes"][0]) < 5e-3
+    assert relative_error(bundle, (np.sin(X) + 2) * np.sin(X)) < 1e-5
