@@ -17,8 +17,8 @@ import torch
 
 import trtdsl as td
 from tests.support import relative_error
+from trtdsl.core.signature import leaves
 from trtdsl.runtime.timing import race
-from trtdsl.signature import leaves
 
 from . import subjects
 from .subjects import Served, torch_timer

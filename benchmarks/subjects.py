@@ -13,7 +13,7 @@ import torch
 import trtdsl as td
 import zoo
 from tests.zoo.seeded import images, seed
-from trtdsl.runtime import ordering, timing
+from trtdsl import backend, timing
 
 HEADLINE = ["resnet50", "resnet18", "mobilenet_v3_large", "efficientnet_b0", "vit_b_16", "yolov8n"]
 OTHERS = [
@@ -115,5 +115,5 @@ def torch_timer(function: Callable[[], Any]) -> Callable[[int], float]:
 
 def unordered(engine: td.Engine, *inputs: Any) -> timing.Timer:
     """Replays with the early starts that TensorRT asks for, as another runtime would. The results may be wrong."""
-    with mock.patch.object(ordering, "is_needed", return_value=False):
+    with mock.patch.object(backend, "starts_kernels_early", return_value=False):
         return engine.to().replayer(*inputs)

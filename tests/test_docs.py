@@ -42,5 +42,5 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reference_lists_every_export():
-    own = set(td.__all__) - set(td.torch_names.__all__)
+    own = set(td.__all__) - set(td.compat.torch_names.__all__)
     assert not {name for name in own if not re.search(rf"`td\.{name}\b", (ROOT / "docs/api.md").read_text())}

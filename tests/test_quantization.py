@@ -9,7 +9,8 @@ import torch
 
 import trtdsl as td
 from tests.support import noise, relative_error
-from trtdsl import backend, layers, nn
+from trtdsl import backend, nn
+from trtdsl.backend import layers
 from trtdsl.quantization.histogram import Histogram
 from trtdsl.quantization.quantizer import quantize
 

@@ -6,7 +6,8 @@ import torch
 
 import trtdsl as td
 from tests.support import noise, relative_error
-from trtdsl import layers, rewrites
+from trtdsl import rewrites
+from trtdsl.backend import layers
 
 
 def stem(nn, kernel, stride, padding, channels=3, pool=(), width=8):
@@ -114,4 +115,4 @@ def test_tuning_finds_a_winner_and_remembers_it():
     engine = td.build(model, spec, precision="fp16", rewrites=False, tune=True)
     assert relative_error(engine(x), td.trace(model, spec).simulate(x)) < 2e-3
     again = td.build(model, spec, precision="fp16", rewrites=False, tune=True)
-    assert again.from_cache and again.blueprint.rewrites == engine.blueprint.rewrites
+    assert again.from_cache and again.serialized.rewrites == engine.serialized.rewrites

@@ -1,9 +1,13 @@
 """Build TensorRT networks by hand, with PyTorch's layer API."""
 
-from . import functional, nn, torch_names
+from . import functional, nn
 from .builder import BuildOptions
 from .checkpoints import read_checkpoint
+from .compat import torch_names
+from .compat.torch_names import *  # noqa: F403
+from .core.signature import Dim, Input
 from .cuda import has_gpu
+from .cuda.memory import pinned
 from .errors import (
     ArgumentError,
     BuildError,
@@ -18,7 +22,6 @@ from .errors import (
     UnsupportedError,
 )
 from .errors import missing_from as _missing_from
-from .memory import pinned
 from .nn import Conv
 from .nn import ReLU as Relu
 from .nn.custom import CustomNode
@@ -28,11 +31,9 @@ from .plugins.description import Launch, Spec
 from .plugins.registry import list_plugins, load_plugins
 from .quantization import Calibration
 from .runtime import Engine, load
-from .signature import Dim, Input
 from .tools import compare, export_triton, precision_report
-from .torch_names import *  # noqa: F403
+from .tools.check_node import check_node
 from .tracing import Network, build, calibrate, from_onnx, trace
-from .tracing.check_node import check_node
 
 __version__ = "0.1.0"
 

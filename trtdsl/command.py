@@ -11,10 +11,10 @@ from typing import Any
 
 from . import cuda, display
 from .builder import BuildOptions
+from .core.signature import Dim, Input
 from .errors import ArgumentError, CalibrationError, Error
 from .runtime import Engine
 from .runtime.timing import sample_inputs
-from .signature import Dim, Input
 from .tools import compare
 from .tracing import Network, trace
 from .tracing.precision import FLOATS, QUANTIZED

@@ -27,7 +27,7 @@ def test_options_reach_the_config_before_the_hook():
 
     profiles = [[td.Dim("batch", 1, 1, 2)], [td.Dim("batch", 3, 4, 4)], [td.Dim("batch", 5, 8, 8)]]
     engine = small().build(workspace="1.5GiB", optimization_level=2, configure=hook, profiles=profiles)
-    assert seen == [(3 * 2**29, 2), 3] and engine.blueprint.profiles == profiles
+    assert seen == [(3 * 2**29, 2), 3] and engine.serialized.profiles == profiles
 
 
 @pytest.mark.parametrize(
@@ -64,12 +64,12 @@ def test_what_rtx_cannot_do_is_refused_with_an_alternative(options, advice):
 @rtx_only
 def test_targets_are_built_and_reported():
     engine = small().build(targets=["SM86", "sm120"])
-    assert "for GPUs of sm86, sm120" in repr(engine) and engine.blueprint.plans != small().build().blueprint.plans
+    assert "for GPUs of sm86, sm120" in repr(engine) and engine.serialized.plans != small().build().serialized.plans
 
 
 @rtx_only
 def test_a_dynamic_engine_gets_a_profile_for_its_opt_sizes_alone():
-    assert small().build().blueprint.profiles == [[td.Dim("batch", 1, 2, 8)], [td.Dim("batch", 2, 2, 2)]]
+    assert small().build().serialized.profiles == [[td.Dim("batch", 1, 2, 8)], [td.Dim("batch", 2, 2, 2)]]
 
 
 @pytest.mark.skipif(td.has_gpu(), reason="needs a machine with no GPU")
@@ -143,7 +143,7 @@ def test_ctrl_c_cancels_a_build_and_the_network_builds_afterwards():
     with pytest.raises(KeyboardInterrupt):
         network.build(configure=hook)
     assert False in answers
-    assert network.build(cache=False).blueprint.plans[0]
+    assert network.build(cache=False).serialized.plans[0]
 
 
 def test_the_progress_bar_shows_tensorrts_phases(capfd, monkeypatch):

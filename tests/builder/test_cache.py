@@ -8,8 +8,9 @@ import pytest
 
 import trtdsl as td
 from tests.support import python
-from trtdsl import nn, storage
+from trtdsl import nn
 from trtdsl.backend import trt
+from trtdsl.core import storage
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +36,7 @@ def build(seed=0, stride=1, most=4, slope=0.1, raw=1.0, precision="fp32", **opti
 def test_only_the_same_build_is_a_hit(precision):
     first = build(precision=precision)
     again = build(precision=precision, progress=False)
-    assert (first.from_cache, again.from_cache) == (False, True) and again.blueprint == first.blueprint
+    assert (first.from_cache, again.from_cache) == (False, True) and again.serialized == first.serialized
     changes = [{"seed": 1}, {"stride": 2}, {"most": 5}, {"slope": 0.2}, {"raw": 2.0}, {"workspace": "1G"}]
     for change in [*changes, {"cache": False}, {"configure": repr}]:
         assert not build(precision=precision, **change).from_cache, change
@@ -44,7 +45,7 @@ def test_only_the_same_build_is_a_hit(precision):
 def test_a_change_through_the_raw_network_is_a_miss():
     network = td.trace(lambda x: x.softmax(0), td.Input("x", (2, 3)))
     network.build()
-    next(layer for layer in td.layers.walk(network.raw) if hasattr(layer, "axes")).axes = 2
+    next(layer for layer in td.backend.layers.walk(network.raw) if hasattr(layer, "axes")).axes = 2
     assert not network.build().from_cache
 
 
@@ -71,7 +72,7 @@ def test_the_least_recently_used_entries_go_past_the_limit(folder, monkeypatch):
 
 def test_a_cache_that_cannot_be_written_is_skipped(folder):
     folder.write_text("a file in the folder's place")
-    assert build().blueprint.plans and not build().from_cache
+    assert build().serialized.plans and not build().from_cache
 
 
 def test_processes_that_share_the_cache_never_read_a_torn_entry():

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.ops.harness import bools, case, check, check_constants, constant_modes, floats, ints, traced_modes
-from trtdsl import backend, layers
+from trtdsl import backend
+from trtdsl.backend import layers
 
 TRACED = "static dynamic fp16"
 CASES = {

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import trtdsl as td
-from trtdsl import dtypes
-from trtdsl.signature import leaves
+from trtdsl.core import dtypes
+from trtdsl.core.signature import leaves
 
 # Each named axis has two sizes. A static network has the first, and a dynamic one runs at both.
 SIZES = {"b": (2, 3), "d": (4, 5), "h": (7, 10), "w": (6, 9), "n": (5, 8), "m": (4, 3)}

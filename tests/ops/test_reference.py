@@ -9,7 +9,8 @@ import torch
 import trtdsl as td
 from tests.support import ROOT
 from trtdsl import functional as F
-from trtdsl import nn, torch_names
+from trtdsl import nn
+from trtdsl.compat import torch_names
 
 METHODS = [name for name in vars(td.Tensor) if not name.startswith("_") and hasattr(torch.Tensor, name)]
 SPACES = {

@@ -4,7 +4,7 @@ import pytest
 import trtdsl as td
 from tests.plugins.nodes import HardSwish, SumAndProduct
 from tests.support import noise
-from trtdsl.tracing.check_node import mismatch
+from trtdsl.tools.check_node import mismatch
 
 
 @pytest.mark.gpu

@@ -152,4 +152,4 @@ def test_a_registered_plugin_runs_simulates_and_is_recorded(tmp_path, version):
     network.build().save(tmp_path / "net.plan")
     engine, values = td.load(tmp_path / "net.plan"), (noise(1, 2, 8, 8), np.float32([[1, 1, 6, 5]]), np.int32([0]))
     assert relative_error(engine(*values), network.simulate(*values)) < 1e-4
-    assert engine.blueprint.plugins == [{"name": "ROIAlign_TRT", "version": version, "namespace": "", "library": None}]
+    assert engine.serialized.plugins == [{"name": "ROIAlign_TRT", "version": version, "namespace": "", "library": None}]

@@ -18,7 +18,7 @@ except td.PluginError as error:
     print(error)
 assert "tests.plugins.nodes" not in sys.modules and "torch" not in sys.modules
 engine = td.load("net.plan", allow_code=True)
-print(engine(np.float32([1, 2])) if td.has_gpu() else engine.blueprint.kernels[0].node.factor)
+print(engine(np.float32([1, 2])) if td.has_gpu() else engine.serialized.kernels[0].node.factor)
 """
 
 
@@ -52,8 +52,8 @@ def test_loading_takes_the_latest_definition_of_a_class(tmp_path):
     old = cell(1)
     engine = td.build(old(), td.Input("x", (2,))).save(tmp_path / "net.plan")
     new = cell(2)
-    assert type(td.load(tmp_path / "net.plan").blueprint.kernels[0].node) is new
-    assert type(engine.blueprint.kernels[0].node) is old
+    assert type(td.load(tmp_path / "net.plan").serialized.kernels[0].node) is new
+    assert type(engine.serialized.kernels[0].node) is old
 
 
 def test_a_class_of_the_same_name_in_another_module_is_not_taken_for_it(tmp_path, monkeypatch):
@@ -70,7 +70,7 @@ def test_an_engine_keeps_the_attributes_that_it_was_traced_with():
     node = TorchScale(2)
     engine = td.build(node, td.Input("x", (2,)))
     node.factor = 5
-    assert engine.blueprint.kernels[0].node.factor == 2
+    assert engine.serialized.kernels[0].node.factor == 2
 
 
 def test_an_engine_with_a_local_cuda_node_can_be_pickled():
@@ -81,4 +81,4 @@ def test_an_engine_with_a_local_cuda_node_can_be_pickled():
             return -x
 
     engine = td.build(Local(), td.Input("x", (2,)))
-    assert pickle.loads(pickle.dumps(engine)).blueprint == engine.blueprint
+    assert pickle.loads(pickle.dumps(engine)).serialized == engine.serialized

@@ -7,8 +7,8 @@ import torch
 import trtdsl as td
 from tests.plugins.nodes import BATCH, Add, HardSwish, Repeat, SumAndProduct
 from tests.support import noise, relative_error
-from trtdsl import backend, layers, nn
-from trtdsl.backend import trt
+from trtdsl import backend, nn
+from trtdsl.backend import layers, trt
 from trtdsl.builder import split
 from trtdsl.ops.loops import scan
 from trtdsl.simulator import Simulator
@@ -176,7 +176,7 @@ def test_no_layer_that_computes_data_is_built_twice():
 
 @splits
 def test_an_unused_node_is_not_run():
-    steps = traced(unused).build().blueprint.steps
+    steps = traced(unused).build().serialized.stages
     assert [step.kernel for step in steps] == [2, None]
 
 
@@ -186,7 +186,7 @@ def test_a_raw_assertion_before_a_node():
         x.network.raw.add_assertion((x.shape[0].tensor() < 100).raw, "too many")
         return Add(1)(x * 2)
 
-    assert len(td.build(model, SPEC).blueprint.plans) == 2
+    assert len(td.build(model, SPEC).serialized.plans) == 2
 
 
 @splits

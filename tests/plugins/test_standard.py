@@ -10,8 +10,8 @@ import torch
 import trtdsl as td
 from tests.plugins.nodes import BATCH, Add, Repeat, Reverse, SumAndProduct, TorchScale
 from tests.support import noise, python
-from trtdsl import backend, layers
-from trtdsl.backend import trt
+from trtdsl import backend
+from trtdsl.backend import layers, trt
 from trtdsl.plugins import aot, failures, standard
 from trtdsl.plugins.kernel import size_at
 

@@ -150,7 +150,7 @@ class TestOnTheGpu:
         for batch in [1, 2, 3, 4, 5, 1]:
             x = noise(batch, 3, 4, 5)
             np.testing.assert_allclose(engine(x), x * 2 + 1, atol=1e-6)
-        assert sum(slot.graph is not None for slot in engine._executor().slots.values()) == bound
+        assert sum(runner.graph is not None for runner in engine._executor().runners.values()) == bound
 
     def test_map_keeps_order_through_changes_of_shape_and_a_reused_buffer(self, engine):
         batches = [noise(size, 3, 4, 5, seed=seed) for seed, size in enumerate([4, 4, 4, 4, 1, 4])]
@@ -173,7 +173,7 @@ class TestOnTheGpu:
         for size in (1, 16, 2, 4):
             x = noise(size, 3, 4, 5)
             np.testing.assert_allclose(engine(x), x * 2 + 1, atol=1e-6)
-        assert [slot.contexts[0].active_optimization_profile for slot in engine._executor().slots.values()] == [
+        assert [runner.contexts[0].active_optimization_profile for runner in engine._executor().runners.values()] == [
             0,
             1,
             0,

@@ -9,8 +9,9 @@ import pytest
 
 import trtdsl as td
 from tests.support import ROOT, noise, python
-from trtdsl import backend, storage
-from trtdsl.runtime.blueprint import Blueprint
+from trtdsl import backend
+from trtdsl.core import storage
+from trtdsl.runtime.serialized import SerializedEngine
 
 BATCH = td.Dim("batch", 1, 2, 4)
 
@@ -115,9 +116,9 @@ def test_metadata_that_is_newer_damaged_or_stale(path):
 
 def test_version_1_metadata_opens_whole():
     data = json.loads((ROOT / "tests/runtime/engine-v1.json").read_text())
-    blueprint = Blueprint.from_json(data, [])
-    assert blueprint.inputs == [td.Input("x", (BATCH, 3))] and blueprint.kernels[0].attributes == {"value": 2.0}
-    written = json.loads(json.dumps(blueprint.to_json()))
+    serialized = SerializedEngine.from_json(data, [])
+    assert serialized.inputs == [td.Input("x", (BATCH, 3))] and serialized.kernels[0].attributes == {"value": 2.0}
+    written = json.loads(json.dumps(serialized.to_json()))
     assert {key: written[key] for key in data} == data
 
 

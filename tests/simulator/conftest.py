@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from trtdsl import dtypes
 from trtdsl.backend import trt
+from trtdsl.backend.datatypes import to_trt
+from trtdsl.core import dtypes
 from trtdsl.simulator import Simulator
 
 
@@ -20,7 +21,7 @@ class Raw:
     def input(self, value, shape=None):
         value, name = torch.as_tensor(value), f"x{len(self.feeds)}"
         self.feeds[name] = value
-        return self.add_input(name, dtypes.to_trt(dtypes.as_dtype(value.dtype)), shape or tuple(value.shape))
+        return self.add_input(name, to_trt(dtypes.as_dtype(value.dtype)), shape or tuple(value.shape))
 
     def constant(self, value):
         array = torch.as_tensor(value).numpy()

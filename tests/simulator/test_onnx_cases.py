@@ -13,7 +13,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
 import trtdsl as td
-from trtdsl import dtypes
+from trtdsl.core import dtypes
 
 
 def restated(inputs=None, **attributes):

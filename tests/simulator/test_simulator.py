@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from trtdsl import dtypes, errors
+from trtdsl import errors
 from trtdsl.backend import trt
+from trtdsl.backend.datatypes import to_trt
+from trtdsl.core import dtypes
 from trtdsl.simulator import Call, Simulator
 
 
@@ -76,7 +78,7 @@ def test_weights_are_not_copied(raw):
 @pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.float8], ids=str)
 def test_opaque_weights_come_from_buffers(raw, dtype):
     array = np.array([[1.5, -2]], dtype)
-    layer = raw.add_constant((2,), trt.Weights(dtypes.to_trt(dtype), array.ctypes.data, 2))
+    layer = raw.add_constant((2,), trt.Weights(to_trt(dtype), array.ctypes.data, 2))
     layer.name = "table"
     assert raw.run(layer, buffers={("table", "weights"): array}).float().tolist() == [1.5, -2]
     with pytest.raises(errors.UnsupportedError, match="table.*weights"):

@@ -23,7 +23,7 @@ def engine():
 
 def test_batching_comes_from_the_profile(engine, tmp_path):
     folder = td.export_triton(engine, tmp_path / "models", "net", version=3)
-    assert (folder / "3" / "model.plan").read_bytes() == engine.blueprint.plans[0]
+    assert (folder / "3" / "model.plan").read_bytes() == engine.serialized.plans[0]
     config, ports = parsed(folder)
     assert (config.name, config.platform, config.max_batch_size) == ("net", "tensorrt_plan", 32)
     assert list(config.dynamic_batching.preferred_batch_size) == [8]

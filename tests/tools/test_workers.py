@@ -16,7 +16,7 @@ def test_an_engine_pickles_with_its_device():
     engine.notes["classes"] = ["a"]
     copy = pickle.loads(pickle.dumps(engine))
     assert (copy.device, copy.inputs, copy.notes) == (3, [SPEC], {"classes": ["a"]})
-    assert copy.blueprint.plans == engine.blueprint.plans
+    assert copy.serialized.plans == engine.serialized.plans
 
 
 @pytest.mark.gpu

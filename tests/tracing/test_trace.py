@@ -8,7 +8,8 @@ import torch
 
 import trtdsl as td
 from tests.support import noise, relative_error
-from trtdsl import layers, nn
+from trtdsl import nn
+from trtdsl.backend import layers
 
 SPEC = td.Input("x", (2, 4))
 

@@ -77,7 +77,7 @@ def test_int8_builds_and_keeps_the_top_class(name):
     x = prepared(task_for(name, "--batch=4", weights=TIMM), *PHOTOS)
     model, spec = zoo.load(name, real_weights(name)), td.Input("x", x[:2].shape)
     network = td.trace(model, spec, precision="int8", calibration=[x[2:]])
-    assert network.build(cache=False).blueprint.precision == "int8"
+    assert network.build(cache=False).serialized.precision == "int8"
     actual, expected = network.simulate(x[:2]), td.trace(model, spec).simulate(x[:2])
     assert relative_error(actual, expected) < 0.15
     assert (actual.argmax(1) == expected.argmax(1)).all()

@@ -6,14 +6,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import backend, cuda, layers, messages, storage
+from .. import backend, cuda
+from ..backend import layers, messages
+from ..backend.datatypes import as_weights
+from ..core import storage
+from ..core.signature import Dim, corner
 from ..errors import ArgumentError, BuildError, ShapeError
 from ..graph.fingerprint import fingerprint
-from ..graph.graph import as_weights
 from ..plugins import failures
 from ..runtime import Engine, files
-from ..runtime.blueprint import Blueprint, Step
-from ..signature import Dim, corner
+from ..runtime.serialized import SerializedEngine, Stage
 from . import split, tuning
 from .options import BuildOptions
 from .progress import supervise
@@ -31,12 +33,12 @@ def build(network: Any, options: BuildOptions) -> Engine:
     cacheable = options.cache and options.configure is None and prints.whole
     key = storage.digest("engine", prints.whole, options.key())
     cached = storage.recall(key) if cacheable else None
-    plans, steps = files.unpack_plans(cached) if cached else _build_pieces(network, options, profiles)
+    plans, stages = files.unpack_plans(cached) if cached else _build_pieces(network, options, profiles)
     if cacheable and not cached:
-        storage.remember(key, files.pack_plans(plans, steps))
-    blueprint = Blueprint(
+        storage.remember(key, files.pack_plans(plans, stages))
+    serialized = SerializedEngine(
         plans=plans,
-        steps=steps,
+        stages=stages,
         inputs=list(network.inputs),
         outputs=network.outputs,
         form=network.output_form(),
@@ -49,7 +51,7 @@ def build(network: Any, options: BuildOptions) -> Engine:
         target=options.target(),
         structure=prints.structure if options.refittable else None,
     )
-    engine = Engine(blueprint, options.device)
+    engine = Engine(serialized, options.device)
     engine.from_cache = bool(cached)
     if options.refittable:
         engine.weights_from = functools.partial(_weights_from, network)
@@ -63,7 +65,7 @@ def _weights_from(network: Any, checkpoint: Any) -> Any:
     return network.retrace(model=copy.deepcopy(network.model).load(checkpoint))
 
 
-def _build_pieces(network: Any, options: BuildOptions, profiles: list[list[Dim]]) -> tuple[list[bytes], list[Step]]:
+def _build_pieces(network: Any, options: BuildOptions, profiles: list[list[Dim]]) -> tuple[list[bytes], list[Stage]]:
     raw = network.raw
     if options.refittable:
         for (layer, attribute), array in network.buffers.items():
@@ -71,22 +73,22 @@ def _build_pieces(network: Any, options: BuildOptions, profiles: list[list[Dim]]
                 raw.set_weights_name(as_weights(array), f"{layer}.{attribute}")
     inputs = layers.inputs(raw)
     if not any(call.splits for call in network.node_calls):
-        return [_plan(network, options, _ranges(network, profiles, {t.name: t for t in inputs}))], [Step(plan=0)]
+        return [_plan(network, options, _ranges(network, profiles, {t.name: t for t in inputs}))], [Stage(plan=0)]
     pieces = split.cut(network)
     tensors = {t.name: t for t in inputs} | {split.carried(n): t for piece in pieces for n, t in piece.takes.items()}
     ranges = _ranges(network, profiles, tensors)
     plans: list[bytes] = []
-    steps = []
+    stages = []
     for index, piece in enumerate(pieces):
         if piece.gives:
             with split.isolated(network, piece):
                 plans.append(_plan(network, options, ranges))
-            steps.append(Step(plan=len(plans) - 1, carried={split.carried(name): name for name in piece.takes}))
+            stages.append(Stage(plan=len(plans) - 1, carried={split.carried(name): name for name in piece.takes}))
         if call := piece.node:
-            steps.append(
-                Step(kernel=index, inputs=[t.name for t in call.inputs], outputs=[t.name for t in call.outputs])
+            stages.append(
+                Stage(kernel=index, inputs=[t.name for t in call.inputs], outputs=[t.name for t in call.outputs])
             )
-    return plans, steps
+    return plans, stages
 
 
 def _ranges(network: Any, profiles: list[list[Dim]], tensors: Mapping[str, Any]) -> Ranges:
@@ -140,7 +142,7 @@ def _plan(network: Any, options: BuildOptions, ranges: Ranges) -> bytes:
     # Timings belong to one GPU. RTX takes none at build time.
     timings = (
         storage.digest("timings", backend.release(), options.target())
-        if options.cache and not backend.is_rtx()
+        if options.cache and not backend.compiles_just_in_time()
         else None
     )
     if timings:

@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import backend, cuda
 from ..backend import trt
+from ..core.signature import UNBOUNDED, Dim, Input, dims_of
 from ..errors import ArgumentError, DeviceError, UnsupportedError
-from ..signature import UNBOUNDED, Dim, Input, dims_of
 
 _STANDARD_ONLY = {
     "hardware_compatibility": "RTX plans already run on several GPUs; choose them with targets=",
@@ -53,7 +53,7 @@ class BuildOptions:
             raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
         if "int8" in quantized and (reason := backend.int8_refusal()):
             raise UnsupportedError(reason)
-        (self._check_rtx if backend.is_rtx() else self._check_standard)(builder)
+        (self._check_rtx if backend.compiles_just_in_time() else self._check_standard)(builder)
         local = [cuda.device(self.device).capability] if self.needs_gpu() else []
         capabilities = local + [int(name[2:]) for name in self.targets if name != "current"]
         if "fp8" in quantized and min(capabilities, default=89) < 89:
@@ -63,7 +63,7 @@ class BuildOptions:
 
     def needs_gpu(self) -> bool:
         """Whether the plan is made for the local GPU."""
-        return not backend.is_rtx() or "current" in self.targets
+        return not backend.compiles_just_in_time() or "current" in self.targets
 
     def _check_rtx(self, builder: Any) -> None:
         for name, advice in _STANDARD_ONLY.items():
@@ -113,7 +113,11 @@ class BuildOptions:
             )
         pinned = [Dim(dim.name, dim.opt, dim.opt, dim.opt) for dim in ranges[0]]
         # RTX's kernels for a range of sizes can take over twice as long as those for one size; the weights are shared.
-        return [*ranges, pinned] if backend.is_rtx() and not self.profiles and pinned != ranges[0] else ranges
+        return (
+            [*ranges, pinned]
+            if backend.compiles_just_in_time() and not self.profiles and pinned != ranges[0]
+            else ranges
+        )
 
     def target(self) -> str:
         """The GPUs that the plan runs on, in words."""
@@ -142,7 +146,7 @@ class BuildOptions:
             config.builder_optimization_level = self.optimization_level
         if self.refittable:
             config.set_flag(trt.BuilderFlag.REFIT)
-        if self.targets and backend.is_rtx():
+        if self.targets and backend.compiles_just_in_time():
             config.num_compute_capabilities = len(self.targets)
             for index, name in enumerate(self.targets):
                 config.set_compute_capability(backend.compute_capabilities()[name], index)

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import layers
-from ..backend import trt
+from ..backend import layers, trt
 from ..errors import UnsupportedError
 from ..graph import Graph, NodeCall
 from ..graph.graph import SPARE

@@ -5,7 +5,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from .. import cuda, storage
+from .. import cuda
+from ..core import storage
 from ..errors import ArgumentError, BuildError
 from ..graph.fingerprint import fingerprint
 from ..runtime import Engine, timing

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import to_numpy
+from ..core.dtypes import to_numpy
 from ..errors import ArgumentError, CheckpointError
 from . import hub
 from .checkpoint import Checkpoint

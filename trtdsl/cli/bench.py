@@ -4,10 +4,10 @@ import argparse
 import re
 
 from .. import cuda, display
+from ..core.signature import Dim, Input, dims_of, with_ranges
 from ..errors import ArgumentError
 from ..runtime import load
 from ..runtime.timing import sample_inputs
-from ..signature import Dim, Input, dims_of, with_ranges
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import command
+from ..core.signature import Dim, Input, host_inputs, split_batch
 from ..errors import ArgumentError, CalibrationError
 from ..nn import Module
-from ..signature import Dim, Input, host_inputs, split_batch
 from . import user_code
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .. import __version__, backend, cuda, storage
+from .. import __version__, backend, cuda
+from ..core import storage
+from ..core.signature import Input
 from ..errors import EngineError, Error
 from ..plugins import nvrtc
 from ..runtime import Engine
-from ..signature import Input
 from ..tracing import trace
 
 
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     has_tensorrt = check("TensorRT", backend.release)
     check("Driver", _driver)
     check("GPU", lambda: ", ".join(f"{i}: {cuda.device(i)}" for i in range(cuda.device_count())) or "none")
-    if has_tensorrt and check("Build", lambda: f"yes, for {build().blueprint.target}"):
+    if has_tensorrt and check("Build", lambda: f"yes, for {build().serialized.target}"):
         check("Run", run_one)
         check("INT8", lambda: f"no: {reason}" if (reason := backend.int8_refusal()) else "yes")
         check("Custom nodes", _custom_nodes)

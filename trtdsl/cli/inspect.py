@@ -9,11 +9,11 @@ from pathlib import Path
 
 from .. import backend, cuda
 from ..checkpoints import read_checkpoint
+from ..core.signature import show
 from ..display.table import Table
 from ..display.text import visible
 from ..errors import Error
 from ..runtime import Engine, files
-from ..signature import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,25 +44,25 @@ def _is_engine(path: Path) -> bool:
 def _engine(path: Path) -> list[str]:
     engine, remarks = Engine(files.read(path)), []
     try:
-        files.check_release(engine.blueprint.plans[0], "It", strict=False)
-        if engine.blueprint.inputs is None and not cuda.has_gpu():
+        files.check_release(engine.serialized.plans[0], "It", strict=False)
+        if engine.serialized.inputs is None and not cuda.has_gpu():
             remarks.append("It has no metadata beside it, and TensorRT reads a plan's inputs only on a GPU")
         else:
             engine.inputs  # noqa: B018 (a bare plan is loaded to find them)
     except Error as error:
         remarks += str(error).splitlines()
-    blueprint = engine.blueprint
+    serialized = engine.serialized
     lines = repr(engine).splitlines()
-    for index, profile in enumerate(blueprint.profiles):
+    for index, profile in enumerate(serialized.profiles):
         if profile:
             lines.append(f"  profile {index}: " + ", ".join(f"{d} = {d.min}:{d.opt}:{d.max}" for d in profile))
-    if blueprint.is_bundle:
-        lines.append(f"  split into {len(blueprint.plans)} plans, so only td.load runs it")
-    if blueprint.rewrites:
-        lines.append(f"  rewrites: {', '.join(blueprint.rewrites)}")
-    if blueprint.structure:
+    if serialized.is_bundle:
+        lines.append(f"  split into {len(serialized.plans)} plans, so only td.load runs it")
+    if serialized.rewrites:
+        lines.append(f"  rewrites: {', '.join(serialized.rewrites)}")
+    if serialized.structure:
         lines.append("  refittable")
-    for key, value in blueprint.notes.items():
+    for key, value in serialized.notes.items():
         text = json.dumps(value, ensure_ascii=False)
         lines.append(f"  note {key}: {text[:80]}{'...' * (len(text) > 80)}")
     return lines + remarks

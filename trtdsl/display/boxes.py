@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..signature import show
+from ..core.signature import show
 from . import flow
 from .summary import is_folded
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from .. import layers, messages
-from ..signature import corner, dims_of
+from ..backend import layers, messages
+from ..core.signature import corner, dims_of
 from .flow import Step, reached
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .. import dtypes, layers
+from ..backend import layers
+from ..backend.datatypes import from_trt
 from ..errors import UnsupportedError
 
 _NAMES = {
@@ -31,7 +32,7 @@ def lineage(path: str) -> list[str]:
 
 def type_name(raw: Any) -> str:
     try:
-        return dtypes.from_trt(raw.dtype).name
+        return from_trt(raw.dtype).name
     except UnsupportedError:  # a raw layer may give a type that our tensors can't hold
         return str(raw.dtype.name.lower())
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..signature import dims_of, show
+from ..core.signature import dims_of, show
 from .summary import count_parameters, summary
 from .table import Table, framed, paragraphs
 from .text import escape, visible
@@ -47,15 +47,15 @@ def network_html(network: Any) -> str:
 
 def engine_html(engine: Any) -> str:
     """It reads only the metadata, so it needs no GPU."""
-    blueprint = engine.blueprint
+    serialized = engine.serialized
     facts = {
-        "Custom nodes": dict.fromkeys(kernel.name for kernel in blueprint.kernels),
-        "Plugins": [plugin["name"] for plugin in blueprint.plugins],
-        "Rewrites": blueprint.rewrites,
-        "Notes": blueprint.notes,
+        "Custom nodes": dict.fromkeys(kernel.name for kernel in serialized.kernels),
+        "Plugins": [plugin["name"] for plugin in serialized.plugins],
+        "Rewrites": serialized.rewrites,
+        "Notes": serialized.notes,
     }
     lines = [f"{label}: {', '.join(map(str, items))}" for label, items in facts.items() if items]
-    ports = "" if blueprint.inputs is None else _ports(blueprint.inputs, blueprint.outputs)
+    ports = "" if serialized.inputs is None else _ports(serialized.inputs, serialized.outputs)
     return framed(paragraphs([repr(engine).partition("\n")[0], *lines]), ports)
 
 

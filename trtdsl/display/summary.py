@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .. import layers
+from ..backend import layers
+from ..core.signature import dims_of, show
 from ..errors import ArgumentError
-from ..signature import dims_of, show
 from . import flow
 from .flops import count_flops
 from .table import Table, framed, paragraphs

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import TraceError
 
 if TYPE_CHECKING:
-    from .tensor import Value
+    from .value import Value
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import layers, messages, storage
-from ..backend import trt
+from ..backend import layers, messages, trt
+from ..core import storage
 from .graph import SPARE, Graph
 
 

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import dtypes, layers, messages
-from ..backend import trt
-from ..dtypes import DType
+from ..backend import layers, messages, trt
+from ..backend.datatypes import as_weights, to_trt
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.expr import evaluate
+from ..core.signature import UNBOUNDED, Input, corner, dims_of, show
 from ..errors import Error, Location, ShapeError, TraceError, UnsupportedError, user_line
-from ..expr import evaluate
-from ..signature import UNBOUNDED, Input, corner, dims_of, show
 from .sizes import SymInt, name_size
-from .tensor import Tensor, Value
+from .tensor import Tensor
+from .value import Value
 
 T = TypeVar("T")
 SPARE = "trtdsl/spare_"  # begins the names of the unused inputs that splitting at custom nodes leaves behind
@@ -117,7 +119,7 @@ class Graph:
         """Declares an input, or a range for one that the network already has."""
         shape = [size if isinstance(size, int) else -1 for size in spec.shape]
         if raw is None:
-            raw = self.raw.add_input(spec.name, dtypes.to_trt(spec.dtype), shape)
+            raw = self.raw.add_input(spec.name, to_trt(spec.dtype), shape)
         if raw is None:
             raise ShapeError(f"TensorRT refuses the input {spec}: {messages.take_errors()}")
         raw.shape = shape
@@ -206,7 +208,7 @@ class Graph:
                 array = array.astype(dtype, copy=value is None)
             if dtype.itemsize == 1 and dtype != dtypes.bool_:  # TensorRT reserves these for quantized weights
                 wide = self.emit("constant", array.shape, weights={"weights": array.astype(np.float32)})
-                return self.emit("cast", wide.raw, dtypes.to_trt(dtype))
+                return self.emit("cast", wide.raw, to_trt(dtype))
             self._constants[key] = self.emit("constant", array.shape, weights={"weights": array}).value
         return Tensor(self._constants[key])
 
@@ -318,9 +320,3 @@ class Graph:
 
 def _has_default_name(tensor: Any, layer: Any) -> bool:
     return tensor.name.startswith(("(Unnamed", f"{layer.name}_output")) and not tensor.is_network_output
-
-
-def as_weights(array: np.ndarray) -> Any:
-    """Weights that point into a contiguous array, which the caller keeps alive. This is the only route for bf16."""
-    dtype = dtypes.to_trt(array.dtype)
-    return trt.Weights(dtype, array.ctypes.data, array.size) if array.size else trt.Weights(dtype)

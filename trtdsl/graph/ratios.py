@@ -7,8 +7,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+from ..core.expr import sym_max, sym_min
 from ..errors import TraceError
-from ..expr import sym_max, sym_min
 from .sizes import SymInt
 from .tensor import Tensor
 

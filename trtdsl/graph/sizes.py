@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backend import trt
+from ..core.expr import INTEGER_OPS, Expr, as_tree, evaluate
+from ..core.signature import show
 from ..errors import TraceError, user_line
-from ..expr import INTEGER_OPS, Expr, as_tree, evaluate
-from ..signature import show
 
 if TYPE_CHECKING:
     from .graph import Graph

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .. import dtypes
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops.attention import attention_weights, causal_mask, scaled_dot_product_attention

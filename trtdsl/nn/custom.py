@@ -7,9 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from .. import backend, dtypes
+from .. import backend
+from ..backend.datatypes import from_trt, to_trt
+from ..core import dtypes
+from ..core.expr import Expr, sym_max
 from ..errors import ArgumentError, PluginError, TraceError
-from ..expr import Expr, sym_max
 from ..graph import Graph, NodeCall, Tensor
 from ..ops.base import as_operand, network_of
 from ..ops.casts import raw_as
@@ -88,9 +90,7 @@ class CustomNode(Module):
         raws = raw_inputs(network, tensors)
         if type(self).reference is CustomNode.reference:
             self.reference()
-        kernel = describe(
-            self, self._attributes(), specs_of([(tuple(raw.shape), dtypes.from_trt(raw.dtype)) for raw in raws])
-        )
+        kernel = describe(self, self._attributes(), specs_of([(tuple(raw.shape), from_trt(raw.dtype)) for raw in raws]))
         frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
         results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference))
         return results[0] if len(results) == 1 else tuple(results)
@@ -138,7 +138,7 @@ def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> 
         outputs = [
             network.raw.add_input(
                 f"{stem}:{index}",
-                dtypes.to_trt(dtypes.as_dtype(port.dtype)),
+                to_trt(dtypes.as_dtype(port.dtype)),
                 [size if isinstance(size, int) else -1 for size in port.shape],
             )
             for index, port in enumerate(kernel.outputs)

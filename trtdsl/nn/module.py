@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .. import checkpoints, display
+from ..core.signature import leaves
 from ..errors import ArgumentError, TraceError, UnsupportedError
 from ..graph import Tensor
 from ..ops.base import network_of
-from ..signature import leaves
 from .init import random_values
 from .parameter import Buffer, Parameter
 

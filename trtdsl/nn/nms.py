@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import dtypes
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops.base import differ

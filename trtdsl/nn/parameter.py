@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
 from ..errors import TraceError
 from ..graph import Tensor, Value
 from ..graph.aliases import Cell

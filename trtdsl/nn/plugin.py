@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .. import backend, layers, storage
-from ..backend import trt
+from .. import backend
+from ..backend import layers, trt
+from ..core import storage
 from ..errors import ArgumentError, TraceError, UnsupportedError
 from ..graph import NodeCall
 from ..ops.base import as_operand, network_of

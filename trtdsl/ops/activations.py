@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Tensor
 from . import unary

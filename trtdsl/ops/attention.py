@@ -2,7 +2,7 @@
 
 import math
 
-from .. import dtypes
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .activations import softmax

@@ -8,10 +8,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.signature import leaves
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Graph, SymInt, Tensor, Value
-from ..signature import leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..dtypes import DType
+from ..backend.datatypes import to_trt
+from ..core import dtypes
+from ..core.dtypes import DType
 from ..errors import UnsupportedError
 from ..graph import Graph, SymInt, Tensor
 from .base import as_operand, constant
@@ -33,7 +34,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def _layer(x: Tensor, dtype: DType) -> Tensor:
-    return x.network.emit("cast", x.raw, dtypes.to_trt(dtype))
+    return x.network.emit("cast", x.raw, to_trt(dtype))
 
 
 def _to_bytes(x: Tensor, dtype: DType) -> Tensor:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
+from ..core.expr import sym_max
+from ..core.signature import leaves, show
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..expr import sym_max
 from ..graph import SymInt, Tensor
 from ..graph.ratios import Ratio
-from ..signature import leaves, show
 from .base import as_operand, is_number, network_of, size_list
 from .casts import cast, to_float
 from .elementwise import where

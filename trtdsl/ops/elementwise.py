@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..backend import trt
-from ..dtypes import DType
+from ..core import dtypes
+from ..core.dtypes import DType
 from ..errors import ArgumentError, UnsupportedError
 from ..graph import SymInt, Tensor
 from .base import as_operand, choice, constant, is_number, network_of

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .base import as_operand, axis_of, constant, differ, in_network, network_of, refuses, same

@@ -4,9 +4,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..expr import sym_max, sym_min
 from ..graph import SymInt, Tensor
 from .base import as_operand, as_size, constant, differ, same
 from .casts import cast

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
 from ..errors import ShapeError, UnsupportedError
 from ..graph import Graph, Tensor
 from .base import as_operand, constant, differ, network_of

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
 from ..graph import Tensor
 from .base import as_operand, network_of
 from .casts import raw_as

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .. import dtypes
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from . import activations, casts, creation, elementwise, gathering, indexing, linalg, reductions, shapes, slicing, unary

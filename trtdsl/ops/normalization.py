@@ -7,7 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .. import backend, dtypes
+from .. import backend
+from ..core import dtypes
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Tensor
 from . import unary

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError
-from ..expr import sym_max, sym_min
 from ..graph import Tensor
 from . import slicing
 from .base import as_size, choice, differ, per_axis, same

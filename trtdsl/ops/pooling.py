@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..backend import trt
+from ..core.expr import sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..expr import sym_min
 from ..graph import SymInt, Tensor
 from .base import as_size, needs_network, per_axis, refuses, same
 from .casts import cast, to_float

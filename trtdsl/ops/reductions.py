@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import backend, dtypes
+from .. import backend
 from ..backend import trt
+from ..core import dtypes
+from ..core.expr import sym_max
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..expr import sym_max
 from ..graph import SymInt, Tensor
 from . import unary
 from .base import axes_of, axis_of, constant, differ, mask_of, needs_network, refuses

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
+from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..expr import sym_max, sym_min
 from ..graph import Tensor
 from . import unary
 from .base import as_operand, as_size, choice, differ, is_number, needs_network, same

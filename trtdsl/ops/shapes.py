@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
+from ..core.expr import sym_min
+from ..core.signature import show
 from ..errors import ArgumentError, ShapeError
-from ..expr import sym_min
 from ..graph import Graph, SymInt, Tensor
-from ..signature import show
 from .base import as_operand, as_size, axes_of, axis_of, constant, differ, network_of, same, size_list
 from .casts import BYTES, cast, convert, moving, raw_as, result_type
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError
-from ..expr import sym_max, sym_min
 from ..graph import SymInt, Tensor
 from ..graph.tensor import disjoint
 from .base import as_size, axes_of, axis_of, differ

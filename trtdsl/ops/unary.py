@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..backend import trt
+from ..core import dtypes
 from ..graph import Tensor
 from .base import as_operand, constant
 from .casts import cast, to_float

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from types import GenericAlias
 from typing import Any
 
-from .. import backend, cuda, dtypes, storage
+from .. import backend, cuda
 from ..backend import trt
+from ..backend.datatypes import to_trt
+from ..core import dtypes, storage
+from ..core.expr import INTEGER_OPS, evaluate
 from ..errors import UnsupportedError
-from ..expr import INTEGER_OPS, evaluate
 from .kernel import Kernel, Port
 from .nvrtc import compile_source
 
@@ -44,9 +46,7 @@ def _operation(content: bytes) -> Any:
 
     def describe(*inputs: Any) -> tuple[Any, ...]:
         return tuple(
-            quick.from_shape_expr(
-                tuple(size(tree, inputs) for tree in port.shape), dtypes.to_trt(dtypes.as_dtype(port.dtype))
-            )
+            quick.from_shape_expr(tuple(size(tree, inputs) for tree in port.shape), to_trt(dtypes.as_dtype(port.dtype)))
             for port in ports
         )
 

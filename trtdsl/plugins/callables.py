@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import cuda, dtypes, memory
+from .. import cuda
+from ..core import dtypes
+from ..cuda import memory
 from ..errors import PluginError
 from .kernel import Kernel, Shapes, size_at
 

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.expr import Expr, as_tree
 from ..errors import PluginError
-from ..expr import Expr, as_tree
 from . import nvrtc, source
 from .kernel import Kernel, Port
 

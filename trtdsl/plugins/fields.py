@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes, messages
-from ..backend import trt
+from ..backend import messages, trt
+from ..core import dtypes
 from ..errors import PluginError
 
 _NUMBERS: dict[str, Any] = {

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ..core.expr import evaluate
 from ..errors import PluginError, ShapeError
-from ..expr import evaluate
 
 Shapes = Sequence[Sequence[int]]
 _SCRIPTS = {"__main__", "__mp_main__"}

@@ -5,7 +5,7 @@ import linecache
 import re
 from typing import Any
 
-from .. import storage
+from ..core import storage
 from ..errors import PluginError
 
 

@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import backend, messages
-from ..backend import trt
+from .. import backend
+from ..backend import messages, trt
 from ..errors import PluginError
 
 Key = tuple[str, str, str]  # name, version, namespace

@@ -9,10 +9,12 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from .. import cuda, dtypes
+from .. import cuda
 from ..backend import trt
+from ..backend.datatypes import to_trt
+from ..core import dtypes
+from ..core.expr import INTEGER_OPS, evaluate
 from ..errors import PluginError
-from ..expr import INTEGER_OPS, evaluate
 from . import aot, failures, launch
 from .kernel import Kernel, size_at
 
@@ -35,7 +37,7 @@ class NodePlugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt
         self.num_outputs, self.metadata_string = len(kernel.outputs), kernel.name
         self.kernel, self._content = kernel, kernel.encode()
         self._collection, self._field = _fields(self._content)
-        self._types = [dtypes.to_trt(dtypes.as_dtype(port.dtype)) for port in (*kernel.inputs, *kernel.outputs)]
+        self._types = [to_trt(dtypes.as_dtype(port.dtype)) for port in (*kernel.inputs, *kernel.outputs)]
         self._prepared: tuple[Any, launch.Launcher] | None = None
 
     def get_capability_interface(self, type: Any) -> Any:

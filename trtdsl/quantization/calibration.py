@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import storage
+from ..core import storage
+from ..core.signature import Input, bind, check_shapes, host_array, split_batch
 from ..errors import ArgumentError, CalibrationError, Error
 from ..graph import Value
-from ..signature import Input, bind, check_shapes, host_array, split_batch
 from .histogram import Histogram
 
 FORMAT, VERSION = "trtdsl-calibration", 1

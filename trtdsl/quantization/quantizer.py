@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..dtypes import DType
+from ..backend.datatypes import to_trt
+from ..core import dtypes
+from ..core.dtypes import DType
 from ..errors import CalibrationError
 from ..graph import Graph, Tensor, Value
 from ..ops.casts import narrowed
@@ -19,8 +20,8 @@ def quantize(x: Tensor, scale: Tensor, dtype: DType, axis: int | None = None) ->
         raise CalibrationError(f"the scale {scale} doesn't fit {x} along axis {axis}")
     network = x.network
     options: dict[str, Any] = {} if axis is None else {"axis": axis}
-    quantized = network.add("quantize", x.raw, scale.raw, dtypes.to_trt(dtype), **options).get_output(0)
-    return network.emit("dequantize", quantized, scale.raw, dtypes.to_trt(x.dtype), **options)
+    quantized = network.add("quantize", x.raw, scale.raw, to_trt(dtype), **options).get_output(0)
+    return network.emit("dequantize", quantized, scale.raw, to_trt(x.dtype), **options)
 
 
 def scales_for(largest: Any, quantized: DType, dtype: DType) -> np.ndarray:

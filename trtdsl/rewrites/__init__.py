@@ -29,7 +29,7 @@ NAMES = [rule.name for rules in RULES.values() for rule in rules]
 def choose(rewrites: bool | Iterable[str]) -> frozenset[str]:
     """True stands for those that were measured to win on this back end: all on RTX, and none on standard TensorRT."""
     if isinstance(rewrites, bool):
-        return frozenset(NAMES if rewrites and backend.is_rtx() else ())
+        return frozenset(NAMES if rewrites and backend.gains_from_rewrites() else ())
     chosen = frozenset([rewrites] if isinstance(rewrites, str) else rewrites)
     if unknown := chosen - set(NAMES):
         raise ArgumentError(f"there is no rewrite {min(unknown)!r}; the rewrites are {', '.join(NAMES)}")

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import layers
-from ..backend import trt
+from ..backend import layers, trt
 from ..graph import Graph, Tensor
 from ..ops.casts import narrowed
 from ..ops.conv_layer import Geometry, Store, convolve, convolve_repacked

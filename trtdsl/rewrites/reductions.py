@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .. import layers
-from ..backend import trt
+from ..backend import layers, trt
+from ..core.signature import corner, dims_of
 from ..graph import Graph, Tensor
 from ..ops.elementwise import maximum
 from ..ops.pooling import avg_pool2d
-from ..signature import corner, dims_of
 
 
 def _elements(network: Graph, raw: Any) -> int:

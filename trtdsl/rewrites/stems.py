@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import layers
-from ..backend import trt
+from ..backend import layers, trt
 from ..graph import Graph, Tensor
 from ..ops.conv_layer import Geometry, Store, convolve_repacked
 from ..ops.padding import pad

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import cuda, dtypes, memory
-from ..dtypes import DType
+from .. import cuda
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.signature import Input, check_dtype, host_array
+from ..cuda import memory
 from ..errors import ArgumentError
-from ..signature import Input, check_dtype, host_array
 
 LEGACY_STREAM = 1
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from .. import backend, cuda, display
+from ..core.signature import Input, Output, assemble, bind, host_inputs
 from ..errors import ArgumentError
 from ..plugins import requirements
-from ..signature import Input, Output, assemble, bind, host_inputs
 from . import files, pipeline, refit, timing
-from .blueprint import Blueprint
 from .executor import Executor
-from .slot import Slot
+from .runner import Runner
+from .serialized import SerializedEngine
 
 
 class Engine:
@@ -23,46 +23,46 @@ class Engine:
     from_cache = False  # whether the build found it in the engine cache
     weights_from: Callable[[Any], Any] | None = None  # traces the model with a checkpoint's weights
 
-    def __init__(self, blueprint: Blueprint, device: int = 0, max_graphs: int = 8) -> None:
+    def __init__(self, serialized: SerializedEngine, device: int = 0, max_graphs: int = 8) -> None:
         if not isinstance(max_graphs, int) or max_graphs < 0:
             raise ArgumentError(f"max_graphs must be 0 or more, but got {max_graphs!r}")
-        self.blueprint, self.device, self.max_graphs = blueprint, device, max_graphs
+        self.serialized, self.device, self.max_graphs = serialized, device, max_graphs
         self._loaded: Executor | None = None
         self._loading = threading.Lock()
 
     def _executor(self) -> Executor:
         with self._loading:
             if self._loaded is None:
-                self._loaded = Executor(self.blueprint, cuda.device(self.device), self.max_graphs)
-                self.blueprint = self._loaded.blueprint
+                self._loaded = Executor(self.serialized, cuda.device(self.device), self.max_graphs)
+                self.serialized = self._loaded.serialized
             return self._loaded
 
     @property
     def inputs(self) -> list[Input]:
-        return (self._executor().blueprint if self.blueprint.inputs is None else self.blueprint).inputs or []
+        return (self._executor().serialized if self.serialized.inputs is None else self.serialized).inputs or []
 
     @property
     def outputs(self) -> list[Output]:
-        return (self._executor().blueprint if self.blueprint.inputs is None else self.blueprint).outputs
+        return (self._executor().serialized if self.serialized.inputs is None else self.serialized).outputs
 
     @property
     def notes(self) -> dict[str, Any]:
         """A dict of your own JSON data, such as class names, that is saved with the engine."""
-        return self.blueprint.notes
+        return self.serialized.notes
 
     @property
     def raw(self) -> Any:
         """The real ICudaEngine, or a list of them for an engine that is split at custom nodes."""
         engines = [plan.raw for plan in self._executor().plans]
-        return engines if self.blueprint.is_bundle else engines[0]
+        return engines if self.serialized.is_bundle else engines[0]
 
     def _assembled(self, results: list[Any]) -> Any:
-        blueprint = self.blueprint
-        return assemble(blueprint.form, {spec.name: result for spec, result in zip(blueprint.outputs, results)})
+        serialized = self.serialized
+        return assemble(serialized.form, {spec.name: result for spec, result in zip(serialized.outputs, results)})
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs on inputs given by position or name. Host arrays give numpy results; device arrays, their own kind."""
-        if self._loaded is None and not cuda.has_gpu() and self.blueprint.inputs is not None:
+        if self._loaded is None and not cuda.has_gpu() and self.serialized.inputs is not None:
             host_inputs(self.inputs, args, kwargs)  # a wrong shape is worth knowing of before finding a GPU
         executor = self._loaded or self._executor()
         return self._assembled(executor.call(bind(self.inputs, args, kwargs)))
@@ -73,34 +73,34 @@ class Engine:
 
     def save(self, path: str | os.PathLike[str]) -> Self:
         """Writes a plain plan, with its metadata in `<path>.json`. A failure leaves an earlier engine there usable."""
-        files.save(self.blueprint, Path(path).expanduser())
+        files.save(self.serialized, Path(path).expanduser())
         return self
 
     def to(self, device: int | None = None, *, max_graphs: int | None = None) -> "Engine":
         """The same engine on another GPU, or with another bound on its CUDA graphs. With 0, it uses none."""
-        blueprint = dataclasses.replace(self.blueprint, notes=dict(self.notes))
+        serialized = dataclasses.replace(self.serialized, notes=dict(self.notes))
         other = Engine(
-            blueprint, self.device if device is None else device, self.max_graphs if max_graphs is None else max_graphs
+            serialized, self.device if device is None else device, self.max_graphs if max_graphs is None else max_graphs
         )
         other.weights_from = self.weights_from
         return other
 
     def refit(self, source: Any) -> Self:
         """Swaps in the weights of a checkpoint, or of the same model traced again. It needs `refittable=True`."""
-        network = refit.network_for(self.blueprint, source, self.weights_from)
+        network = refit.network_for(self.serialized, source, self.weights_from)
         executor = self._executor()
         with executor.lock:
-            self.blueprint = executor.blueprint = refit.apply(executor, network)
+            self.serialized = executor.serialized = refit.apply(executor, network)
         return self
 
-    def _ready(self, args: Any, kwargs: Any) -> Slot:
-        """A warm slot that holds these inputs, or made-up ones of the `opt` shapes."""
+    def _ready(self, args: Any, kwargs: Any) -> Runner:
+        """A warm runner that holds these inputs, or made-up ones of the `opt` shapes."""
         executor = self._executor()
         values = bind(self.inputs, args, kwargs) if args or kwargs else timing.sample_inputs(self.inputs)
         with executor.lock:
             executor.call(values)
-            executor.keep(len(executor.slots))
-            return next(reversed(executor.slots.values()))
+            executor.keep(len(executor.runners))
+            return next(reversed(executor.runners.values()))
 
     def replayer(self, /, *args: Any, **kwargs: Any) -> timing.Timer:
         """A function that replays the engine so many times, with no copies, and returns the milliseconds for each."""
@@ -116,23 +116,25 @@ class Engine:
         return timing.profile(apart._executor(), apart._ready(args, kwargs), runs=20)
 
     def __reduce__(self) -> Any:
-        return Engine, (self.blueprint, self.device, self.max_graphs)
+        return Engine, (self.serialized, self.device, self.max_graphs)
 
     def _repr_html_(self) -> str:
         return display.engine_html(self)
 
     def __repr__(self) -> str:
-        blueprint = self.blueprint
-        size = sum(map(len, blueprint.plans)) / 2**20
-        release = backend.describe_plan(blueprint.plans[0][:28])
+        serialized = self.serialized
+        size = sum(map(len, serialized.plans)) / 2**20
+        release = backend.describe_plan(serialized.plans[0][:28])
         head = f"Engine of {size:.1f} MiB, built by {release and release[1]}"
-        if blueprint.precision != "unknown":
-            head += f" in {blueprint.precision} for {blueprint.target}"
+        if serialized.precision != "unknown":
+            head += f" in {serialized.precision} for {serialized.target}"
         ports = [
-            *(f"  in  {spec}" for spec in blueprint.inputs or ()),
-            *(f"  out {spec}" for spec in blueprint.outputs),
+            *(f"  in  {spec}" for spec in serialized.inputs or ()),
+            *(f"  out {spec}" for spec in serialized.outputs),
         ]
-        needs = dict.fromkeys([*(kernel.name for kernel in blueprint.kernels), *(p["name"] for p in blueprint.plugins)])
+        needs = dict.fromkeys(
+            [*(kernel.name for kernel in serialized.kernels), *(p["name"] for p in serialized.plugins)]
+        )
         return "\n".join([head, *ports, *([f"  custom nodes: {', '.join(needs)}"] if needs else [])])
 
 
@@ -142,11 +144,11 @@ def load(path: str | os.PathLike[str], device: int = 0, *, max_graphs: int = 8, 
     It keeps a CUDA graph for each of the last `max_graphs` input shapes. Only with `allow_code` does it import the
     Python modules and load the plugin libraries that the file names.
     """
-    blueprint = files.read(Path(path).expanduser())
-    for plan in blueprint.plans:
+    serialized = files.read(Path(path).expanduser())
+    for plan in serialized.plans:
         files.check_release(plan, str(path), strict=False)
-    kernels = requirements.satisfy(blueprint.kernels, blueprint.plugins, allow_code)
-    engine = Engine(dataclasses.replace(blueprint, kernels=kernels), device, max_graphs)
+    kernels = requirements.satisfy(serialized.kernels, serialized.plugins, allow_code)
+    engine = Engine(dataclasses.replace(serialized, kernels=kernels), device, max_graphs)
     if cuda.has_gpu():
         engine._executor()
     return engine

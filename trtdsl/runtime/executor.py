@@ -1,4 +1,4 @@
-"""`Executor`: an engine on its GPU. It keeps a slot for each recent shape, and orders the calls that share them."""
+"""`Executor`: an engine on its GPU. It keeps a runner for each recent shape, and orders the calls that share them."""
 
 import dataclasses
 import threading
@@ -10,66 +10,68 @@ from typing import Any
 from .. import cuda
 from ..plugins import requirements
 from . import arrays
-from .blueprint import Blueprint
 from .plan import Plan, described
-from .slot import Slot
+from .runner import Runner
+from .serialized import SerializedEngine
 
 
-def _release(device: cuda.Device, finished: cuda.Handle, slots: OrderedDict[Any, Slot], count: int) -> None:
+def _release(device: cuda.Device, finished: cuda.Handle, runners: OrderedDict[Any, Runner], count: int) -> None:
     with device:
         cuda.driver().cuEventSynchronize(finished.raw)
-        while len(slots) > count:
-            slots.popitem(last=False)
+        while len(runners) > count:
+            runners.popitem(last=False)
 
 
 class Executor:
-    def __init__(self, blueprint: Blueprint, device: cuda.Device, max_graphs: int) -> None:
+    def __init__(self, serialized: SerializedEngine, device: cuda.Device, max_graphs: int) -> None:
         self.device, self.max_graphs = device, max_graphs
-        blueprint = dataclasses.replace(
-            blueprint, kernels=requirements.satisfy(blueprint.kernels, blueprint.plugins, False)
+        serialized = dataclasses.replace(
+            serialized, kernels=requirements.satisfy(serialized.kernels, serialized.plugins, False)
         )
         with device:
-            self.plans = [Plan(content, device, blueprint.target) for content in blueprint.plans]
+            self.plans = [Plan(content, device, serialized.target) for content in serialized.plans]
             self._stream, self._finished = cuda.new_stream(), cuda.new_event()
-        self.blueprint = described(blueprint, self.plans[0]) if blueprint.inputs is None else blueprint
+        self.serialized = described(serialized, self.plans[0]) if serialized.inputs is None else serialized
         self.stream = int(self._stream.raw)
         self.lock = threading.RLock()
-        self.slots: OrderedDict[Any, Slot] = OrderedDict()
+        self.runners: OrderedDict[Any, Runner] = OrderedDict()
         self._last_stream: int | None = None
         # In a reference cycle, the event would be destroyed before a __del__ could wait for it.
-        weakref.finalize(self, _release, device, self._finished, self.slots, 0).atexit = False
+        weakref.finalize(self, _release, device, self._finished, self.runners, 0).atexit = False
 
     def keep(self, count: int) -> None:
-        """Frees the least recently used slots beyond `count`, once the GPU is done with them."""
+        """Frees the least recently used runners beyond `count`, once the GPU is done with them."""
         with self.lock:
-            _release(self.device, self._finished, self.slots, count)
+            _release(self.device, self._finished, self.runners, count)
 
-    def slot(self, shapes: tuple[tuple[int, ...], ...]) -> Slot:
+    def runner(self, shapes: tuple[tuple[int, ...], ...]) -> Runner:
         """Needs the lock."""
-        slot = self.slots.get(shapes)
-        if slot is None:
+        runner = self.runners.get(shapes)
+        if runner is None:
             with self.device:
-                slot = Slot(self.blueprint, self.plans, self.device, [tuple(shape) for shape in shapes], self.stream)
+                runner = Runner(
+                    self.serialized, self.plans, self.device, [tuple(shape) for shape in shapes], self.stream
+                )
             self.keep(max(self.max_graphs - 1, 0))
-            self.slots[shapes] = slot
-        self.slots.move_to_end(shapes)
-        return slot
+            self.runners[shapes] = runner
+        self.runners.move_to_end(shapes)
+        return runner
 
-    def enqueue(self, slot: Slot, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
+    def enqueue(self, runner: Runner, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
         """Copies from the input addresses, runs, and copies to the output addresses. Needs the lock and the context."""
         cu, check = cuda.driver(), cuda.check
         captured = check(cu.cuStreamIsCapturing(stream))  # the caller is recording a graph of their own
         if stream != self._last_stream and not captured:
             check(cu.cuStreamWaitEvent(stream, self._finished.raw, 0))
         try:
-            for buffer, pointer in zip(slot.inputs, inputs):
+            for buffer, pointer in zip(runner.inputs, inputs):
                 if buffer.size:
                     check(cu.cuMemcpyAsync(buffer.pointer, pointer, buffer.size, stream))
-            if slot.is_new:
+            if runner.is_new:
                 check(cu.cuStreamSynchronize(stream))
-                slot.warm_up(capture=self.max_graphs > 0)
-            slot.enqueue(stream) if captured else slot.run(stream)
-            for buffer, pointer in zip(slot.outputs, outputs):
+                runner.warm_up(capture=self.max_graphs > 0)
+            runner.enqueue(stream) if captured else runner.run(stream)
+            for buffer, pointer in zip(runner.outputs, outputs):
                 if buffer.size:
                     check(cu.cuMemcpyAsync(pointer, buffer.pointer, buffer.size, stream))
         finally:
@@ -80,18 +82,20 @@ class Executor:
     def call(self, values: Sequence[Any]) -> list[Any]:
         """Results are of the first device input's kind, and ordered on its stream. With host inputs they are numpy."""
         cu, device = cuda.driver(), self.device
-        sources = [arrays.source(spec, value, device) for spec, value in zip(self.blueprint.inputs or (), values)]
+        sources = [arrays.source(spec, value, device) for spec, value in zip(self.serialized.inputs or (), values)]
         placed = [source for source in sources if source.stream is not None]
         library, stream = (placed[0].library, placed[0].stream or 0) if placed else ("host", self.stream)
         # Only torch and CuPy keep a freed input's memory from being reused too early, and only on their own stream.
         wait = library not in ("torch", "cupy") or any(s.library != library or s.stream != stream for s in sources)
         with self.lock:
-            slot = self.slot(tuple(source.shape for source in sources))
-            results = [arrays.result(library, buffer.shape, buffer.dtype, device) for buffer in slot.outputs]
+            runner = self.runner(tuple(source.shape for source in sources))
+            results = [arrays.result(library, buffer.shape, buffer.dtype, device) for buffer in runner.outputs]
             with device:
                 for source in placed if wait else ():
                     cuda.check(cu.cuStreamSynchronize(source.stream))
-                self.enqueue(slot, [source.pointer for source in sources], [pointer for _, pointer in results], stream)
+                self.enqueue(
+                    runner, [source.pointer for source in sources], [pointer for _, pointer in results], stream
+                )
                 if wait:
                     cuda.check(cu.cuStreamSynchronize(stream))
         return [array for array, _ in results]

@@ -9,9 +9,10 @@ import zipfile
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .. import backend, storage
+from .. import backend
+from ..core import storage
 from ..errors import EngineError
-from .blueprint import FORMAT, Blueprint, Step, check_version
+from .serialized import FORMAT, SerializedEngine, Stage, check_version
 
 _DAMAGED = (ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile)
 
@@ -33,29 +34,29 @@ def _unzip(content: bytes) -> tuple[list[bytes], Any]:
         return [bundle.read(f"{index}.plan") for index in range(count)], json.loads(bundle.read("engine.json"))
 
 
-def pack_plans(plans: list[bytes], steps: list[Step]) -> bytes:
-    _zip(file := io.BytesIO(), plans, [dataclasses.asdict(step) for step in steps])
+def pack_plans(plans: list[bytes], stages: list[Stage]) -> bytes:
+    _zip(file := io.BytesIO(), plans, [dataclasses.asdict(stage) for stage in stages])
     return file.getvalue()
 
 
-def unpack_plans(content: bytes) -> tuple[list[bytes], list[Step]]:
-    plans, steps = _unzip(content)
-    return plans, [Step(**step) for step in steps]
+def unpack_plans(content: bytes) -> tuple[list[bytes], list[Stage]]:
+    plans, stages = _unzip(content)
+    return plans, [Stage(**stage) for stage in stages]
 
 
-def save(blueprint: Blueprint, path: Path) -> None:
+def save(serialized: SerializedEngine, path: Path) -> None:
     try:
         if path.is_dir():
             raise EngineError(f"can't write {path}: it is a folder")
-        if blueprint.is_bundle or blueprint.inputs is None:
+        if serialized.is_bundle or serialized.inputs is None:
             with storage.replacing(path) as file:
-                _zip(file, blueprint.plans, blueprint.to_json()) if blueprint.is_bundle else file.write(
-                    blueprint.plans[0]
+                _zip(file, serialized.plans, serialized.to_json()) if serialized.is_bundle else file.write(
+                    serialized.plans[0]
                 )
             if _entries(path):
                 sidecar(path).unlink()
         else:
-            _save_pair(blueprint, path)
+            _save_pair(serialized, path)
     except OSError as error:
         raise EngineError(f"can't write {path}: {error.strerror}") from None
     except (TypeError, ValueError) as error:
@@ -71,10 +72,10 @@ def _entries(path: Path) -> list[Any]:
     return []
 
 
-def _save_pair(blueprint: Blueprint, path: Path) -> None:
+def _save_pair(serialized: SerializedEngine, path: Path) -> None:
     """Two files can't be replaced in one step, so in between the metadata describes both the old plan and the new."""
-    plan = blueprint.plans[0]
-    data = blueprint.to_json() | {"checksum": storage.digest(plan), "size": len(plan)}
+    plan = serialized.plans[0]
+    data = serialized.to_json() | {"checksum": storage.digest(plan), "size": len(plan)}
 
     def describe(content: Any) -> None:
         with storage.replacing(sidecar(path)) as file:
@@ -86,13 +87,13 @@ def _save_pair(blueprint: Blueprint, path: Path) -> None:
     describe(data)
 
 
-def read(path: Path) -> Blueprint:
+def read(path: Path) -> SerializedEngine:
     """The engine in a file, whichever TensorRT built it."""
     try:
         content = path.read_bytes()
         if content.startswith(b"PK"):
             plans, data = _unzip(content)
-            return Blueprint.from_json(data, plans)
+            return SerializedEngine.from_json(data, plans)
         _check_whole(content)
         return _described(content, path)
     except OSError as error:
@@ -114,29 +115,24 @@ def _check_whole(plan: bytes) -> None:
         raise EngineError(f"it is cut off after {len(plan)} bytes; copy or build it again")
 
 
-def _described(plan: bytes, path: Path) -> Blueprint:
+def _described(plan: bytes, path: Path) -> SerializedEngine:
     if not sidecar(path).exists():
-        return Blueprint([plan])
+        return SerializedEngine([plan])
     try:
         data = json.loads(sidecar(path).read_bytes())
         if not isinstance(data, dict) or data.get("format") != FORMAT:  # another tool's file
-            return Blueprint([plan])
+            return SerializedEngine([plan])
         check_version(data)
         checksum = storage.digest(plan)
         for entry in [data, *data.get("earlier", [])]:
             if entry["checksum"] == checksum:
-                return Blueprint.from_json(entry, [plan])
+                return SerializedEngine.from_json(entry, [plan])
     except _DAMAGED:
         raise EngineError(f"{sidecar(path).name} is damaged; build again, or delete it to load the bare plan") from None
     warnings.warn(f"{sidecar(path)} describes another plan than {path.name}, and is ignored", stacklevel=4)
-    return Blueprint([plan])
+    return SerializedEngine([plan])
 
 
 def check_release(plan: bytes, name: str, strict: bool) -> None:
-    """Refuses a plan from another TensorRT. Unless `strict`, one that may be version-compatible passes."""
-    owner, release = backend.describe_plan(plan[:28]) or ("", "")
-    if owner != backend.name() or (release != backend.release() and (strict or backend.is_rtx())):
-        switch = f"set TRTDSL_BACKEND={owner}" if owner != backend.name() else "install that release"
-        raise EngineError(
-            f"{name} was built by {release}, but this is {backend.release()}; build it again, or {switch}"
-        )
+    if reason := backend.plan_refusal(plan[:28], strict):
+        raise EngineError(f"{name} {reason}")

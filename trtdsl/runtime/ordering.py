@@ -8,12 +8,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from .. import backend, cuda
+from .. import cuda
 from ..backend import trt
-
-
-def is_needed(device: cuda.Device) -> bool:
-    return backend.is_rtx() and device.capability >= 90
 
 
 @contextlib.contextmanager

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import cuda, memory
-from ..signature import host_inputs, split_batch
+from .. import cuda
+from ..core.signature import host_inputs, split_batch
+from ..cuda import memory
 from .executor import Executor
 
 
 class _Lane:
     """The buffers of one batch in flight."""
 
-    def __init__(self, executor: Executor, slot: Any) -> None:
+    def __init__(self, executor: Executor, runner: Any) -> None:
         device = executor.device
-        self.shapes = tuple(buffer.shape for buffer in slot.inputs)
-        self.inputs = [memory.Block(device, buffer.size) for buffer in slot.inputs]
-        self.outputs = [memory.pinned(buffer.shape, buffer.dtype, device.index) for buffer in slot.outputs]
+        self.shapes = tuple(buffer.shape for buffer in runner.inputs)
+        self.inputs = [memory.Block(device, buffer.size) for buffer in runner.inputs]
+        self.outputs = [memory.pinned(buffer.shape, buffer.dtype, device.index) for buffer in runner.outputs]
         self.done = cuda.new_event()
 
     def wait(self) -> list[np.ndarray]:
@@ -34,19 +35,20 @@ def overlapped(executor: Executor, batches: Iterable[Any]) -> Iterator[list[np.n
 
     def start(batch: Any, turn: int) -> _Lane:
         arrays = [
-            np.require(a, requirements=["C"]) for a in host_inputs(executor.blueprint.inputs or [], *split_batch(batch))
+            np.require(a, requirements=["C"])
+            for a in host_inputs(executor.serialized.inputs or [], *split_batch(batch))
         ]
         shapes = tuple(array.shape for array in arrays)
         with executor.lock, device:
-            slot = executor.slot(shapes)
+            runner = executor.runner(shapes)
             if turn not in lanes or lanes[turn].shapes != shapes:
-                lanes[turn] = _Lane(executor, slot)
+                lanes[turn] = _Lane(executor, runner)
             lane = lanes[turn]
             for block, array in zip(lane.inputs, arrays):
                 cuda.check(cu.cuMemcpyAsync(block.pointer, array.ctypes.data, array.nbytes, uploads.raw))
             cuda.check(cu.cuStreamSynchronize(uploads.raw))  # from here on, the caller may refill the batch
             outputs = [array.ctypes.data for array in lane.outputs]
-            executor.enqueue(slot, [block.pointer for block in lane.inputs], outputs, executor.stream)
+            executor.enqueue(runner, [block.pointer for block in lane.inputs], outputs, executor.stream)
             cuda.check(cu.cuEventRecord(lane.done.raw, executor.stream))
         return lane
 

@@ -3,13 +3,15 @@
 import dataclasses
 from typing import Any
 
-from .. import backend, cuda, dtypes, messages, storage
-from ..backend import trt
+from .. import backend, cuda
+from ..backend import messages, trt
+from ..backend.datatypes import from_trt
+from ..core import storage
+from ..core.signature import Dim, Input, Output
 from ..errors import DeviceError, EngineError, Error, PluginError, UnsupportedError
 from ..plugins import failures
-from ..signature import Dim, Input, Output
 from . import files
-from .blueprint import Blueprint
+from .serialized import SerializedEngine
 
 
 class Plan:
@@ -25,10 +27,10 @@ class Plan:
         names = [self.raw.get_tensor_name(index) for index in range(self.raw.num_io_tensors)]
         self.inputs = [name for name in names if self.raw.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
-        self.dtypes = {name: dtypes.from_trt(self.raw.get_tensor_dtype(name)) for name in names}
+        self.dtypes = {name: from_trt(self.raw.get_tensor_dtype(name)) for name in names}
         self._config: Any = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._kernels = None
-        if backend.is_rtx():
+        if backend.compiles_just_in_time():
             self._key = storage.digest("kernels", content, str(device))
             self._config = self.raw.create_runtime_config()
             self._config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
@@ -75,14 +77,12 @@ def _refusal(content: bytes, device: cuda.Device, target: str, errors: str) -> E
         word in errors.lower() for word in ("compute capab", "incompatible device", "architecture", " sm", "gpu")
     ):
         return EngineError(f"{backend.release()} can't load this plan on {device}: {errors}")
-    advice = (
-        "for this GPU install trtdsl's [tensorrt] extra and build again" if backend.is_rtx() else "build it again here"
-    )
+    advice = backend.other_gpu_advice()
     return DeviceError(f"{backend.release()} won't run this plan, built for {target}, on {device}; {advice}\n{errors}")
 
 
-def described(blueprint: Blueprint, plan: Plan) -> Blueprint:
-    """A bare plan's blueprint, with the inputs, outputs and profiles that the plan itself declares."""
+def described(serialized: SerializedEngine, plan: Plan) -> SerializedEngine:
+    """A bare plan with the inputs, outputs and profiles that the plan itself declares."""
     raw = plan.raw
     profiles: list[list[Dim]] = [[] for _ in range(raw.num_optimization_profiles)]
     inputs = []
@@ -101,4 +101,4 @@ def described(blueprint: Blueprint, plan: Plan) -> Blueprint:
         Output(n, tuple(s if s >= 0 else "?" for s in raw.get_tensor_shape(n)), plan.dtypes[n]) for n in plan.outputs
     ]
     form = plan.outputs[0] if len(outputs) == 1 else ["tuple", [], plan.outputs]
-    return dataclasses.replace(blueprint, inputs=inputs, outputs=outputs, form=form, profiles=profiles)
+    return dataclasses.replace(serialized, inputs=inputs, outputs=outputs, form=form, profiles=profiles)

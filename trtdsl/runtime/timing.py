@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import cuda, dtypes
+from .. import cuda
 from ..backend import trt
-from ..signature import Input, corner, dims_of
+from ..core import dtypes
+from ..core.signature import Input, corner, dims_of
 from .executor import Executor
-from .slot import Slot
+from .runner import Runner
 
 Timer = Callable[[int], float]  # runs something so many times, and returns the milliseconds for each
 
@@ -75,17 +76,17 @@ class Profile:
         return "\n".join([f"{'ms':>8} {'share':>6}  modules", *lines, f"{total:8.4f} in all"])
 
 
-def profile(executor: Executor, slot: Slot, runs: int) -> Profile:
+def profile(executor: Executor, runner: Runner, runs: int) -> Profile:
     times: dict[str, list[float]] = defaultdict(list)
 
     class Profiler(trt.IProfiler):
         def report_layer_time(self, layer_name: str, ms: float) -> None:
             times[layer_name].append(ms)
 
-    blueprint, rows = executor.blueprint, []
-    for step, enqueue, context in zip(blueprint.steps, slot.steps, _contexts(blueprint.steps, slot)):
+    serialized, rows = executor.serialized, []
+    for stage, enqueue, context in zip(serialized.stages, runner.stages, _contexts(serialized.stages, runner)):
         if context is None:
-            name = step.outputs[0].rpartition(":")[0]
+            name = stage.outputs[0].rpartition(":")[0]
             rows.append(LayerTime(timer(executor, enqueue)(runs), (name.rpartition("/")[0],), name))
             continue
         context.profiler, context.enqueue_emits_profile = Profiler(), True
@@ -93,15 +94,15 @@ def profile(executor: Executor, slot: Slot, runs: int) -> Profile:
         details = _details(context)
         for name, values in times.items():
             rows.append(
-                LayerTime(statistics.median(values), _modules(details.get(name, name), blueprint.modules), name)
+                LayerTime(statistics.median(values), _modules(details.get(name, name), serialized.modules), name)
             )
         times.clear()
     return Profile(rows)
 
 
-def _contexts(steps: Any, slot: Slot) -> list[Any]:
-    contexts = iter(slot.contexts)
-    return [None if step.plan is None else next(contexts) for step in steps]
+def _contexts(stages: Any, runner: Runner) -> list[Any]:
+    contexts = iter(runner.contexts)
+    return [None if stage.plan is None else next(contexts) for stage in stages]
 
 
 def _details(context: Any) -> dict[str, str]:

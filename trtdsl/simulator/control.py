@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import layers
+from ..backend import layers
 from ..errors import ShapeError, UnsupportedError
 from .program import Observer, Program, Step
 from .scopes import Scope

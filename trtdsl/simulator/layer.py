@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import dtypes
+from ..backend.datatypes import from_trt
+from ..core import dtypes
 from ..errors import UnsupportedError
 
 Buffers = Mapping[tuple[str, str], np.ndarray]
@@ -52,7 +53,7 @@ class Layer:
 
 
 def torch_dtype(tensor: Any) -> torch.dtype:
-    return getattr(torch, dtypes.from_trt(tensor.dtype).name)
+    return getattr(torch, from_trt(tensor.dtype).name)
 
 
 def widen(value: torch.Tensor | None) -> torch.Tensor | None:

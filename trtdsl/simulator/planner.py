@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from .. import layers
+from ..backend import layers
 from ..errors import Error
 from .control import conditional_step, loop_step
 from .layer import Buffers, Layer

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import layers
+from ..backend import layers
 from ..errors import ArgumentError, DeviceError
 from .layer import Buffers
 from .planner import Planner

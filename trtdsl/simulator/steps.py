@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import layers
+from ..backend import layers
 from ..errors import Error, PluginError, ShapeError, UnsupportedError
 from . import detection, indexing, pointwise, products, quantization, reductions, sampling, shapes, windows
 from .layer import Layer, torch_dtype, widen

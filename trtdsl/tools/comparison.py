@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.signature import host_inputs, leaves
 from ..display.chart import error_chart
 from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
 from ..display.text import visible
 from ..errors import ArgumentError
 from ..nn import Module
-from ..signature import host_inputs, leaves
 from ..tracing import Network
 from .difference import Difference, worst
 from .recording import Seen, labels, record_network, record_torch

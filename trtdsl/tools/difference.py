@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import dtypes
-from ..signature import show
+from ..core import dtypes
+from ..core.signature import show
 
 
 class Difference(NamedTuple):

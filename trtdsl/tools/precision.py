@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dtypes, layers
+from ..backend import layers
+from ..core import dtypes
+from ..core.signature import host_inputs
 from ..display.chart import error_chart
 from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
 from ..display.text import visible
 from ..errors import ArgumentError
 from ..graph import ModuleCall
-from ..signature import host_inputs
 from ..tracing import Network
 from .difference import difference, worst
 from .recording import is_folded_away, labels

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.signature import assemble, leaves, map_structure
 from ..errors import ArgumentError, Error
 from ..graph import Tensor, Value
-from ..signature import assemble, leaves, map_structure
 from ..tracing import Network
 
 Run = Callable[[Network], Callable[..., Any]]  # gives a network's simulator or its engine

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import backend, storage
+from .. import backend
+from ..core import storage
+from ..core.signature import Dim
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..runtime import Engine
-from ..signature import Dim
 
 _TYPES = {
     "float32": "FP32", "float16": "FP16", "bfloat16": "BF16", "int64": "INT64",
@@ -37,30 +38,30 @@ def export_triton(
     for label, (number, least) in numbers.items():
         if type(number) is not int or not least <= number < 2**63:
             raise ArgumentError(f"{label} must be a whole number of {least} or more, but got {number!r}")
-    blueprint = engine.blueprint
-    if blueprint.is_bundle:
+    serialized = engine.serialized
+    if serialized.is_bundle:
         raise UnsupportedError(
-            f"this engine is split at the custom node {blueprint.kernels[0].name}, but Triton loads one plain plan; "
+            f"this engine is split at the custom node {serialized.kernels[0].name}, but Triton loads one plain plan; "
             "build it on standard TensorRT, with aot = True on the node"
         )
     config = _config(engine, name, max_queue_delay_microseconds)
     folder = Path(repository).expanduser() / name
     # The plan first: a server that polls the repository acts on the config.
-    files = {folder / str(version) / "model.plan": blueprint.plans[0], folder / "config.pbtxt": config.encode()}
+    files = {folder / str(version) / "model.plan": serialized.plans[0], folder / "config.pbtxt": config.encode()}
     for path, content in files.items():
         try:
             with storage.replacing(path) as file:
                 file.write(content)
         except OSError as error:
             raise EngineError(f"can't write {path}: {error.strerror}") from None
-    owner, release = backend.describe_plan(blueprint.plans[0][:28]) or ("", "")
+    owner, release = backend.describe_plan(serialized.plans[0][:28]) or ("", "")
     if owner != "tensorrt":
         warnings.warn(
             f"Triton needs a standard TensorRT plan, but this one is from {release}; "
             "build it again with the TensorRT release of your Triton container",
             stacklevel=2,
         )
-    if needs := [*(kernel.name for kernel in blueprint.kernels), *(plugin["name"] for plugin in blueprint.plugins)]:
+    if needs := [*(kernel.name for kernel in serialized.kernels), *(plugin["name"] for plugin in serialized.plugins)]:
         warnings.warn(
             f"Triton runs no Python plugins, so {', '.join(dict.fromkeys(needs))} must be built with aot = True, "
             "or come from a library that is named in --backend-config=tensorrt,plugins=...",
@@ -81,7 +82,7 @@ def _batch(engine: Engine) -> Dim | None:
     dim = engine.inputs[0].shape[0] if engine.inputs and engine.inputs[0].shape else None
     if not isinstance(dim, Dim) or any(shape[:1] != [dim.name] or dim.name in shape[1:] for shape in shapes):
         return None
-    ranges = [d for profile in engine.blueprint.profiles for d in profile if d.name == dim.name] or [dim]
+    ranges = [d for profile in engine.serialized.profiles for d in profile if d.name == dim.name] or [dim]
     if min(d.min for d in ranges) > 1:  # a lone request would not fit
         return None
     return Dim(dim.name, 0, ranges[0].opt, max(d.max for d in ranges))
@@ -109,6 +110,6 @@ def _config(engine: Engine, name: str, delay: int) -> str:
     if batch:
         fields = [f"preferred_batch_size: [ {max(batch.opt, 1)} ]", f"max_queue_delay_microseconds: {delay}"]
         lines.append(_block("dynamic_batching", fields))
-    if (count := len(engine.blueprint.profiles)) > 1:
+    if (count := len(engine.serialized.profiles)) > 1:
         lines.append(_block("instance_group", ["kind: KIND_GPU", *(f'profile: "{i}"' for i in range(count))]))
     return "\n".join(lines) + "\n"

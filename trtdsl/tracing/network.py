@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import builder, display, dtypes
+from .. import builder, display
+from ..backend.datatypes import from_trt
+from ..core import dtypes
+from ..core.signature import Output, assemble, host_inputs, leaves
 from ..errors import ArgumentError, Error
 from ..graph import Tensor
 from ..ops.casts import BYTES, raw_as
 from ..runtime import Engine
-from ..signature import Output, assemble, host_inputs, leaves
 from .precision import suggest
 from .recorder import Recorder
 
@@ -32,7 +34,7 @@ class Network(Recorder):
     @property
     def outputs(self) -> list[Output]:
         raws = self.raw_outputs()
-        return [Output(raw.name, shape, dtypes.from_trt(raw.dtype)) for raw, shape in zip(raws, self.shapes(raws))]
+        return [Output(raw.name, shape, from_trt(raw.dtype)) for raw, shape in zip(raws, self.shapes(raws))]
 
     def output_form(self) -> Any:
         """How the outputs are returned. Those that were marked after tracing turn the result into a dict."""

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import dtypes, layers, messages
-from ..backend import trt
+from ..backend import layers, messages, trt
+from ..backend.datatypes import from_trt
+from ..core import dtypes
+from ..core.signature import UNBOUNDED, Dim, Input, show
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..signature import UNBOUNDED, Dim, Input, show
 from .network import Network
 from .precision import Precisions
 from .trace import check_inputs
@@ -54,7 +55,7 @@ def _reason(error: Any) -> str:
 
 
 def _declared(raw: Any, spec: Input | None) -> Input:
-    dtype, shape = dtypes.from_trt(raw.dtype), tuple(raw.shape)
+    dtype, shape = from_trt(raw.dtype), tuple(raw.shape)
     if spec is None:
         names = [raw.get_dimension_name(axis) or f"{raw.name}_{axis}" for axis in range(len(shape))]
         return Input(raw.name, [n if n >= 0 else Dim(name, 0, 1, UNBOUNDED) for n, name in zip(shape, names)], dtype)

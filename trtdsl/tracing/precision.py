@@ -5,8 +5,8 @@ import fnmatch
 import itertools
 from collections.abc import Iterable, Mapping
 
-from .. import dtypes
-from ..dtypes import DType
+from ..core import dtypes
+from ..core.dtypes import DType
 from ..errors import ArgumentError
 from ..quantization import Quantizer
 

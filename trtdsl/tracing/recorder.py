@@ -3,15 +3,17 @@
 from collections import Counter
 from typing import Any
 
-from .. import dtypes, layers
-from ..dtypes import DType
+from ..backend import layers
+from ..backend.datatypes import to_trt
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.signature import leaves, map_structure
 from ..errors import CheckpointError, Error, TraceError
 from ..graph import Graph, ModuleCall, SymInt, Tensor, Value
 from ..nn import Module
 from ..ops.base import as_operand
 from ..ops.casts import BYTES, convert, raw_as
 from ..rewrites import RULES
-from ..signature import leaves, map_structure
 from .precision import Precisions
 
 
@@ -98,7 +100,7 @@ class Recorder(Graph):
         dtype = self.output_dtype if x.is_floating_point() else x.dtype
         # A layer of its own, since the tensor may be an input or another output, and its name has to stay.
         if dtype in BYTES:  # TensorRT allows no layer but the last to make bytes
-            raw = self.emit("cast", raw_as(self, x, dtypes.float16), dtypes.to_trt(dtype)).raw
+            raw = self.emit("cast", raw_as(self, x, dtypes.float16), to_trt(dtype)).raw
         else:
             raw = self.emit("identity", raw_as(self, x, dtype)).raw
         taken = {spec.name for spec in self.inputs} | {output.name for output in self.raw_outputs()}

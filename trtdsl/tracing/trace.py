@@ -6,15 +6,16 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import dtypes, quantization
+from .. import quantization
 from ..builder import BuildOptions
+from ..core import dtypes
+from ..core.signature import Input, dims_of
 from ..errors import ArgumentError, CalibrationError, Error, TraceError
 from ..nn import Module
 from ..ops.casts import convert
 from ..quantization import Calibration, Quantizer
 from ..rewrites import choose
 from ..runtime import Engine
-from ..signature import Input, dims_of
 from .network import Network
 from .precision import QUANTIZED, Precisions
 

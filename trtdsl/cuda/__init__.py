@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .errors import DeviceError
+from ..errors import DeviceError
 
 
 @functools.cache

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from . import cuda, dtypes
-from .dtypes import DType
-from .errors import DeviceError
+from .. import cuda
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..errors import DeviceError
 
 
 def _torch_has_cuda() -> bool:

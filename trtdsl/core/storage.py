@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import platformdirs
 import xxhash
 
-from .errors import ArgumentError
+from ..errors import ArgumentError
 
 _DIGEST = 16
 

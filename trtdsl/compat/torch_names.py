@@ -5,17 +5,17 @@ from math import e, inf, nan, pi
 import numpy as np
 from ml_dtypes import finfo, iinfo
 
-from . import dtypes
-from .dtypes import bfloat16, float16, float32, int8, int32, int64, uint8
-from .expr import sym_max, sym_min
-from .graph import Size, SymInt, Tensor
-from .graph.ratios import sym_int
-from .ops import public, reductions
-from .ops.activations import relu, sigmoid, tanh
-from .ops.activations import tensor_log_softmax as log_softmax
-from .ops.activations import tensor_softmax as softmax
-from .ops.casts import clone
-from .ops.creation import (
+from ..core import dtypes
+from ..core.dtypes import bfloat16, float16, float32, int8, int32, int64, uint8
+from ..core.expr import sym_max, sym_min
+from ..graph import Size, SymInt, Tensor
+from ..graph.ratios import sym_int
+from ..ops import public, reductions
+from ..ops.activations import relu, sigmoid, tanh
+from ..ops.activations import tensor_log_softmax as log_softmax
+from ..ops.activations import tensor_softmax as softmax
+from ..ops.casts import clone
+from ..ops.creation import (
     arange,
     as_tensor,
     empty,
@@ -35,8 +35,8 @@ from .ops.creation import (
     zeros,
     zeros_like,
 )
-from .ops.einsum import einsum
-from .ops.elementwise import (
+from ..ops.einsum import einsum
+from ..ops.elementwise import (
     add,
     addcmul,
     bitwise_and,
@@ -69,9 +69,9 @@ from .ops.elementwise import (
     sub,
     where,
 )
-from .ops.gathering import gather, index_select, scatter, take_along_dim
-from .ops.linalg import addmm, baddbmm, bmm, dot, matmul, mm, outer
-from .ops.reductions import (
+from ..ops.gathering import gather, index_select, scatter, take_along_dim
+from ..ops.linalg import addmm, baddbmm, bmm, dot, matmul, mm, outer
+from ..ops.reductions import (
     all,
     amax,
     amin,
@@ -95,7 +95,7 @@ from .ops.reductions import (
     var,
     var_mean,
 )
-from .ops.shapes import (
+from ..ops.shapes import (
     broadcast_tensors,
     cat,
     expand,
@@ -116,8 +116,8 @@ from .ops.shapes import (
     unsqueeze,
     vstack,
 )
-from .ops.slicing import chunk, diagonal, flip, narrow, roll, select, split, tensor_split, unbind
-from .ops.unary import (
+from ..ops.slicing import chunk, diagonal, flip, narrow, roll, select, split, tensor_split, unbind
+from ..ops.unary import (
     abs,
     acos,
     acosh,

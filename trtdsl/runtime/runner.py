@@ -1,4 +1,4 @@
-"""`Slot`: an engine made ready for one set of input shapes, with its buffers, contexts and CUDA graph."""
+"""`Runner`: an engine made ready for one set of input shapes, with its buffers, contexts and CUDA graph."""
 
 import contextlib
 import math
@@ -6,15 +6,18 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import backend, cuda, dtypes, memory, messages
-from ..dtypes import DType
+from .. import backend, cuda
+from ..backend import messages
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.signature import Dim, check_shapes
+from ..cuda import memory
 from ..errors import EngineError, PluginError, ShapeError, UnsupportedError
 from ..plugins import failures, launch
 from ..plugins.kernel import Kernel, size_at
-from ..signature import Dim, check_shapes
 from . import ordering
-from .blueprint import Blueprint, Step
 from .plan import Plan
+from .serialized import SerializedEngine, Stage
 
 
 class Buffer(NamedTuple):
@@ -38,38 +41,38 @@ def _choose_profile(profiles: Sequence[Sequence[Dim]], sizes: Mapping[str, int])
     return min(fitting, key=distance)
 
 
-class Slot:
+class Runner:
     """Every method needs the device's context to be current."""
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        serialized: SerializedEngine,
         plans: Sequence[Plan],
         device: cuda.Device,
         shapes: Sequence[tuple[int, ...]],
         stream: int,
     ) -> None:
-        specs = blueprint.inputs or []
-        self._profile = _choose_profile(blueprint.profiles, check_shapes(specs, shapes))
+        specs = serialized.inputs or []
+        self._profile = _choose_profile(serialized.profiles, check_shapes(specs, shapes))
         self._plans, self._device, self._own_stream = plans, device, stream
-        self._in_order = ordering.is_needed(device)
+        self._in_order = backend.starts_kernels_early(device.capability)
         self._blocks: list[memory.Block] = []
         self._buffers: dict[str, Buffer] = {}
         self._scratch: list[tuple[Any, int]] = []
         self._unused = self._reserve(0)
         self.contexts: list[Any] = []
         self.inputs = [self._allocate(spec.name, shape, spec.dtype) for spec, shape in zip(specs, shapes)]
-        self.steps = [
-            self._bind_plan(plans[step.plan], step)
-            if step.plan is not None
-            else self._bind_kernel(blueprint.kernels[step.kernel or 0], step)
-            for step in blueprint.steps
+        self.stages = [
+            self._bind_plan(plans[stage.plan], stage)
+            if stage.plan is not None
+            else self._bind_kernel(serialized.kernels[stage.kernel or 0], stage)
+            for stage in serialized.stages
         ]
         # The plans run one after another, so they share their activation memory.
         scratch = self._reserve(max((size for _, size in self._scratch), default=0))
         for context, size in self._scratch:
             context.set_device_memory(scratch, size)
-        self.outputs = [self._buffers[spec.name] for spec in blueprint.outputs]
+        self.outputs = [self._buffers[spec.name] for spec in serialized.outputs]
         self.graph: cuda.Handle | None = None
         self.is_new = True
 
@@ -82,13 +85,13 @@ class Slot:
         buffer = self._buffers[name] = Buffer(shape, dtype, size, self._reserve(size))
         return buffer
 
-    def _bind_plan(self, plan: Plan, step: Step) -> Callable[[int], None]:
+    def _bind_plan(self, plan: Plan, stage: Stage) -> Callable[[int], None]:
         context = plan.new_context()
         messages.take_errors()
         if self._profile:
             context.set_optimization_profile_async(self._profile, self._own_stream)
         for name in plan.inputs:
-            buffer = self._buffers.get(step.carried.get(name, name))
+            buffer = self._buffers.get(stage.carried.get(name, name))
             # An input with no buffer is a spare, or a later node's output, which this piece never reads.
             shape = buffer.shape if buffer else plan.any_shape(name, self._profile)
             if not context.set_input_shape(name, shape):
@@ -100,7 +103,7 @@ class Slot:
             )
         self._scratch.append((context, context.update_device_memory_size_for_shapes()))
         self.contexts.append(context)
-        in_order = self._in_order  # with `self` in the closure, a dropped slot would keep its memory until a collection
+        in_order = self._in_order  # with `self` in the closure, a dropped runner would hold its memory until collected
 
         def enqueue(stream: int) -> None:
             with ordering.in_a_graph(stream) if in_order else contextlib.nullcontext():
@@ -121,18 +124,18 @@ class Slot:
             raise UnsupportedError(f"the shape of {name} depends on the data; run this plan with engine.raw")
         return shape
 
-    def _bind_kernel(self, kernel: Kernel, step: Step) -> Callable[[int], None]:
-        inputs = [self._buffers[name] for name in step.inputs]
+    def _bind_kernel(self, kernel: Kernel, stage: Stage) -> Callable[[int], None]:
+        inputs = [self._buffers[name] for name in stage.inputs]
         shapes = [buffer.shape for buffer in inputs]
-        described = zip(step.outputs, kernel.output_shapes(shapes), kernel.outputs)
+        described = zip(stage.outputs, kernel.output_shapes(shapes), kernel.outputs)
         outputs = [self._allocate(name, shape, dtypes.as_dtype(port.dtype)) for name, shape, port in described]
         workspace = self._reserve(size_at(kernel.workspace, shapes))
         reads, writes = ([buffer.pointer for buffer in side] for side in (inputs, outputs))
         return launch.prepare(kernel, self._device, shapes, reads, writes, workspace)
 
     def enqueue(self, stream: int) -> None:
-        for step in self.steps:
-            step(stream)
+        for stage in self.stages:
+            stage(stream)
 
     def run(self, stream: int) -> None:
         if self.graph:

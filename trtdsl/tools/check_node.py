@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import cuda, dtypes
+from .. import cuda
+from ..core import dtypes
+from ..core.signature import Input, leaves
 from ..errors import ArgumentError, PluginError
-from ..signature import Input, leaves
-from .trace import trace
+from ..tracing.trace import trace
 
 _TOLERANCES = {"fp32": 1e-4, "fp16": 4e-3, "bf16": 3e-2}
 

@@ -5,8 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .backend import trt
-from .errors import UnsupportedError
+from ..errors import UnsupportedError
 
 DType = np.dtype[Any]
 
@@ -20,12 +19,8 @@ int8: DType = np.dtype(np.int8)
 uint8: DType = np.dtype(np.uint8)
 bool_: DType = np.dtype(np.bool_)
 
-_TRT_NAMES = {
-    float32: "FLOAT", float16: "HALF", bfloat16: "BF16", float8: "FP8",
-    int64: "INT64", int32: "INT32", int8: "INT8", uint8: "UINT8", bool_: "BOOL",
-}  # fmt: skip
-_FROM_TRT = {name: dtype for dtype, name in _TRT_NAMES.items()}
-_BY_NAME = {dtype.name: dtype for dtype in _TRT_NAMES} | {
+_ALL = (float32, float16, bfloat16, float8, int64, int32, int8, uint8, bool_)
+_BY_NAME = {dtype.name: dtype for dtype in _ALL} | {
     "fp32": float32, "fp16": float16, "bf16": bfloat16, "float": float32, "int": int64,
 }  # fmt: skip
 
@@ -34,18 +29,8 @@ def as_dtype(value: Any) -> DType:
     """The dtype that a name, a Python or numpy type, or a torch dtype stands for."""
     name = getattr(value, "__name__", None) or str(value).removeprefix("torch.")
     if name not in _BY_NAME:
-        raise UnsupportedError(f"TensorRT has no dtype {name}; use one of {', '.join(d.name for d in _TRT_NAMES)}")
+        raise UnsupportedError(f"TensorRT has no dtype {name}; use one of {', '.join(d.name for d in _ALL)}")
     return _BY_NAME[name]
-
-
-def to_trt(dtype: DType) -> Any:
-    return getattr(trt.DataType, _TRT_NAMES[dtype])
-
-
-def from_trt(dtype: Any) -> DType:
-    if dtype.name not in _FROM_TRT:
-        raise UnsupportedError(f"trtdsl can't hold tensors of TensorRT's type {dtype.name}")
-    return _FROM_TRT[dtype.name]
 
 
 def is_float(dtype: DType) -> bool:

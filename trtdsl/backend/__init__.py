@@ -1,4 +1,4 @@
-"""Which TensorRT is loaded, and what it can do. No other module checks a version."""
+"""Which TensorRT is loaded, and what it can do. Other modules ask for abilities, never for a name or version."""
 
 import functools
 import importlib
@@ -6,8 +6,8 @@ import importlib.util
 import os
 from typing import Any
 
-from . import cuda
-from .errors import UnsupportedError
+from .. import cuda
+from ..errors import UnsupportedError
 
 _MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 
@@ -49,6 +49,21 @@ def is_rtx() -> bool:
     return name() == "rtx"
 
 
+def compiles_just_in_time() -> bool:
+    """Whether kernels are compiled where a plan is loaded. Then a build needs no GPU and times nothing."""
+    return is_rtx()
+
+
+def gains_from_rewrites() -> bool:
+    """Whether the rewrites were measured to win here."""
+    return is_rtx()
+
+
+def starts_kernels_early(capability: int) -> bool:
+    """Whether a kernel may read what the one before it has yet to write; see `runtime.ordering`."""
+    return is_rtx() and capability >= 90
+
+
 def has_plugins() -> bool:
     return has_layer("plugin_v3")
 
@@ -75,6 +90,20 @@ def describe_plan(header: bytes) -> tuple[str, str] | None:
     owner = {b"ftrt": "tensorrt", b"vtrt": "rtx"}.get(header[:4])
     product = "TensorRT-RTX" if owner == "rtx" else "TensorRT"
     return (owner, f"{product} {'.'.join(map(str, header[24:28]))}") if owner else None
+
+
+def plan_refusal(header: bytes, strict: bool) -> str | None:
+    """Why a plan from another TensorRT can't load. Unless `strict`, one that may be version-compatible passes."""
+    owner, built_by = describe_plan(header) or ("", "")
+    if owner == name() and (built_by == release() or not (strict or is_rtx())):
+        return None
+    switch = f"set TRTDSL_BACKEND={owner}" if owner != name() else "install that release"
+    return f"was built by {built_by}, but this is {release()}; build it again, or {switch}"
+
+
+def other_gpu_advice() -> str:
+    """What to do when a plan is refused on this GPU."""
+    return "for this GPU install trtdsl's [tensorrt] extra and build again" if is_rtx() else "build it again here"
 
 
 def compute_capabilities() -> dict[str, Any]:

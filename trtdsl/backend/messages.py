@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from typing import Any
 
-from .backend import trt
+from . import trt
 
 _log = logging.getLogger("trtdsl.tensorrt")
 _log.addHandler(logging.NullHandler())

@@ -4,9 +4,9 @@ import contextlib
 import types
 from typing import Any, Final
 
-from . import dtypes
-from .errors import ArgumentError, missing_from
-from .graph import Tensor
+from ..core import dtypes
+from ..errors import ArgumentError, missing_from
+from ..graph import Tensor
 
 
 class no_grad(contextlib.ContextDecorator, contextlib.nullcontext[None]):

@@ -1,20 +1,21 @@
-"""`Blueprint`: an engine's plans and all that we know about them, with its JSON form."""
+"""`SerializedEngine`: an engine's plans and all that we know about them, with its JSON form."""
 
 import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.signature import Dim, Input, Output
 from ..errors import EngineError
 from ..plugins.kernel import Kernel
-from ..signature import Dim, Input, Output
 
 FORMAT, VERSION = "trtdsl-engine", 1
+_PLAIN = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")  # JSON as they are
 
 
 @dataclass(frozen=True)
-class Step:
-    """A plan or a kernel, by its index. Steps pass tensors on by name."""
+class Stage:
+    """A plan or a kernel, by its index. Stages pass tensors on by name."""
 
     plan: int | None = None
     carried: dict[str, str] = field(default_factory=dict)  # a plan's inputs that are an earlier plan's outputs
@@ -24,11 +25,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class SerializedEngine:
     """For a plan from another tool, `inputs` is None until a GPU has read them from it."""
 
     plans: list[bytes] = field(repr=False)
-    steps: list[Step] = field(default_factory=lambda: [Step(plan=0)])
+    stages: list[Stage] = field(default_factory=lambda: [Stage(plan=0)])
     inputs: list[Input] | None = None
     outputs: list[Output] = field(default_factory=list)
     form: Any = None  # see signature.assemble
@@ -44,37 +45,35 @@ class Blueprint:
 
     @property
     def is_bundle(self) -> bool:
-        return any(step.kernel is not None for step in self.steps)
+        return any(stage.kernel is not None for stage in self.stages)
 
     def to_json(self) -> dict[str, Any]:
         def sizes(shape: Any) -> list[Any]:
             return [dataclasses.asdict(size) if isinstance(size, Dim) else size for size in shape]
 
-        plain = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")
         return {
             "format": FORMAT,
             "version": VERSION,
             "inputs": [{"name": s.name, "shape": sizes(s.shape), "dtype": s.dtype.name} for s in self.inputs or ()],
             "outputs": [{"name": s.name, "shape": s.shape, "dtype": s.dtype.name} for s in self.outputs],
             "profiles": [sizes(profile) for profile in self.profiles],
-            "steps": [dataclasses.asdict(step) for step in self.steps],
+            "steps": [dataclasses.asdict(stage) for stage in self.stages],
             "kernels": [kernel.to_json() for kernel in self.kernels],
-            **{name: getattr(self, name) for name in plain},
+            **{name: getattr(self, name) for name in _PLAIN},
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], plans: list[bytes]) -> "Blueprint":
+    def from_json(cls, data: dict[str, Any], plans: list[bytes]) -> "SerializedEngine":
         def sizes(shape: Any) -> list[Any]:
             return [Dim(**size) if isinstance(size, dict) else size for size in shape]
 
         check_version(data)
-        known = {item.name: data[item.name] for item in dataclasses.fields(cls) if item.name != "plans"}
         return dataclasses.replace(
-            cls(plans, **known),
+            cls(plans, **{name: data[name] for name in _PLAIN}),
             inputs=[Input(s["name"], sizes(s["shape"]), s["dtype"]) for s in data["inputs"]],
             outputs=[Output(s["name"], tuple(s["shape"]), dtypes.as_dtype(s["dtype"])) for s in data["outputs"]],
             profiles=[sizes(profile) for profile in data["profiles"]],
-            steps=[Step(**step) for step in data["steps"]],
+            stages=[Stage(**stage) for stage in data["steps"]],
             kernels=[Kernel.from_json(kernel) for kernel in data["kernels"]],
         )
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import ArgumentError, ShapeError
 from . import dtypes
 from .dtypes import DType
-from .errors import ArgumentError, ShapeError
 
 
 def _is_size(value: Any) -> bool:
