@@ -31,6 +31,8 @@ def resolve(name):
 
 def parameters(value):
     """A callable's parameters, written as "name", "name=default", "*args", "keyword:name" and "position:name"."""
+    if value is td.Engine or value is td.Network:  # only the library creates these, from its own records
+        return None
     if (
         not callable(value)
         or isinstance(value, np.dtype)
