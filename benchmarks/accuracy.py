@@ -11,7 +11,7 @@ from PIL import Image
 import trtdsl as td
 import zoo
 from tests.support import relative_error
-from trtdsl.quantization.calibration import METHODS
+from trtdsl.passes.calibration import METHODS
 
 from .tables import header, row
 

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from trtdsl.backend import layers
+from trtdsl.graph import Graph, View
+from trtdsl.graph.copying import copy_nodes
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -27,3 +31,20 @@ def python(*arguments, cwd=None, **environment):
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     env = os.environ | {"PYTHONPATH": path} | environment
     return subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, env=env, capture_output=True, text=True)
+
+
+def live(network, kind=None):
+    """The nodes that a network's outputs need, in order."""
+    return [node for node in View(network._trace.graph).ordered() if kind in (None, node.kind)]
+
+
+def simulate_a_copy(graph, wanted, feeds):
+    """Some tensors' values, from layers that are emitted again as the pieces of a split network are."""
+    from trtdsl.simulator import Simulator
+
+    view, copy = View(graph), Graph()
+    view.live = view.upstream(view.makers[tensor] for tensor in wanted if tensor in view.makers)
+    copies = {x: copy.raw.add_input(x.name, x.dtype, x.shape) for x in layers.inputs(graph.raw)}
+    copy_nodes(view.ordered(), copy.raw, copies)
+    copy.buffers = graph.buffers
+    return Simulator(View(copy), [copies[tensor] for tensor in wanted]).run(feeds)

@@ -1,5 +1,7 @@
 """Build TensorRT networks by hand, with PyTorch's layer API."""
 
+from typing import TYPE_CHECKING
+
 from . import functional, nn
 from .builder import BuildOptions
 from .checkpoints import read_checkpoint
@@ -22,28 +24,30 @@ from .errors import (
     UnsupportedError,
 )
 from .errors import missing_from as _missing_from
+from .graph import Site
+from .network import Network, build, calibrate, from_onnx, trace
 from .nn import Conv
 from .nn import ReLU as Relu
 from .nn.custom import CustomNode
 from .nn.nms import nms
 from .nn.plugin import Plugin
+from .passes.calibration import Calibration
 from .plugins.description import Launch, Spec
 from .plugins.registry import list_plugins, load_plugins
-from .quantization import Calibration
 from .runtime import Engine, load
 from .tools import compare, export_triton, precision_report
 from .tools.check_node import check_node
-from .tracing import Network, build, calibrate, from_onnx, trace
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckpointError", "Conv",
     "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "Plugin",
-    "PluginError", "Relu", "ShapeError", "Spec", "TraceError", "UnsupportedError", "build", "calibrate", "check_node",
-    "compare", "export_triton", "from_onnx", "functional", "has_gpu", "list_plugins", "load", "load_plugins", "nms",
-    "nn", "pinned", "precision_report", "read_checkpoint", "trace",
+    "PluginError", "Relu", "ShapeError", "Site", "Spec", "TraceError", "UnsupportedError", "build", "calibrate",
+    "check_node", "compare", "export_triton", "from_onnx", "functional", "has_gpu", "list_plugins", "load",
+    "load_plugins", "nms", "nn", "pinned", "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 
-__getattr__ = _missing_from(__name__)
+if not TYPE_CHECKING:  # or a checker would accept any name
+    __getattr__ = _missing_from(__name__)

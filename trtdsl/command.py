@@ -13,11 +13,11 @@ from . import cuda, display
 from .builder import BuildOptions
 from .core.signature import Dim, Input
 from .errors import ArgumentError, CalibrationError, Error
+from .frontends.precision import FLOATS, QUANTIZED
+from .network import Network, trace
 from .runtime import Engine
 from .runtime.timing import sample_inputs
 from .tools import compare
-from .tracing import Network, trace
-from .tracing.precision import FLOATS, QUANTIZED
 
 __all__ = ["Result", "add_options", "dim", "execute", "guarded"]
 
@@ -90,7 +90,7 @@ def execute(
     `batches(folder)` yields calibration batches. `--verify` runs the arrays in `sample`, or noise, and compares with
     the torch model that `reference()` returns, or else with the fp32 network. `notes` are saved with the engine.
     """
-    options = {
+    options: dict[str, Any] = {
         "workspace": args.workspace,
         "targets": [target for text in args.target for target in text.split(",")],
         "tune": args.tune,
@@ -98,7 +98,7 @@ def execute(
         "device": args.device,
     }
     # Whatever is going to be refused should be refused before a calibration or a build.
-    BuildOptions.of(options)
+    BuildOptions().changed(options)
     if args.bench or args.profile:
         cuda.device(args.device)
     modules = dict(map(_exception, args.module_precision))
@@ -106,7 +106,7 @@ def execute(
     network = trace(model, *inputs, precision=args.precision, module_precision=modules, calibration=calibration)
 
     if args.summary:
-        print(display.summary(network))
+        print(network.summary())
     if args.verify:  # first, so that a wrong network is never saved
         _verify(network, reference, sample_inputs(inputs) if sample is None else sample, options)
     saves = args.build or args.output

@@ -78,7 +78,7 @@ def test_a_cache_that_cannot_be_written_is_skipped(folder):
 def test_processes_that_share_the_cache_never_read_a_torn_entry():
     script = """
 import sys
-from trtdsl import storage
+from trtdsl.core import storage
 for step in range(300):
     storage.remember(str(step % 3), sys.argv[1].encode() * 100_000)
     assert storage.recall(str(step % 2)) in (None, b"a" * 100_000, b"b" * 100_000)

@@ -92,7 +92,7 @@ def test_the_constructor_takes_exactly_the_annotated_attributes(args, kwargs):
 def test_source_may_be_set_on_the_instance():
     mine = node()
     mine.elementwise = "y = x * 17;"
-    kernel = td.trace(mine, SPEC).node_calls[0].kernel
+    kernel = td.trace(mine, SPEC)._trace.graph.node_calls[0].kernel
     assert "y = x * 17;" in kernel.source and not kernel.attributes
 
 

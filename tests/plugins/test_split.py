@@ -9,8 +9,10 @@ from tests.plugins.nodes import BATCH, Add, HardSwish, Repeat, SumAndProduct
 from tests.support import noise, relative_error
 from trtdsl import backend, nn
 from trtdsl.backend import layers, trt
-from trtdsl.builder import split
+from trtdsl.graph import Graph, View
+from trtdsl.graph.fingerprint import fingerprint
 from trtdsl.ops.loops import scan
+from trtdsl.passes.splitting import split
 from trtdsl.simulator import Simulator
 
 splits = pytest.mark.skipif(backend.has_plugins(), reason="this TensorRT has plugins, so nothing is split")
@@ -82,51 +84,59 @@ def attention(x):
     return attend(Add(1)(first) / 4, first, x.cos())
 
 
+def branches(x):
+    choice = x.network.raw.add_if_conditional()
+    choice.set_condition((x.sum() > 0).raw)
+    inside = x.network.wrap(choice.add_input(Add(1)(x.sin()).raw))
+    return Add(2)(x.network.wrap(choice.add_output(inside.cos().raw, (inside * 2).raw)))
+
+
+def folded_and_rewritten(x):
+    block = nn.Sequential(nn.Conv2d(2, 2, 3, 1, 1), nn.BatchNorm2d(2), nn.GELU()).init_random()
+    return block(Add(1)(block[:2](Add(2)(block(x)))))
+
+
 MODELS = [
     back_to_back, skips_past_two_nodes, side_by_side, unused, only_unused, shapes_cross, masks_and_indices_cross,
-    assertions_cross, loops, attention,
+    assertions_cross, loops, attention, branches, folded_and_rewritten,
 ]  # fmt: skip
 
 
 def traced(model):
     if model is attention and not backend.has_layer("attention"):
         pytest.skip("this TensorRT has no attention layer")
-    return td.trace(model, SPEC, precision="fp16" if model is attention else "fp32")
+    return td.trace(model, SPEC, precision="fp16" if model in (attention, folded_and_rewritten) else "fp32")
 
 
 def listed(results):
     return results if isinstance(results, tuple) else (results,)
 
 
-def wiring(network):
-    reads = [[tensor and tensor.name for tensor in layers.inputs(layer)] for layer in layers.walk(network.raw)]
-    return reads, network.outputs
-
-
 def piece_by_piece(network, x):
-    """The outputs, where each piece sees only the inputs and what earlier steps gave."""
-    values = {"x": torch.from_numpy(x)}
-    for piece in split.cut(network):
+    """The outputs, where each piece's own network sees only the inputs and what earlier ones gave."""
+    values, graph = {"x": torch.from_numpy(x)}, network._trace.graph
+    for piece in split(View(graph)):
         if piece.gives:
-            with split.isolated(network, piece):
-                simulator = Simulator(network.raw, network.raw_outputs(), buffers=network.buffers)
-                carried = {split.carried(name): values[name] for name in piece.takes}
-                values |= zip(piece.gives, simulator.run(values | carried), strict=True)
-        if call := piece.node:
+            part = Graph()
+            part.raw, part.buffers = piece.network(graph), graph.buffers
+            taken = {name: values[raw.name] for raw, name in piece.takes.items()}
+            results = Simulator(View(part), layers.outputs(part.raw)).run({"x": x} | taken)
+            values |= zip((raw.name for raw in piece.gives), results, strict=True)
+        if call := piece.call:
             results = call.reference(*(values[tensor.name] for tensor in call.inputs))
             values |= zip((tensor.name for tensor in call.outputs), results, strict=True)
-    return [values[tensor.name] for tensor in network.raw_outputs()]
+    return [values[output.name] for output in network.outputs]
 
 
 @splits
 @pytest.mark.parametrize("model", MODELS)
 def test_the_pieces_compute_what_the_whole_network_does(model):
     network, x = traced(model), noise(3, 2, 8, 16)
-    before, expected = wiring(network), listed(network.simulate(x))
+    before, expected = fingerprint(network._trace.graph), listed(network.simulate(x))
     for result, wanted in zip(piece_by_piece(network, x), expected, strict=True):
         np.testing.assert_array_equal(result, wanted)
     network.build(cache=False)
-    assert wiring(network) == before
+    assert fingerprint(network._trace.graph) == before
 
 
 @pytest.mark.gpu
@@ -170,8 +180,9 @@ def test_bytes_on_either_side_of_a_node(runner):
 @splits
 def test_no_layer_that_computes_data_is_built_twice():
     model = nn.Sequential(nn.Conv2d(2, 2, 1), Add(1), nn.Conv2d(2, 2, 1), Add(1), nn.Conv2d(2, 2, 1)).init_random()
-    pieces = split.cut(td.trace(lambda x: (y := model[0](x)) + model[1:](y), SPEC))
-    assert [sum("convolution" in layer.name for layer in piece.layers) for piece in pieces] == [1, 1, 1]
+    graph = td.trace(lambda x: (y := model[0](x)) + model[1:](y), SPEC)._trace.graph
+    networks = [piece.network(graph) for piece in split(View(graph))]
+    assert [list(map(layers.kind, layers.walk(raw))).count("CONVOLUTION") for raw in networks] == [1, 1, 1]
 
 
 @splits

@@ -20,7 +20,7 @@ needs_standard = pytest.mark.skipif(not backend.has_plugins(), reason="needs sta
 
 
 def plugin_for(node, *specs, precision="fp32"):
-    return standard.create(td.trace(node, *specs or [SPEC], precision=precision).node_calls[0].kernel)
+    return standard.create(td.trace(node, *specs or [SPEC], precision=precision)._trace.graph.node_calls[0].kernel)
 
 
 def reloaded(plugin):

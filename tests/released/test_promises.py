@@ -169,3 +169,19 @@ def test_stored_engines_run(engines):
     assert relative_error(small["logits"], expected["logits"]) < 5e-3
     assert relative_error(small["extremes"][0], expected["extremes"][0]) < 5e-3
     assert relative_error(bundle, (np.sin(X) + 2) * np.sin(X)) < 1e-5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_stored_engine_can_be_refitted(engines, precision):
+    if not (path := loadable(engines) / f"{precision}.plan").exists():
+        pytest.skip("this TensorRT couldn't build a refittable engine where the files were stored")
+    engine, model = td.load(path), models.filled(models.Small(), seed=1)
+    expected = td.trace(model, models.SPEC).simulate(X)["logits"]
+    assert relative_error(engine(X)["logits"], expected) > 0.1
+    engine.refit(td.trace(model, models.SPEC, precision=precision))
+    assert relative_error(engine(X)["logits"], expected) < 5e-3
+    model.head[0] = td.nn.Identity()
+    with pytest.raises(td.ArgumentError, match="that the engine was built with"):
+        engine.refit(td.trace(model, models.SPEC, precision=precision))
+    assert relative_error(engine(X)["logits"], expected) < 5e-3

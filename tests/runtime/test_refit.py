@@ -7,6 +7,9 @@ import torch
 import trtdsl as td
 from tests.support import noise, relative_error
 from trtdsl import backend
+from trtdsl.backend.datatypes import as_weights
+from trtdsl.graph.fingerprint import fingerprint
+from trtdsl.runtime import refit
 
 SPEC = td.Input("x", (2, 3, 32, 32))
 
@@ -41,9 +44,21 @@ def test_refit_needs_a_refittable_engine():
 
 
 def test_new_weights_leave_the_structure_as_it_is():
-    fingerprint = td.graph.fingerprint.fingerprint
-    old, new = (fingerprint(td.trace(model(td.nn).load(trained(seed)), SPEC, precision="fp16")) for seed in (0, 1))
+    networks = (td.trace(model(td.nn).load(trained(seed)), SPEC, precision="fp16") for seed in (0, 1))
+    old, new = (fingerprint(network._trace.graph) for network in networks)
     assert old.structure == new.structure and old.whole != new.whole
+
+
+def test_weights_find_their_names_in_a_plan_whose_layers_are_numbered_otherwise():
+    first, second, kernel = noise(4), noise(4, seed=1), noise(8)
+    arrays = {"a_b/constant_30.weights": first, "a_b/constant_2.weights": second, "c/convolution_31.kernel": kernel}
+    held = {"c/convolution_11.kernel": kernel, "a_b/constant_10.weights": second, "a_b/constant_9.weights": first}
+    prototypes = {name: as_weights(array) for name, array in held.items()}
+    assert {name: id(array) for name, array in refit.renamed(arrays, prototypes).items()} == {
+        name: id(array) for name, array in held.items()
+    }
+    with pytest.raises(td.ArgumentError, match="build the engine again"):
+        refit.renamed(arrays | {"c/convolution_31.kernel": noise(9)}, prototypes)
 
 
 @pytest.mark.gpu

@@ -5,7 +5,6 @@ import torch
 
 from trtdsl import errors
 from trtdsl.backend import trt
-from trtdsl.simulator import Call
 
 
 def counted(raw, count):
@@ -65,15 +64,15 @@ def test_an_inner_loop_reads_the_outer_one(raw):
 
 
 def test_a_call_runs_on_each_trip_and_the_loop_is_not_observed(raw):
-    placeholder, calls, seen = raw.add_input("placeholder", trt.int64, ()), [], []
+    placeholder, seen = raw.add_input("placeholder", trt.int64, ()), []
 
     def update(x):
-        calls.append(Call([x], [placeholder], lambda value: [value + 5]))
+        raw.call([x], [placeholder], lambda value: [value + 5])
         return placeholder
 
     result = last(counted(raw, raw.input(int32(3))), raw.input(0), update)
-    assert raw.run(result, lambda name, value: seen.append(name), calls=calls) == 15
-    assert seen == [result.name]
+    assert raw.run(result, lambda name, value: seen.append(name)) == 15
+    assert seen == [*raw.feeds, result.name]
 
 
 def test_a_loop_must_not_outrun_its_iterator(raw):

@@ -13,6 +13,9 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
 import trtdsl as td
+from tests.support import simulate_a_copy
+from trtdsl import backend
+from trtdsl.backend import layers
 from trtdsl.core import dtypes
 
 
@@ -160,6 +163,10 @@ def classify(case):
     except td.UnsupportedError:
         return "not simulated"
     results = results if isinstance(results, tuple) else (results,)
+    if not backend.has_plugins():  # then a split copies layers, and these cases have nearly every kind
+        given = {spec.name: np.asarray(x, spec.dtype) for spec, x in zip(network.inputs, arguments)}
+        again = simulate_a_copy(network._trace.graph, layers.outputs(network.raw), given)
+        assert [dtypes.to_numpy(y).tobytes() for y in again] == [y.tobytes() for y in results], "its copy differs"
     if agree(results, expected):
         return "passed"
     for names, _, reference in DEPARTURES:

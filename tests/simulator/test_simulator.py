@@ -10,7 +10,6 @@ from trtdsl import errors
 from trtdsl.backend import trt
 from trtdsl.backend.datatypes import to_trt
 from trtdsl.core import dtypes
-from trtdsl.simulator import Call, Simulator
 
 
 def random_fill(raw):
@@ -39,12 +38,12 @@ def test_only_what_is_wanted_is_computed_or_fed(raw):
     assert raw.run(raw.negate(raw.input([1.0]))).tolist() == [-1]
 
 
-def test_observe_sees_each_computed_tensor_once(raw):
+def test_observe_sees_each_tensor_once(raw):
     a = raw.negate(raw.input([1.0]))
     b = raw.binary("SUM", a, a)
     seen = []
     raw.run(b, lambda name, value: seen.append((name, value.item())))
-    assert seen == [(a.name, -1), (b.name, -2)]
+    assert seen == [("x0", 1), (a.name, -1), (b.name, -2)]
 
 
 def test_intermediates_are_freed_after_their_last_use(raw):
@@ -54,7 +53,7 @@ def test_intermediates_are_freed_after_their_last_use(raw):
     seen, alive = [], []
 
     def observe(name, value):
-        seen.append(weakref.ref(value))
+        seen.extend([] if name in raw.feeds else [weakref.ref(value)])
         alive.append(sum(reference() is not None for reference in seen))
 
     raw.run(x, observe)
@@ -63,7 +62,7 @@ def test_intermediates_are_freed_after_their_last_use(raw):
 
 def test_results_alias_neither_weights_nor_feeds(raw):
     x, weights = raw.input([1.0]), raw.constant([2.0])
-    simulator = Simulator(raw.network, [x, raw.add_shuffle(x).get_output(0), weights])
+    simulator = raw.simulator([x, raw.add_shuffle(x).get_output(0), weights])
     for result in simulator.run(raw.feeds):
         result.zero_()
     assert [result.item() for result in simulator.run(raw.feeds)] == [1, 1, 2]
@@ -80,14 +79,16 @@ def test_opaque_weights_come_from_buffers(raw, dtype):
     array = np.array([[1.5, -2]], dtype)
     layer = raw.add_constant((2,), trt.Weights(to_trt(dtype), array.ctypes.data, 2))
     layer.name = "table"
-    assert raw.run(layer, buffers={("table", "weights"): array}).float().tolist() == [1.5, -2]
     with pytest.raises(errors.UnsupportedError, match="table.*weights"):
         raw.run(layer)
+    raw.graph.buffers["table", "weights"] = array
+    assert raw.run(layer).float().tolist() == [1.5, -2]
 
 
 def test_readable_weights_win_over_buffers(raw):
     layer = raw.add_constant((1,), np.ones(1, np.float32))
-    assert raw.run(layer, buffers={(layer.name, "weights"): np.zeros(1, np.float32)}).tolist() == [1]
+    layer.name, raw.graph.buffers["one", "weights"] = "one", np.zeros(1, np.float32)
+    assert raw.run(layer).tolist() == [1]
 
 
 def test_half_precision_rounds_each_layer_but_not_within_one(raw):
@@ -99,13 +100,14 @@ def test_half_precision_rounds_each_layer_but_not_within_one(raw):
 
 def test_a_call_computes_placeholder_inputs_and_cannot_change_its_arguments(raw):
     x, placeholder = raw.input([1.0, 2.0]), raw.add_input("placeholder", trt.float32, (2,))
-    call = Call([x], [placeholder], lambda value: [value.mul_(10).double()])
-    assert raw.run(raw.binary("SUM", x, placeholder), calls=[call]).tolist() == [11, 22]
+    raw.call([x], [placeholder], lambda value: [value.mul_(10).double()])
+    assert raw.run(raw.binary("SUM", x, placeholder)).tolist() == [11, 22]
 
 
 def test_a_call_replaces_the_layer_behind_its_outputs(raw):
     noise = random_fill(raw).get_output(0)
-    assert raw.run(noise, calls=[Call([], [noise], lambda: [torch.ones(2)])]).tolist() == [1, 1]
+    raw.call([], [noise], lambda: [torch.ones(2)])
+    assert raw.run(noise).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -114,19 +116,21 @@ def test_a_call_replaces_the_layer_behind_its_outputs(raw):
 )
 def test_a_call_must_give_what_it_declared(raw, results, error, message):
     placeholder = raw.add_input("placeholder", trt.float32, (2,))
+    raw.call([], [placeholder], lambda: results)
     with pytest.raises(error, match=message):
-        raw.run(placeholder, calls=[Call([], [placeholder], lambda: results)])
+        raw.run(placeholder)
 
 
 def test_calls_that_need_each_other_are_refused(raw):
     placeholder = raw.add_input("placeholder", trt.float32, (2,))
+    raw.call([raw.negate(placeholder)], [placeholder], lambda value: [value])
     with pytest.raises(errors.Error, match="cycle"):
-        raw.run(placeholder, calls=[Call([raw.negate(placeholder)], [placeholder], lambda value: [value])])
+        raw.run(placeholder)
 
 
 def test_what_has_no_rule_is_refused_by_name(raw):
-    with pytest.raises(errors.UnsupportedError, match="the layer noise.*RANDOM_UNIFORM"):
-        raw.run(random_fill(raw), describe=lambda layer: f"the layer {layer.name}")
+    with pytest.raises(errors.UnsupportedError, match="noise.*RANDOM_UNIFORM"):
+        raw.run(random_fill(raw))
     ragged = raw.add_ragged_softmax(raw.input(torch.ones(1, 2, 3)), raw.input(torch.ones(1, 2, 1, dtype=torch.int32)))
     with pytest.raises(errors.UnsupportedError, match="RAGGED_SOFTMAX"):
         raw.run(ragged)
@@ -163,7 +167,7 @@ def test_an_assertion_runs_although_nothing_reads_it(raw):
 
 
 def test_feeds_are_checked(raw):
-    simulator = Simulator(raw.network, [raw.negate(raw.input(torch.ones(3)))])
+    simulator = raw.simulator([raw.negate(raw.input(torch.ones(3)))])
     with pytest.raises(errors.ArgumentError, match="x0"):
         simulator.run({})
     with pytest.raises(errors.ShapeError, match=r"input x0 has shape \(4,\)"):

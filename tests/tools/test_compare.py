@@ -73,9 +73,9 @@ def test_the_tolerance_can_be_set():
 def test_nothing_of_the_users_changes():
     net, model, x = td.trace(port(), IMAGE), reference().train(), X.copy()
     model.stem = torch.nn.Sequential(torch.nn.ReLU(inplace=True), model.stem)
-    before = fingerprint(net), net.raw.num_layers, model.norm.running_mean.clone()
+    before = fingerprint(net._trace.graph), net.raw.num_layers, model.norm.running_mean.clone()
     td.compare(net, model, x)
-    assert (fingerprint(net), net.raw.num_layers) == before[:2]
+    assert (fingerprint(net._trace.graph), net.raw.num_layers) == before[:2]
     assert torch.equal(model.norm.running_mean, before[2]) and np.array_equal(x, X)
     assert all(m.training and not m._forward_hooks and not m._forward_pre_hooks for m in model.head.modules())
 

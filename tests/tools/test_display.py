@@ -8,8 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import trtdsl as td
 from tests.support import noise, python
 from tests.tools.twins import IMAGE, X, port, reference
-from trtdsl import display, nn
 from trtdsl import functional as F
+from trtdsl import nn
 from zoo import resnet
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -40,9 +40,9 @@ def test_resnet50s_totals_are_torchvisions(resnet50):
     with torch.device("meta"):
         model = torchvision.models.resnet50().eval()
         expected = torch_flops(model, torch.empty(2, 3, 224, 224))
-    found = display.summary(resnet50)
+    found = resnet50.summary()
     assert found.flops == expected and found.parameters == sum(p.numel() for p in model.parameters())
-    assert sum(row.flops for row in display.summary(resnet50, depth=1).rows) == expected
+    assert sum(row.flops for row in resnet50.summary(depth=1).rows) == expected
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_resnet50s_totals_are_torchvisions(resnet50):
 )
 def test_flops_are_counted_as_torch_counts_them(make, shape):
     net = td.trace(make(nn), td.Input("x", shape), rewrites=False)
-    assert display.summary(net).flops == torch_flops(make(torch.nn), torch.zeros(shape))
+    assert net.summary().flops == torch_flops(make(torch.nn), torch.zeros(shape))
 
 
 @pytest.mark.parametrize("as_layer", [True, False])
@@ -65,7 +65,7 @@ def test_a_transposed_convolution_counts_as_it_is_emitted(as_layer, monkeypatch)
     net = td.trace(nn.ConvTranspose2d(4, 6, 3, **arguments), td.Input("x", shape), rewrites=False)
     # The plain form has 2×2 taps for each of the four positions within a stride.
     twin = torch.nn.ConvTranspose2d(4, 6, 3, **arguments) if as_layer else torch.nn.Conv2d(4, 24, 2, 1, 1, groups=2)
-    assert display.summary(net).flops == torch_flops(twin, torch.zeros(shape))
+    assert net.summary().flops == torch_flops(twin, torch.zeros(shape))
 
 
 def fused_attention(x):
@@ -78,20 +78,20 @@ def fused_attention(x):
 @pytest.mark.parametrize("attention", [lambda x: F.scaled_dot_product_attention(x, x, x), fused_attention])
 def test_attention_counts_the_same_however_it_is_emitted(attention):
     net = td.trace(attention, td.Input("x", (2, 3, 16, 8)), precision="fp16")
-    assert display.summary(net).flops == 2 * 2 * (2 * 3 * 16 * 16 * 8)
+    assert net.summary().flops == 2 * 2 * (2 * 3 * 16 * 16 * 8)
 
 
 def test_a_loop_counts_every_round():
     net = td.trace(nn.LSTM(4, 6), td.Input("x", (td.Dim("time", 1, 7, 9), 2, 4)))
-    assert display.summary(net).flops == 7 * 2 * 2 * (4 + 6) * 4 * 6
-    assert boxes(display.draw(net))[0] == "x float32 (time, 2, 4)"
+    assert net.summary().flops == 7 * 2 * 2 * (4 + 6) * 4 * 6
+    assert boxes(net.draw())[0] == "x float32 (time, 2, 4)"
 
 
 def test_rows_follow_the_model():
     net = td.trace(port(), IMAGE, precision="fp16", module_precision={"head": "fp32"})
-    flops = display.summary(net).flops
+    flops = net.summary().flops
     net.fetch("stem", X)  # it emits a convolution that no output needs
-    layers, found = net.raw.num_layers, display.summary(net)
+    layers, found = net.raw.num_layers, net.summary()
     rows = {row.path: row for row in found.rows}
     assert list(rows)[:5] == ["stem", "norm", "blocks", "blocks.0", "blocks.0.conv1"]
     assert (rows["stem"].shapes, rows["stem"].dtype) == ([("batch", 8, 16, 16)], "float16")
@@ -103,8 +103,8 @@ def test_rows_follow_the_model():
 
 def test_quantized_layers_say_so():
     net = td.trace(port(), IMAGE, precision="int8", calibration=[X])
-    assert display.summary(net).rows[0].dtype == "int8 to float16"
-    assert "stem Conv2d + BatchNorm2d (batch, 8, 16, 16)" in boxes(display.draw(net))
+    assert net.summary().rows[0].dtype == "int8 to float16"
+    assert "stem Conv2d + BatchNorm2d (batch, 8, 16, 16)" in boxes(net.draw())
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -116,22 +116,22 @@ def test_an_onnx_network_is_listed_by_layer(tmp_path):
     )
     torch.onnx.export(model.eval(), (torch.from_numpy(x),), tmp_path / "m.onnx", dynamo=False)
     net = td.from_onnx(tmp_path / "m.onnx")
-    found = display.summary(net)
+    found = net.summary()
     assert found.flops == torch_flops(model, torch.from_numpy(x)) and found.rows[0].kind == "conv"
     assert found.parameters == sum(p.numel() for p in model.parameters())
-    assert boxes(display.draw(net))[1] == "conv (1, 4, 2, 2)"
+    assert boxes(net.draw())[1] == "conv (1, 4, 2, 2)"
     assert td.compare(net, model, x).ok
 
 
 def test_resnet50_is_drawn_by_block(resnet50):
-    drawing = display.draw(resnet50)
+    drawing = resnet50.draw()
     assert len(boxes(drawing)) < 30 and sum("Bottleneck" in box for box in boxes(drawing)) == 16
     assert drawing._repr_html_().count("<details>") >= 16
-    assert [box.split()[0] for box in boxes(display.draw(resnet50, 1))][4:8] == ["layer1", "layer2", "layer3", "layer4"]
+    assert [box.split()[0] for box in boxes(resnet50.draw(1))][4:8] == ["layer1", "layer2", "layer3", "layer4"]
 
 
 def test_skips_are_arrows_and_a_shared_module_is_drawn_for_each_call():
-    drawing = display.draw(td.trace(port(), IMAGE, precision="fp16"), depth=3)
+    drawing = td.trace(port(), IMAGE, precision="fp16").draw(depth=3)
     assert sum(box.startswith("blocks.0.relu") for box in boxes(drawing)) == 2
     assert arrows(drawing) == len(boxes(drawing)) - 1 + 2
 
@@ -146,14 +146,14 @@ def test_a_custom_node_is_drawn_and_can_be_defined_again():
                 return x * factor
 
         net = td.trace(nn.Sequential(nn.ReLU(), Times(), nn.Tanh()), td.Input("x", (4,)))
-        drawing = display.draw(net)
+        drawing = net.draw()
         assert boxes(drawing)[1:4] == ["0 ReLU (4,)", "1 Times (4,)", "2 Tanh (4,)"] and arrows(drawing) == 4
         assert net.fetch("1", [1.0] * 4).tolist() == [factor] * 4
-    assert "Custom nodes: Times" in display.engine_html(net.build())
+    assert "Custom nodes: Times" in net.build()._repr_html_()
 
 
 def test_saving(tmp_path):
-    drawing = display.draw(td.trace(port(), IMAGE))
+    drawing = td.trace(port(), IMAGE).draw()
     drawing.save(tmp_path / "net.svg")
     drawing.save(tmp_path / "net.html")
     assert ET.parse(tmp_path / "net.svg").getroot().tag == f"{SVG}svg"
@@ -162,7 +162,7 @@ def test_saving(tmp_path):
         with pytest.raises(td.Error, match=words):
             drawing.save(tmp_path / path)
     with pytest.raises(td.Error, match="1 or more"):
-        display.draw(td.trace(port(), IMAGE), depth=0)
+        td.trace(port(), IMAGE).draw(depth=0)
 
 
 class Page(HTMLParser):
@@ -189,20 +189,20 @@ def test_names_stay_text():
     net = td.trace(model, td.Input(NASTY, (td.Dim(NASTY, max=2), 4)), precision="fp16")
     engine, x = net.build(), noise(2, 4)
     engine.notes[NASTY] = 1
-    pictures = [display.draw(net, 1), display.draw(net), td.compare(net, theirs, x), td.precision_report(net, x)]
-    pages = [display.model_html(model), display.network_html(net), display.engine_html(engine)]
-    pages += [shown._repr_html_() for shown in (display.summary(net), *pictures)]
+    pictures = [net.draw(1), net.draw(), td.compare(net, theirs, x), td.precision_report(net, x)]
+    pages = [model._repr_html_(), net._repr_html_(), engine._repr_html_()]
+    pages += [shown._repr_html_() for shown in (net.summary(), *pictures)]
     for page in map(Page, pages):
         assert "script" not in page.tags and '<script>alert("x")</script>\'&\\n' in page.text
     for picture in pictures:
         root = ET.fromstring(picture.svg)
         assert not list(root.iter(f"{SVG}script")) and "<script>" in "".join(root.itertext())
-    assert not any("\x1b" in str(shown) for shown in (display.summary(net), *pictures))
+    assert not any("\x1b" in str(shown) for shown in (net.summary(), *pictures))
 
 
 def test_a_model_shows_its_tree_and_whether_it_has_weights():
-    assert "wait for weights" in Page(display.model_html(nn.Linear(2, 3))).text
-    text = Page(display.model_html(port())).text
+    assert "wait for weights" in Page(nn.Linear(2, 3)._repr_html_()).text
+    text = Page(port()._repr_html_()).text
     assert "wait for weights" not in text and "head Linear(8, 5)" in text
     assert f"{sum(p.numel() for p in reference().parameters()):,} parameters" in text
 

@@ -57,7 +57,7 @@ def test_unloaded_weights_trace_but_do_not_build_or_simulate():
 def test_a_function_may_call_several_models():
     first, second = mlp().init_random(), nn.Linear(2, 2)
     network = td.trace(lambda x: second(first(x)), SPEC)
-    assert {"0", "2.0", "Linear"} <= {call.path for call in network.module_calls}
+    assert {"0", "2.0", "Linear"} <= {row.path for row in network.summary().rows}
     with pytest.raises(td.CheckpointError, match=r"Linear\.weight"):
         network.build()
 

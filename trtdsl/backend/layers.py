@@ -1,5 +1,6 @@
 """Reading layers back from an INetworkDefinition."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +12,12 @@ _IRREGULAR = {"CONDITIONAL_INPUT": "IIfConditionalInputLayer", "CONDITIONAL_OUTP
 
 def kind(layer: Any) -> str:
     """The LayerType's name. Activation and pooling layers hide `type` behind an attribute of their own."""
-    return str(trt.ILayer.type.__get__(layer).name)
+    return _name(trt.ILayer.type.__get__(layer))
+
+
+@functools.cache
+def _name(layer_type: Any) -> str:
+    return str(layer_type.name)  # the bindings search the whole enum for it
 
 
 @functools.cache
@@ -33,9 +39,9 @@ def typed(layer: Any) -> Any:
     return layer
 
 
-def walk(network: Any) -> Iterator[Any]:
+def walk(network: Any, start: int = 0) -> Iterator[Any]:
     """Every layer, in the order of adding."""
-    return (typed(network.get_layer(index)) for index in range(network.num_layers))
+    return (typed(network.get_layer(index)) for index in range(start, network.num_layers))
 
 
 def inputs(layer: Any) -> list[Any]:
@@ -51,3 +57,19 @@ def reads(*readers: Any) -> list[Any]:
 def outputs(layer: Any) -> list[Any]:
     """A layer's or a network's output tensors."""
     return [layer.get_output(index) for index in range(layer.num_outputs)]
+
+
+@functools.cache
+def _properties(cls: type) -> list[str]:
+    skipped = ("precision", "precision_is_set", "compute_precision", "location", "dynamic_range", "plugin")
+    return [name for name in dir(cls) if isinstance(getattr(cls, name), property) and name not in skipped]
+
+
+def settings(thing: Any) -> dict[str, Any]:
+    """The attributes that are set on a layer, a loop, a conditional or an attention."""
+    found = {}
+    for name in _properties(thing.__class__):
+        with contextlib.suppress(RuntimeError, ValueError, TypeError):  # unset, or replaced by an input
+            value = getattr(thing, name)
+            found[name] = tuple(value) if isinstance(value, trt.Dims | trt.Permutation) else value
+    return found

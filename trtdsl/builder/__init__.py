@@ -1,6 +1,6 @@
-"""From a network to an engine: options, progress, splitting, caches and tuning."""
+"""From a network to an engine: options, progress and caches."""
 
 from .build import build
-from .options import BuildOptions
+from .options import BuildKeywords, BuildOptions
 
-__all__ = ["BuildOptions", "build"]
+__all__ = ["BuildKeywords", "BuildOptions", "build"]

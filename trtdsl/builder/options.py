@@ -2,8 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypedDict
 
 from .. import backend, cuda
 from ..backend import trt
@@ -17,13 +17,32 @@ _STANDARD_ONLY = {
 }
 
 
+class BuildKeywords(TypedDict, total=False):
+    """The fields of `BuildOptions`, for type checkers."""
+
+    workspace: int | str | None
+    optimization_level: int | None
+    profiles: Sequence[Sequence[Dim] | Dim]
+    refittable: bool
+    targets: Sequence[str]
+    hardware_compatibility: str | None
+    version_compatible: bool
+    dla_core: int | None
+    gpu_fallback: bool
+    configure: Callable[[Any], Any] | None
+    tune: bool
+    cache: bool
+    progress: bool | None
+    device: int
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BuildOptions:
-    """The keyword arguments of `Network.build`. docs/building.md describes each."""
+    """The options of `Network.build`, to pass in place of its keyword arguments. docs/building.md describes each."""
 
     workspace: int | str | None = None
     optimization_level: int | None = None
-    profiles: Sequence[Sequence[Dim]] = ()
+    profiles: Sequence[Sequence[Dim] | Dim] = ()
     refittable: bool = False
     targets: Sequence[str] = ()
     hardware_compatibility: str | None = None
@@ -36,27 +55,25 @@ class BuildOptions:
     progress: bool | None = None
     device: int = 0
 
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> "BuildOptions":
-        names = [field.name for field in dataclasses.fields(cls)]
+    def changed(self, given: Mapping[str, Any]) -> "BuildOptions":
+        """These options with some replaced, and with `targets` and `workspace` in one spelling."""
+        names = [field.name for field in dataclasses.fields(self)]
         if unknown := set(given) - set(names):
             raise ArgumentError(f"there is no build option {min(unknown)!r}; the options are {', '.join(names)}")
-        targets = given.get("targets", ())
-        targets = [str(name).lower() for name in ([targets] if isinstance(targets, str) else targets)]
-        return dataclasses.replace(
-            cls(**given), targets=tuple(dict.fromkeys(targets)), workspace=_bytes(given.get("workspace"))
-        )
+        new = dataclasses.replace(self, **given)
+        targets = [str(name).lower() for name in ([new.targets] if isinstance(new.targets, str) else new.targets)]
+        return dataclasses.replace(new, targets=tuple(dict.fromkeys(targets)), workspace=_bytes(new.workspace))
 
-    def check(self, builder: Any, quantized: Sequence[str]) -> None:
+    def check(self, builder: Any, precisions: Collection[str]) -> None:
         """Refuses what would fail in the build, or give an engine that can't run."""
         if self.optimization_level not in (None, *range(6)):
             raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
-        if "int8" in quantized and (reason := backend.int8_refusal()):
+        if "int8" in precisions and (reason := backend.int8_refusal()):
             raise UnsupportedError(reason)
         (self._check_rtx if backend.compiles_just_in_time() else self._check_standard)(builder)
         local = [cuda.device(self.device).capability] if self.needs_gpu() else []
         capabilities = local + [int(name[2:]) for name in self.targets if name != "current"]
-        if "fp8" in quantized and min(capabilities, default=89) < 89:
+        if "fp8" in precisions and min(capabilities, default=89) < 89:
             raise UnsupportedError(
                 f"FP8 needs sm89 or later, but this build is for sm{min(capabilities)}; use int8 or fp16"
             )
@@ -139,6 +156,7 @@ class BuildOptions:
         return backend.release(), self.target(), *values
 
     def apply(self, config: Any) -> None:
+        """Sets these options on an IBuilderConfig."""
         config.clear_flag(trt.BuilderFlag.TF32)  # fp32 should mean fp32; `configure` can turn it back on
         if self.workspace is not None:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self.workspace)

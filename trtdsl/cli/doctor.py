@@ -11,9 +11,9 @@ from .. import __version__, backend, cuda
 from ..core import storage
 from ..core.signature import Input
 from ..errors import EngineError, Error
+from ..network import trace
 from ..plugins import nvrtc
 from ..runtime import Engine
-from ..tracing import trace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import ArgumentError, Error, Location
-from ..tracing.precision import suggest
+from ..frontends.precision import suggest
 
 
 def create(target: str) -> Any:

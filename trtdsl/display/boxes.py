@@ -1,21 +1,20 @@
-"""A network's steps, gathered into boxes by module."""
+"""A network's nodes, gathered into boxes by module."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..core.signature import show
+from ..graph import Node, Trace, View
 from . import flow
-from .summary import is_folded
 
 _PLUMBING = ("cast", "identity")
-_COLOURS = {"conv": "product", "conv_transpose": "product", "matmul": "product", "einsum": "product"}
+_PRODUCTS = {"conv", "conv_transpose", "matmul", "einsum"}
 
 
 @dataclass
 class Box:
-    """A stretch of steps: one call of a module, an operation in a module's own forward, or an input or output."""
+    """A stretch of nodes: one call of a module, an operation in a module's own forward, or an input or output."""
 
     name: str
     kind: str
@@ -26,42 +25,42 @@ class Box:
     children: list["Box"] = field(default_factory=list)
 
 
-def tree(network: Any) -> list[Box]:
+def tree(trace: Trace) -> list[Box]:
     """The inputs, the top level of the model, and the outputs."""
-    steps = flow.steps(network)
-    shapes = dict(zip((s.outputs[0].name for s in steps), network.shapes([s.outputs[0] for s in steps])))
-    kinds = {call.path: type(call.module).__name__ for call in network.module_calls}
-    custom = {call.path for call in network.node_calls}
-    made_by = {step.outputs[0].name: step.path for step in steps}
-    folds = {made_by.get(c.outputs[0].like.name): kinds[c.path] for c in network.module_calls if is_folded(c)}
+    view = View(trace.graph)
+    nodes = flow.data_flow(view)
+    shapes = dict(zip(nodes, trace.graph.shapes([node.outputs[0] for node in nodes])))
+    kinds = {call.path: call.kind for call in trace.calls}
+    custom = {node.path for node in nodes if node.call}
+    folds = {view.makers[call.outputs[0].like].path: call.kind for call in trace.calls if trace.is_folded(call)}
 
     # Casts would double the height of a drawing, so arrows pass through them.
     source: dict[str, str] = {}
-    for step in steps:
-        if step.operation in _PLUMBING:
-            source[step.outputs[0].name] = source.get(step.inputs[0].name, step.inputs[0].name)
-    steps = [step for step in steps if step.operation not in _PLUMBING]
+    for node in nodes:
+        if flow.operation(node) in _PLUMBING:
+            source[node.outputs[0].name] = source.get(node.inputs[0].name, node.inputs[0].name)
+    nodes = [node for node in nodes if flow.operation(node) not in _PLUMBING]
 
-    def box(name: str, kind: str, colour: str, run: list[flow.Step]) -> Box:
-        gives = [raw.name for step in run for raw in step.outputs]
-        takes = dict.fromkeys(source.get(raw.name, raw.name) for step in run for raw in step.inputs)
+    def box(name: str, kind: str, colour: str, run: list[Node]) -> Box:
+        gives = [raw.name for node in run for raw in node.outputs]
+        takes = dict.fromkeys(source.get(raw.name, raw.name) for node in run for raw in node.reads)
         own = set(gives)
-        return Box(name, kind, colour, [t for t in takes if t not in own], gives, show(shapes[run[-1].outputs[0].name]))
+        return Box(name, kind, colour, [t for t in takes if t not in own], gives, show(shapes[run[-1]]))
 
-    def colour_of(run: list[flow.Step]) -> str:
-        return next((_COLOURS[step.operation] for step in run if step.operation in _COLOURS), "plain")
+    def colour_of(run: list[Node]) -> str:
+        return "product" if _PRODUCTS.intersection(map(flow.operation, run)) else "plain"
 
-    def level(run: list[flow.Step], depth: int) -> Iterator[Box]:
-        def module_of(step: flow.Step) -> str | None:
-            called = [path for path in flow.lineage(step.path) if path in kinds]
+    def level(run: list[Node], depth: int) -> Iterator[Box]:
+        def module_of(node: Node) -> str | None:
+            called = [path for path in flow.lineage(node.path) if path in kinds]
             return called[depth] if depth < len(called) else None
 
         # Only neighbours share a box, so a module that is called again gets another, and no arrow has to go back.
         for path, group in itertools.groupby(run, module_of):
             part = list(group)
             if path is None:
-                yield from (box("", s.operation, colour_of([s]) if s.layer else "custom", [s]) for s in part)
-            elif any(step.path != path for step in part):
+                yield from (box("", flow.operation(s), "custom" if s.call else colour_of([s]), [s]) for s in part)
+            elif any(node.path != path for node in part):
                 parent = box(path, kinds[path], "module", part)
                 parent.children = list(level(part, depth + 1))
                 yield parent
@@ -70,9 +69,9 @@ def tree(network: Any) -> list[Box]:
                 yield box(path, "" if kind == path else kind, "custom" if path in custom else colour_of(part), part)
 
     return [
-        *(Box(s.name, s.dtype.name, "port", [], [s.name], show(s.shape)) for s in network.inputs),
-        *_merged(list(level(steps, 0))),
-        *(Box(s.name, s.dtype.name, "port", [source.get(s.name, s.name)], [], show(s.shape)) for s in network.outputs),
+        *(Box(s.name, s.dtype.name, "port", [], [s.name], show(s.shape)) for s in trace.graph.inputs),
+        *_merged(list(level(nodes, 0))),
+        *(Box(s.name, s.dtype.name, "port", [source.get(s.name, s.name)], [], show(s.shape)) for s in trace.outputs),
     ]
 
 

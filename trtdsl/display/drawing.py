@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from ..graph import Trace
 from . import svg
 from .boxes import Box, tree
 from .picture import Picture
-from .summary import check_depth, rewrites, title
+from .summary import check_depth
 from .table import framed
 from .text import escape, visible
 
@@ -64,8 +64,8 @@ class Drawing(Picture):
         return f"<Drawing of {visible(self.title)} at depth {self.depth}; save it as .svg or .html>"
 
 
-def draw(network: Any, depth: int | None = None) -> Drawing:
+def draw(trace: Trace, depth: int | None = None) -> Drawing:
     """The graph, with `depth` levels of modules. By default, as many as fit in 40 rows."""
     check_depth(depth)
-    boxes = tree(network)
-    return Drawing(title(network), depth or _fitting_depth(boxes), rewrites(network), boxes)
+    boxes = tree(trace)
+    return Drawing(trace.name, depth or _fitting_depth(boxes), trace.rewrites, boxes)

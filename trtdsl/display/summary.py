@@ -2,13 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..backend import layers
 from ..core.signature import dims_of, show
 from ..errors import ArgumentError
+from ..graph import ModuleCall, Node, Trace, View
 from . import flow
 from .flops import count_flops
 from .table import Table, framed, paragraphs
@@ -63,117 +62,91 @@ def check_depth(depth: Any) -> None:
         raise ArgumentError(f"depth is how many levels of modules to show, so 1 or more, but got {depth!r}")
 
 
-def count_parameters(modules: Iterable[Any]) -> int:
-    """Tied weights count once."""
-    return sum({id(p): int(p.numel()) for module in modules for p in module.parameters()}.values())
-
-
-def is_folded(call: Any) -> bool:
-    """Whether a module did its work by changing the weights of the layer before it."""
-    given, results = call.inputs, call.outputs
-    return (
-        len(given) == len(results) == 1
-        and not call.module._modules
-        and (results[0].source or results[0]) is not (given[0].source or given[0])
-        and (results[0].source or results[0]).producer is not None
-        and results[0].like is given[0].like
-    )
-
-
-def rewrites(network: Any) -> list[str]:
-    """Those that changed some layers, which then differ from what the model's source suggests."""
-    return sorted(network.fitting & network.rewrites)
-
-
-def title(network: Any) -> str:
-    return getattr(network.model, "__name__", type(network.model).__name__) if network.model is not None else "Network"
-
-
-def summary(network: Any, depth: int | None = None) -> Summary:
+def summary(trace: Trace, depth: int | None = None) -> Summary:
     """The table of a traced network, down to `depth` levels of modules. Without modules, it lists the layers."""
     check_depth(depth)
-    steps = flow.steps(network)
-    counted = count_flops(network, steps)
-    flops = counted or [0] * len(steps)
-    if any(call.path for call in network.module_calls):
-        rows = [row for row in _module_rows(network, steps, flops) if row.depth <= (depth or math.inf)]
+    view = View(trace.graph)
+    nodes = flow.data_flow(view)
+    counted = count_flops(view, nodes)
+    flops = dict(zip(nodes, counted or [0] * len(nodes)))
+    if any(call.path for call in trace.calls):
+        rows = [row for row in _module_rows(trace, flops) if row.depth <= (depth or math.inf)]
     else:
-        rows = _layer_rows(network, steps, flops)
-    if network.module_calls:
-        parameters = count_parameters(call.module for call in network.module_calls if not call.depth)
+        rows = _layer_rows(trace, flops)
+    if trace.calls:
+        parameters = sum({k: n for call in trace.calls if not call.depth for k, n in call.parameters.items()}.values())
     else:
-        parameters = sum(map(_weights, layers.walk(network.raw)))
-    sizes = ", ".join(f"{dim} = {dim.opt}" for dim in dims_of(network.inputs))
-    work = "" if counted is None else f", {count(sum(flops))} FLOPs" + f" with {sizes}" * bool(sizes)
-    work += ", as rewritten" if work and rewrites(network) else ""
-    headline = f"{title(network)} in {network.precision}: {parameters:,} parameters{work}"
-    return Summary(rows, parameters, None if counted is None else sum(flops), headline)
+        parameters = sum(map(_weights, view.live))
+    sizes = ", ".join(f"{dim} = {dim.opt}" for dim in dims_of(trace.graph.inputs))
+    work = "" if counted is None else f", {count(sum(counted))} FLOPs" + f" with {sizes}" * bool(sizes)
+    work += ", as rewritten" if work and trace.rewrites else ""
+    headline = f"{trace.name} in {trace.precision}: {parameters:,} parameters{work}"
+    return Summary(rows, parameters, None if counted is None else sum(counted), headline)
 
 
-def _module_rows(network: Any, steps: list[flow.Step], flops: list[int]) -> list[Row]:
-    first: dict[str, Any] = {}
-    for call in _in_starting_order(network.module_calls):
+def _module_rows(trace: Trace, flops: dict[Node, int]) -> list[Row]:
+    first: dict[str, ModuleCall] = {}
+    for call in _in_starting_order(trace.calls):
         if call.path:
             first.setdefault(call.path, call)
-    times = Counter(call.path for call in network.module_calls)
+    times = Counter(call.path for call in trace.calls)
     totals: Counter[str] = Counter()
-    for step, number in zip(steps, flops):
-        totals.update(dict.fromkeys(flow.lineage(step.path), number))
-    quantized = {step.path: step.outputs[0].dtype.name.lower() for step in steps if step.operation == "quantize"}
+    for node, number in flops.items():
+        totals.update(dict.fromkeys(flow.lineage(node.path), number))
+    quantized = {node.path: node.outputs[0].dtype.name.lower() for node in flops if node.kind == "QUANTIZE"}
     traced = [value for call in first.values() for value in call.outputs if value.network]
-    shapes = dict(zip(traced, network.shapes([value.like for value in traced])))
+    shapes = dict(zip(traced, trace.graph.shapes([value.like for value in traced])))
     rows = []
     for path, call in first.items():
         # A module with a precision of its own hands its result over in its parent's.
-        own = network.precisions.of(path)[0]
-        types = [own if value.source and value.source.dtype == own else value.dtype for value in call.outputs]
+        types = [call.dtype if v.source and v.source.dtype == call.dtype else v.dtype for v in call.outputs]
         dtype = ", ".join(dict.fromkeys(dtype.name for dtype in types))
         rows.append(
             Row(
                 path,
-                type(call.module).__name__,
+                call.kind,
                 sum(parent in first for parent in flow.lineage(path)),
                 [shapes.get(value, value.dims) for value in call.outputs],
-                f"{quantized[path]} to {dtype}" if path in quantized and not call.module._modules else dtype,
-                count_parameters([call.module]),
+                f"{quantized[path]} to {dtype}" if path in quantized and not call.has_children else dtype,
+                sum(call.parameters.values()),
                 totals[path],
-                f"{times[path]} calls" if times[path] > 1 else "folded" if is_folded(call) else "",
+                f"{times[path]} calls" if times[path] > 1 else "folded" if trace.is_folded(call) else "",
             )
         )
     return rows
 
 
-def _in_starting_order(calls: list[Any]) -> list[Any]:
+def _in_starting_order(calls: list[ModuleCall]) -> list[ModuleCall]:
     """Calls are recorded as they return, so a parent comes after its children."""
-    trees: list[list[Any]] = []
+    trees: list[list[ModuleCall]] = []
     for call in calls:
-        children: list[Any] = []
+        children: list[ModuleCall] = []
         while trees and trees[-1][0].depth > call.depth:
             children = trees.pop() + children
         trees.append([call, *children])
     return [call for tree in trees for call in tree]
 
 
-def _layer_rows(network: Any, steps: list[flow.Step], flops: list[int]) -> list[Row]:
-    shapes = network.shapes([step.outputs[0] for step in steps])
+def _layer_rows(trace: Trace, flops: dict[Node, int]) -> list[Row]:
+    shapes = trace.graph.shapes([node.outputs[0] for node in flops])
     return [
         Row(
-            step.layer.name if step.layer else step.operation,
-            step.operation,
+            node.layer.name if node.layer else flow.operation(node),
+            flow.operation(node),
             1,
             [shape],
-            flow.type_name(step.outputs[0]),
-            _weights(step.layer) if step.layer else 0,
-            number,
+            flow.type_name(node.outputs[0]),
+            _weights(node),
+            flops[node],
         )
-        for step, shape, number in zip(steps, shapes, flops)
-        if step.operation != "identity"
+        for node, shape in zip(flops, shapes)
+        if node.kind != "IDENTITY"
     ]
 
 
-def _weights(layer: Any) -> int:
+def _weights(node: Node) -> int:
     """The numbers that a layer holds, for a network that has no modules to ask."""
-    kind = layers.kind(layer)
+    kind, layer = node.kind, node.layer
     if kind == "CONSTANT":
         size = math.prod(layer.shape)
         return size if size > 1 and "float" in flow.type_name(layer.get_output(0)) else 0

@@ -4,8 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,105 +14,84 @@ from ..core import dtypes
 from ..core.dtypes import DType
 from ..core.expr import evaluate
 from ..core.signature import UNBOUNDED, Input, corner, dims_of, show
-from ..errors import Error, Location, ShapeError, TraceError, UnsupportedError, user_line
+from ..errors import Error, ShapeError, TraceError, UnsupportedError, user_line
+from .records import NodeCall, Operation, Origin, Scope
 from .sizes import SymInt, name_size
 from .tensor import Tensor
 from .value import Value
 
 T = TypeVar("T")
-SPARE = "trtdsl/spare_"  # begins the names of the unused inputs that splitting at custom nodes leaves behind
-
-
-class Origin(NamedTuple):
-    """Where a layer came from."""
-
-    path: str
-    module: str  # as errors show it: "layer1.0.conv1 (Conv2d)"
-    location: Location
-
-
-class Rule(NamedTuple):
-    """A rewrite; see `trtdsl.rewrites`."""
-
-    name: str
-    match: Callable[..., Callable[[], Any] | None]
-
-
-@dataclass
-class ModuleCall:
-    """One call of a module, in the order in which the calls returned."""
-
-    path: str
-    module: Any
-    depth: int
-    inputs: list[Value]
-    outputs: list[Value]
-
-
-@dataclass
-class NodeCall:
-    """One call of a custom node. Where TensorRT has no plugins, its outputs are extra network inputs."""
-
-    kernel: Any
-    inputs: list[Any]
-    outputs: list[Any]
-    reference: Callable[..., Any]
-    path: str
-    splits: bool
 
 
 class Graph:
     """The network that tensors emit into. `raw` is the real INetworkDefinition."""
 
-    def __init__(self, dtype: DType = dtypes.float32, rewrites: frozenset[str] = frozenset()) -> None:
+    def __init__(self, scope: Scope | None = None) -> None:
         self.builder = trt.Builder(messages.logger())
-        self.raw = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-        self.dtype = dtype  # the float type of the module being traced
-        self.rules: Mapping[str, Sequence[Rule]] = {}  # by the kind of layer that they replace
-        self.rewrites = rewrites  # the names of the rules that are on
-        self.fitting: set[str] = set()  # the rules that found something to rewrite, whether on or off
-        self.makers: dict[str, Any] = {}  # the layer that `add` made for each tensor name
-        self.notes: dict[str, Any] = {}  # what one rule tells a later one about a tensor
-        self.quantizer: Any = None  # set while the module being traced is quantized
-        self.path, self.module = "", ""
+        self.raw = new_network(self.builder)
+        self.scope = scope or Scope()
         self.inputs: list[Input] = []
-        self.origins: dict[str, Origin] = {}
+        self.origins: dict[str, Origin] = {}  # by the layer's name
         self.buffers: dict[tuple[str, str], np.ndarray] = {}  # TensorRT only points at weights
         self.unloaded: set[Value] = set()
-        self.module_calls: list[ModuleCall] = []
+        self.operations: list[Operation] = []
         self.node_calls: list[NodeCall] = []
         self.plugins: list[Any] = []  # the bindings don't keep these alive
         self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
-        self._truth: Any = None
         self._raw_inputs: list[Any] = []
         self._constants: dict[Any, Any] = {}
-        self._claimed = 0
+        self._registered = 0
+        self._replacing: Origin | None = None
+        self._replacements: dict[Any, Any] = {}
+
+    @property
+    def dtype(self) -> DType:
+        """The float type of the module being traced."""
+        return self.scope.dtype
 
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs a module's forward. A traced network also gives it a path and a precision."""
         return module.forward(*args, **kwargs)
 
     @contextlib.contextmanager
-    def inside(self, path: str, module: str, dtype: DType, quantizer: Any) -> Iterator[None]:
+    def inside(self, scope: Scope) -> Iterator[None]:
         """Attributes new layers to a module, and gives them its precision."""
-        self.claim()
-        outer = self.path, self.module, self.dtype, self.quantizer
-        self.path, self.module, self.dtype, self.quantizer = path, module, dtype, quantizer
+        self.register()
+        outer, self.scope = self.scope, scope
         try:
             yield
-            self.claim()
+            self.register()
         finally:
-            self.path, self.module, self.dtype, self.quantizer = outer
+            self.scope = outer
 
-    def in_this_module(self, emit: Callable[[], T]) -> Callable[[], T]:
-        """A function that emits later as it would now."""
-        state = self.path, self.module, self.dtype, self.quantizer
+    @contextlib.contextmanager
+    def replacing(self, origin: Origin) -> Iterator[None]:
+        """Gives a pass's layers, and its errors, the origin of what it replaces."""
+        with self.inside(origin.scope):
+            self._replacing = origin
+            try:
+                yield
+            except Error as error:
+                raise located(error, origin) from None
+            finally:
+                self._replacing = None
 
-        def later() -> T:
-            with self.inside(*state):
-                return emit()
+    def replace(self, old: Any, new: Any) -> None:
+        """Makes the tensors that stood for one ITensor stand for another, as the network's outputs do."""
+        self._replacements[old] = new
+        if old.is_network_output:
+            outputs, name = layers.outputs(self.raw), old.name
+            for tensor in outputs:  # all of them, to keep their order
+                self.raw.unmark_output(tensor)
+            old.name, new.name = f"{name}/replaced", name
+            for tensor in outputs:
+                self.raw.mark_output(self.latest(tensor))
 
-        return later
+    def latest(self, raw: Any) -> Any:
+        """An ITensor, or what passes have put in its place."""
+        while raw in self._replacements:
+            raw = self._replacements[raw]
+        return raw
 
     def add_input(self, spec: Input, raw: Any = None) -> Tensor:
         """Declares an input, or a range for one that the network already has."""
@@ -141,6 +119,7 @@ class Graph:
     ) -> Any:
         """Calls `add_<method>`, with `weights` as its last arguments, then sets further inputs and attributes."""
         arrays = {name: np.require(array, requirements=["C", "A"]) for name, array in weights.items()}
+        self.register()
         layer = getattr(self.raw, f"add_{method}")(*args, *map(as_weights, arrays.values()))
         if layer is None:
             raise UnsupportedError(f"TensorRT refuses this {method} layer: {messages.take_errors()}")
@@ -148,22 +127,19 @@ class Graph:
             layer.set_input(index, tensor)
         for name, value in attributes.items():
             setattr(layer, name, value)
-        self.claim()
-        if layer.num_outputs:
-            self.makers[layer.get_output(0).name] = layer
+        self.register(by_hand=False)
         self.buffers.update({(layer.name, name): array for name, array in arrays.items()})
         return layer
 
     def emit(self, method: str, /, *args: Any, **options: Any) -> Tensor:
-        """`add` or a rewrite of it, and the first output as a tensor."""
-        result = self.rewritten(method, *args, **options)
-        return self.wrap(self.add(method, *args, **options)) if result is None else result
+        """`add`, and the first output as a tensor."""
+        return self.wrap(self.add(method, *args, **options))
 
     def wrap(self, raw: Any) -> Tensor:
         """The tensor for an ITensor of this network, or for a layer's first output."""
         if raw is None:
             raise UnsupportedError(f"the add_* call returned None: {messages.take_errors()}")
-        self.claim()
+        self.register()
         tensor = raw if isinstance(raw, trt.ITensor) else raw.get_output(0)
         try:
             return Tensor(Value.traced(self, tensor))
@@ -174,27 +150,31 @@ class Graph:
             layer = next((layer for layer in layers.walk(self.raw) if tensor in layers.outputs(layer)), raw)
             raise ShapeError(f"TensorRT refuses {self.describe(layer)}: {reason}") from None
 
-    def claim(self) -> None:
-        """Names the layers added since the last call, raw ones too, after the current module."""
-        count = self.raw.num_layers
-        if count == self._claimed:
-            return
-        origin = Origin(self.path, self.module, user_line())
-        for index in range(self._claimed, count):
+    def origin(self, position: int, by_hand: bool = False) -> Origin:
+        """That of a layer or a custom node that is added now."""
+        return self._replacing or Origin(self.scope, user_line(), position, by_hand)
+
+    def register(self, by_hand: bool = True) -> None:
+        """Names the layers added since the last call after the current module, and notes their origin."""
+        for index in range(self._registered, self.raw.num_layers):
             layer = self.raw.get_layer(index)
             # A default name follows the layer's, but comes out of the builder garbled.
             unnamed = [(n, out) for n, out in enumerate(layers.outputs(layer)) if _has_default_name(out, layer)]
             if layer.name.startswith("(Unnamed") or layer.name in self.origins:
-                layer.name = f"{self.path or 'model'}/{layers.kind(layer).lower()}_{index}"
+                layer.name = f"{self.scope.path or 'model'}/{layers.kind(layer).lower()}_{index}"
             for number, output in unnamed:
                 output.name = f"{layer.name}:{number}"
             layer.metadata = layer.metadata or layer.name  # it outlasts fusion, for `Engine.profile`
-            self.origins[layer.name] = origin
-        self._claimed = count
+            self.origins[layer.name] = self.origin(index, by_hand)
+            self._registered = index + 1
 
-    def set_weights(self, layer: Any, name: str, array: np.ndarray) -> None:
-        self.buffers[layer.name, name] = array = np.require(array, requirements=["C", "A"])
-        setattr(layer, name, as_weights(array))
+    def weights(self, layer: Any, name: str) -> np.ndarray | None:
+        """A layer's weights, flat. None for bf16 and fp8 ones that we didn't add, which TensorRT can't give back."""
+        array = getattr(layer, name)
+        if array is None or not array.size:
+            return np.empty(0)
+        array = array if isinstance(array, np.ndarray) else self.buffers.get((layer.name, name))
+        return None if array is None else array.reshape(-1)
 
     def constant(self, data: Any, dtype: Any = None) -> Tensor:
         """An array or a constant tensor as a tensor of this network."""
@@ -227,29 +207,7 @@ class Graph:
 
     def require(self, condition: Tensor, message: str) -> None:
         """Makes the engine refuse input shapes for which a condition on sizes is false."""
-        self.truth()  # added now, so that a build leaves the layers as they were traced
         self.add("assertion", condition.raw, message)
-
-    def truth(self) -> Any:
-        """A true constant, with which the builder can switch an assertion off."""
-        self._truth = self._truth or self.constant(np.array(True)).raw
-        return self._truth
-
-    def rewritten(self, kind: str, /, *args: Any, **settings: Any) -> Any:
-        """What a rewrite that is on and fits emits in place of a layer, or None. They serve only fp16 and bf16."""
-        rules = self.rules
-        if kind not in rules or self.dtype.itemsize != 2 or self.quantizer:
-            return None
-        for rule in rules[kind]:
-            if emit := rule.match(self, *args, **settings):
-                self.fitting.add(rule.name)
-                if rule.name in self.rewrites:
-                    self.rules = {}  # a rewrite's own layers stay as they are
-                    try:
-                        return emit()
-                    finally:
-                        self.rules = rules
-        return None
 
     @contextlib.contextmanager
     def fixed(self, sizes: Mapping[str, int]) -> Iterator[None]:
@@ -267,6 +225,15 @@ class Graph:
         finally:
             for raw, shape in changed:
                 raw.shape = shape
+
+    def at_opt(self, read: Callable[[], T]) -> T | None:
+        """`read()` with the Dims at `opt`. None if the network is invalid there, as an ONNX file's may be."""
+        try:
+            with self.fixed(corner(dims_of(self.inputs), "opt")):
+                return read()
+        except (RuntimeError, ValueError):
+            messages.take_errors()
+            return None
 
     def probe(self, read: Callable[[], T]) -> list[tuple[dict[str, int], T]]:
         """`read()` at the corners of the declared ranges. Those at which the network is invalid are left out."""
@@ -308,14 +275,23 @@ class Graph:
         for match in re.finditer(r"/[a-z_0-9]+_(\d+)", text):
             layer = self.raw.get_layer(int(match[1])) if int(match[1]) < self.raw.num_layers else None
             if layer is not None and layer.name in text and layer.name in self.origins:
-                _, error.module, error.location = self.origins[layer.name]
                 error.args = (f"{error.args[0]}\nat {self.describe(layer)}",)
-                break
+                return located(error, self.origins[layer.name])
         return error
 
     def own(self, tensor: Tensor) -> None:
         if not tensor.is_constant and tensor.network is not self:
             raise TraceError("this tensor comes from another trace; don't keep tensors between calls of forward")
+
+
+def new_network(builder: Any) -> Any:
+    return builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+
+
+def located(error: Error, origin: Origin) -> Error:
+    """The error, pointing at a module and a line of the user's."""
+    error.module, error.location = origin.scope.label, origin.location
+    return error
 
 
 def _has_default_name(tensor: Any, layer: Any) -> bool:

@@ -21,12 +21,9 @@ class Value:
 
     array: Any = None  # a constant's numbers
     network: Any = None  # None for a constant
-    like: Any = None  # an ITensor of the same shape
     unloaded: frozenset[Value] = frozenset()  # the never-loaded parameters that a constant comes from
     given = False  # whether a constant is the user's data, and not an initial value such as zeros
-    used = False  # whether a layer reads it
     source: Value | None = None  # what it was converted from, without the user asking
-    producer: Any = None  # the weighted layer that it comes straight out of
     emit: Callable[[], Any] | None = None  # makes the ITensor on first use
 
     def __init__(self, dims: tuple[int, ...], dtype: DType) -> None:
@@ -43,13 +40,13 @@ class Value:
     @classmethod
     def traced(cls, network: Graph, raw: Any) -> Value:
         value = cls(tuple(raw.shape), from_trt(raw.dtype))
-        value.network, value.like, value._raw = network, raw, raw
+        value.network, value._raw = network, raw
         return value
 
     def converted(self, dtype: DType, emit: Callable[[], Any]) -> Value:
         """This value in another type, emitted only if something reads it in that type."""
         value = Value(self.dims, dtype)
-        value.network, value.like, value.source, value.emit = self.network, self.like, self, emit
+        value.network, value.source, value.emit = self.network, self, emit
         return value
 
     def __deepcopy__(self, memo: Any) -> Value:
@@ -64,8 +61,16 @@ class Value:
     def raw(self) -> Any:
         if self.emit:
             self._raw, self.emit = self.emit(), None
-        self.used = True
-        return self._raw
+        return self.network.latest(self._raw)
+
+    @property
+    def unconverted(self) -> Value:
+        return self.source.unconverted if self.source else self
+
+    @property
+    def like(self) -> Any:
+        """The ITensor from before any conversion of ours. Unlike `raw`, it never adds a layer."""
+        return self.unconverted.raw
 
     @functools.cached_property
     def shape(self) -> Size:

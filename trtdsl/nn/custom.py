@@ -131,10 +131,11 @@ def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> 
     if backend.has_plugins():
         from ..plugins import standard
 
-        layer = standard.add_node(network, kernel, inputs)
+        network.plugins.append(arguments := standard.layer_arguments(kernel, inputs))
+        layer = network.add(*arguments)
         outputs = [layer.get_output(index) for index in range(len(kernel.outputs))]
     else:
-        stem = f"{network.path or 'model'}/{kernel.name}_{len(network.node_calls)}"
+        stem = f"{network.scope.path or 'model'}/{kernel.name}_{len(network.node_calls)}"
         outputs = [
             network.raw.add_input(
                 f"{stem}:{index}",
@@ -143,5 +144,5 @@ def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> 
             )
             for index, port in enumerate(kernel.outputs)
         ]
-    network.node_calls.append(NodeCall(kernel, inputs, outputs, reference, network.path, not backend.has_plugins()))
+    network.node_calls.append(NodeCall(kernel, inputs, outputs, reference, network.origin(network.raw.num_layers)))
     return [network.wrap(output) for output in outputs]

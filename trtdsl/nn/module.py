@@ -225,7 +225,12 @@ class Module:
         return ", ".join(parts)
 
     def _repr_html_(self) -> str:
-        return display.model_html(self)
+        def tree(module: Module) -> display.ModuleTree:
+            count = sum(int(parameter.numel()) for parameter in module.parameters())
+            children = {name: tree(child) for name, child in module._modules.items()}
+            return display.ModuleTree(type(module).__name__, module.extra_repr(), count, children)
+
+        return display.model_html(tree(self), sum(not tensor.loaded for tensor in self.state_dict().values()))
 
     def __repr__(self) -> str:
         lines = [self.extra_repr(), *(f"({name}): {child!r}" for name, child in self._modules.items())]

@@ -65,6 +65,8 @@ class Plugin(Module):
             checksum = storage.digest(key, library and os.path.getmtime(library), *contents)
             kernel = Kernel(self.name, "", {"checksum": checksum}, [], [], source="")
             reference = functools.partial(simulated, self.reference)
-            network.node_calls.append(NodeCall(kernel, raws, outputs, reference, network.path, splits=False))
+            network.node_calls.append(
+                NodeCall(kernel, raws, outputs, reference, network.origin(network.raw.num_layers))
+            )
         results = [network.wrap(output) for output in outputs]
         return results[0] if len(results) == 1 else tuple(results)

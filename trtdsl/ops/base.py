@@ -11,7 +11,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.signature import leaves
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..graph import Graph, SymInt, Tensor, Value
+from ..graph import Graph, SymInt, Tensor, Value, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -175,7 +175,7 @@ def needs_network(function: Function) -> Function:
         scratch = Graph()
         result = function(scratch.constant(x), *args, **kwargs)
         parts = [result] if isinstance(result, Tensor) else result
-        arrays = Simulator(scratch.raw, [part.raw for part in parts], buffers=scratch.buffers).run({})
+        arrays = Simulator(View(scratch), [part.raw for part in parts]).run({})
         folded = [constant(dtypes.to_numpy(array)) for array in arrays]
         for tensor in folded:
             tensor.value.unloaded = frozenset(scratch.unloaded)

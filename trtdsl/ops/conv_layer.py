@@ -1,6 +1,5 @@
-"""Emitting one convolution layer, with weights that a later BatchNorm can replace."""
+"""One convolution layer."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +7,6 @@ import numpy as np
 
 from ..graph import Tensor
 from .casts import narrowed
-
-Store = Callable[[np.ndarray, np.ndarray], None]  # replaces a layer's weight and bias
 
 
 @dataclass(frozen=True)
@@ -32,22 +29,6 @@ class Geometry:
         return [(size + (p + q - d * (k - 1) - 1)) // s + 1 for size, k, s, d, p, q in axes]
 
 
-def add_layer(x: Tensor, channels: int, geometry: Geometry, weights: Any, inputs: Any) -> Any:
-    return x.network.add(
-        "deconvolution_nd" if geometry.transposed else "convolution_nd",
-        x.raw,
-        channels,
-        geometry.kernel,
-        weights=weights,
-        inputs=inputs,
-        stride_nd=geometry.stride,
-        dilation_nd=geometry.dilation,
-        pre_padding=geometry.before,
-        post_padding=geometry.after,
-        num_groups=geometry.groups,
-    )
-
-
 def swap_channels(weight: np.ndarray, groups: int) -> np.ndarray:
     """Between a transposed convolution's (in, out / groups, ...) and (out, in / groups, ...)."""
     rows, columns, *kernel = weight.shape
@@ -55,36 +36,24 @@ def swap_channels(weight: np.ndarray, groups: int) -> np.ndarray:
     return grouped.swapaxes(1, 2).reshape(groups * columns, -1, *kernel)
 
 
-def convolve(
-    x: Tensor, weight: np.ndarray, bias: np.ndarray, geometry: Geometry, site: str = ""
-) -> tuple[Tensor, Store]:
-    """`weight` has its output channels first, and `bias` may be empty. With a quantizer's `site`, it is quantized."""
-    network, dtype, quantized = x.network, x.dtype, None
-    if site:
-        x, quantized = network.quantizer.layer(x, site, weight, geometry.groups)
-
-    def kernel(weight: np.ndarray) -> np.ndarray:
-        return narrowed(swap_channels(weight, geometry.groups) if geometry.transposed else weight, dtype)
-
-    def store(weight: np.ndarray, bias: np.ndarray) -> None:
-        if quantized:
-            quantized.store(weight)
-        else:
-            network.set_weights(layer, "kernel", kernel(weight))
-        network.set_weights(layer, "bias", narrowed(bias, dtype))
-
-    weights = {"kernel": np.empty(0, dtype) if quantized else kernel(weight), "bias": narrowed(bias, dtype)}
-    layer = add_layer(x, len(weight), geometry, weights, {1: quantized.tensor.raw} if quantized else {})
-    return network.wrap(layer), store
-
-
-def convolve_repacked(
-    x: Tensor,
-    weight: np.ndarray,
-    bias: np.ndarray,
-    geometry: Geometry,
-    repack: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
-) -> tuple[Tensor, Store]:
-    """`convolve`, for a rewrite that rearranges the weights."""
-    result, store = convolve(x, *repack(weight, bias), geometry)
-    return result, lambda weight, bias: store(*repack(weight, bias))
+def convolve(x: Tensor, weight: np.ndarray | Tensor, bias: np.ndarray, geometry: Geometry) -> Tensor:
+    """An array `weight` has its output channels first, and a computed one torch's layout. `bias` may be empty."""
+    if isinstance(weight, Tensor):
+        channels = weight.shape[1] * geometry.groups if geometry.transposed else weight.shape[0]
+        kernel, inputs = np.empty(0), {1: weight.raw}
+    else:
+        channels, inputs = len(weight), {}
+        kernel = swap_channels(weight, geometry.groups) if geometry.transposed else weight
+    return x.network.emit(
+        "deconvolution_nd" if geometry.transposed else "convolution_nd",
+        x.raw,
+        channels,
+        geometry.kernel,
+        weights={"kernel": narrowed(kernel, x.dtype), "bias": narrowed(bias, x.dtype)},
+        inputs=inputs,
+        stride_nd=geometry.stride,
+        dilation_nd=geometry.dilation,
+        pre_padding=geometry.before,
+        post_padding=geometry.after,
+        num_groups=geometry.groups,
+    )

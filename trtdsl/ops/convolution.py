@@ -1,16 +1,16 @@
 """Convolutions."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..errors import ArgumentError, ShapeError
-from ..graph import Tensor
+from ..graph import Operation, Tensor
 from .base import as_operand, choice, needs_network, network_of, per_axis
 from .casts import raw_as, to_compute
-from .conv_layer import Geometry, Store, add_layer, convolve, swap_channels
-from .folding import Producer
+from .conv_layer import Geometry, convolve, swap_channels
 from .shapes import reshape, unsqueeze
 
 
@@ -42,34 +42,42 @@ def check_operands(
         raise ShapeError(f"{name} has {gives} output channels, but got a bias of shape {bias.shape}")
 
 
+@dataclass(eq=False)
+class Convolution(Operation):
+    """A convolution with constant weights, which it keeps in float32."""
+
+    name: str
+    rank: int
+    weight: np.ndarray  # output channels first
+    bias: np.ndarray  # may be empty
+    geometry: Geometry
+
+    @property
+    def is_batched(self) -> bool:
+        return len(self.output.dims) == self.rank + 2
+
+    def again(self, layer: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """Emits it with the weights that it has now, or with another layer in the place of its own."""
+        layer = layer or (lambda x: convolve(x, self.weight, self.bias, self.geometry))
+        return spatial(self.name, Tensor(self.inputs[0]), self.rank, layer)
+
+
 def convolved(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     rank, network = weight.ndim - 2, input.network
     x, none = Tensor(to_compute(input, name).value), np.empty(0, np.float32)
     if rank == 1:
         weight, geometry = unsqueeze(weight, 2), geometry.with_leading_axis()
     if network_of(weight, bias):  # weights that the network computes
-        channels = weight.shape[1] * geometry.groups if geometry.transposed else weight.shape[0]
-        given = dict.fromkeys(("kernel", "bias"), none.astype(x.dtype)), {1: raw_as(network, weight, x.dtype)}
-        result = spatial(name, x, rank, lambda x: network.wrap(add_layer(x, channels, geometry, *given)))
+        computed = network.wrap(raw_as(network, weight, x.dtype))
+        result = spatial(name, x, rank, lambda x: convolve(x, computed, none, geometry))
         return result if bias is None else result + reshape(bias, [-1] + [1] * rank)
 
     network.unloaded |= weight.value.unloaded | (frozenset() if bias is None else bias.value.unloaded)
     kernel = weight.value.array.astype(np.float32, copy=False)
     kernel = swap_channels(kernel, geometry.groups) if geometry.transposed else kernel
     offsets = none if bias is None else bias.value.array.astype(np.float32, copy=False)
-    site = network.quantizer.site(x) if network.quantizer and not geometry.transposed else ""
-    stores: list[Store] = []
-
-    def layer(x: Tensor) -> Tensor:
-        arguments = x, kernel, offsets, geometry
-        result, store = network.rewritten("convolution", *arguments) or convolve(*arguments, site)
-        stores.append(store)
-        return result
-
-    result = spatial(name, x, rank, layer)
-    if x.ndim == rank + 2:
-        again = network.in_this_module(lambda: spatial(name, x, rank, layer))
-        result.value.producer = Producer(kernel, offsets, stores[0], again)
+    result = spatial(name, x, rank, lambda x: convolve(x, kernel, offsets, geometry))
+    network.operations.append(Convolution([x.value], result.value, name, rank, kernel, offsets, geometry))
     return result
 
 
@@ -95,6 +103,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
                 raise ShapeError(f"{name} has a kernel of {kernel}, too large for a tensor of shape {input.shape}")
         return convolved(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups))
 
+    convolution.__doc__ = f"A {rank}-D convolution. It runs in the network's precision, as under `torch.autocast`."
     convolution.__name__ = convolution.__qualname__ = name
     return needs_network(convolution)
 

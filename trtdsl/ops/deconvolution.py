@@ -61,7 +61,7 @@ def _interleaved(y: Tensor, stride: tuple[int, ...], groups: int) -> Tensor:
 
 def _as_convolution(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     """Each position within a stride sees only every stride-th tap, so it is a stride-1 convolution of its own."""
-    network, stride, groups, rank = x.network, geometry.stride, geometry.groups, len(geometry.stride)
+    stride, groups, rank = geometry.stride, geometry.groups, len(geometry.stride)
     weight = _phase_kernels(weight, stride, groups)
     if bias is not None:
         bias = reshape(bias, [groups, 1, -1]).repeat(1, math.prod(stride), 1).flatten()
@@ -75,8 +75,7 @@ def _as_convolution(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, g
         start = p - s * (reach - before[-1])
         crops.append((start, s * (after[-1] + 1) - end))
     plain = Geometry(weight.shape[2:], (1,) * rank, geometry.dilation, tuple(before), tuple(after), groups)
-    with network.inside(network.path, network.module, network.dtype, None):  # never quantized, in either form
-        y = convolved(name, x, weight, bias, plain)
+    y = convolved(name, x, weight, bias, plain)
     y = _interleaved(y, stride, groups) if max(stride) > 1 else y
     for axis, (start, rest) in enumerate(crops, y.ndim - rank):
         y = along(y, axis, start, y.shape[axis] - start - rest) if start or rest else y
@@ -112,6 +111,7 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         form = _as_layer if backend.has_sound_deconvolution() else _as_convolution
         return form(name, input, weight, bias, geometry)
 
+    convolution.__doc__ = f"A {rank}-D transposed convolution. It is never quantized."
     convolution.__name__ = convolution.__qualname__ = name
     return needs_network(convolution)
 

@@ -10,7 +10,7 @@ from ..backend import trt
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..errors import ArgumentError, UnsupportedError
-from ..graph import SymInt, Tensor
+from ..graph import Operation, SymInt, Tensor
 from .base import as_operand, choice, constant, is_number, network_of
 from .casts import BYTES, cast, convert, raw_as, result_type
 from .shapes import broadcast_shape, with_rank
@@ -64,6 +64,10 @@ def binary(op: str, a: Any, b: Any, dtype: DType | None = None) -> Tensor:
     return cast(result, dtype)
 
 
+class Sum(Operation):
+    """The sum of two float tensors that the network computes."""
+
+
 def _float_type(a: Any, b: Any) -> DType:
     dtype = result_type(_operands(a, b))
     return dtype if dtypes.is_float(dtype) else dtypes.float32
@@ -71,10 +75,10 @@ def _float_type(a: Any, b: Any) -> DType:
 
 def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     other = other if alpha == 1 else other * alpha
-    network = network_of(input, other)
-    if network and network.quantizer:
-        input, other = network.quantizer.residual(input, other)
-    return binary("SUM", input, other)
+    result = binary("SUM", input, other)
+    if all(isinstance(x, Tensor) and not x.is_constant and x.is_floating_point() for x in (input, other)):
+        result.network.operations.append(Sum([input.value, other.value], result.value))
+    return result
 
 
 def sub(input: Any, other: Any, *, alpha: float = 1) -> Tensor:

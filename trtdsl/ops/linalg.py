@@ -1,14 +1,24 @@
 """Matrix products."""
 
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ..backend import trt
 from ..core import dtypes
 from ..errors import ShapeError, UnsupportedError
-from ..graph import Graph, Tensor
+from ..graph import Graph, Operation, Tensor
 from .base import as_operand, constant, differ, network_of
 from .casts import cast, narrowed, raw_as, result_type, to_compute
 from .shapes import reshape, unsqueeze, with_rank
+
+
+@dataclass(eq=False)
+class Linear(Operation):
+    """A linear layer's product with its constant weight. The bias is added afterwards."""
+
+    weight: np.ndarray
 
 
 def product_type(name: str, network: Graph, operands: list[Tensor]) -> Any:
@@ -85,14 +95,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if x.ndim == 1:
         return reshape(linear(unsqueeze(x, 0), weight, bias), -1)
     if not x.is_constant:
-        x, network = to_compute(x, "linear"), x.network
-        quantized = None
-        if weight.is_constant and network.quantizer:
-            x, quantized = network.quantizer.layer(x, network.quantizer.site(x), weight.value.array)
-        if quantized:
-            network.unloaded |= weight.value.unloaded
-            weight = quantized.tensor
-        elif weight.is_constant:
-            weight = constant(narrowed(weight.value.array, x.dtype), weight)
-    result = product(x, weight, transposed=True)
+        x = to_compute(x, "linear")
+    if x.is_constant or not weight.is_constant:
+        result = product(x, weight, transposed=True)
+    else:
+        result = product(x, constant(narrowed(weight.value.array, x.dtype), weight), transposed=True)
+        x.network.operations.append(Linear([x.value], result.value, weight.value.array))
     return result if bias is None else result + bias

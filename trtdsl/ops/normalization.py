@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -10,15 +11,22 @@ import numpy as np
 from .. import backend
 from ..core import dtypes
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..graph import Tensor
+from ..graph import Operation, Tensor
 from . import unary
 from .base import as_operand, constant, differ, mask_of, network_of, refuses
 from .casts import cast, raw_as
 from .elementwise import clamp_min
-from .folding import fold
 from .padding import pad
 from .reductions import mean, norm, sum
 from .shapes import along, broadcast_tensors, reshape, with_rank
+
+
+@dataclass(eq=False)
+class BatchNorm(Operation):
+    """`x * scale + shift` over the channels."""
+
+    scale: np.ndarray
+    shift: np.ndarray
 
 
 def _by_channel(vector: Tensor, x: Tensor) -> Tensor:
@@ -70,11 +78,11 @@ def batch_norm(
     with np.errstate(all="ignore"):
         scales = gain / np.sqrt(variance + eps)
         shifts = offset - centre * scales
-    if not input.is_constant and (folded := fold(input, scales, shifts)) is not None:
-        input.network.unloaded.update(*(vector.value.unloaded for vector in given))
-        return folded
     factors = (constant(vector.astype(np.float32), *given) for vector in (scales, shifts))
-    return cast(_affine(cast(input, dtypes.float32), *factors), input.dtype)
+    result = cast(_affine(cast(input, dtypes.float32), *factors), input.dtype)
+    if not input.is_constant:
+        input.network.operations.append(BatchNorm([input.value], result.value, scales, shifts))
+    return result
 
 
 def _trailing_axes(name: str, x: Tensor, shape: Any) -> list[int]:

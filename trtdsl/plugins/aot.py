@@ -18,12 +18,12 @@ from .kernel import Kernel, Port
 from .nvrtc import compile_source
 
 
-def add_node(network: Any, kernel: Kernel, inputs: Sequence[Any]) -> Any:
+def layer_arguments(kernel: Kernel, inputs: Sequence[Any]) -> tuple[Any, ...]:
     if not hasattr(trt, "IPluginV3QuickAOTBuild"):
         raise UnsupportedError(
             f"{kernel.name} sets aot, which needs TensorRT 10.9 or later, but this is {backend.release()}"
         )
-    return network.add("plugin", _operation(kernel.encode())(*inputs), True)
+    return "plugin", _operation(kernel.encode())(*inputs), True
 
 
 def output_ports(kernel: Kernel) -> list[Port]:

@@ -129,9 +129,6 @@ def create(kernel: Kernel) -> NodePlugin:
     return register([kernel]).create_plugin(NAME, collection, trt.TensorRTPhase.BUILD)
 
 
-def add_node(network: Any, kernel: Kernel, inputs: Sequence[Any]) -> Any:
-    """The node's layer. Its first outputs are the kernel's."""
-    if kernel.aot:
-        return aot.add_node(network, kernel, inputs)
-    network.plugins.append(plugin := create(kernel))
-    return network.add("plugin_v3", list(inputs), [], plugin)
+def layer_arguments(kernel: Kernel, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """The `add_*` method and the arguments of the node's layer, whose first outputs are the kernel's."""
+    return aot.layer_arguments(kernel, inputs) if kernel.aot else ("plugin_v3", list(inputs), [], create(kernel))

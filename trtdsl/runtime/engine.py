@@ -10,6 +10,7 @@ from typing import Any, Self
 from .. import backend, cuda, display
 from ..core.signature import Input, Output, assemble, bind, host_inputs
 from ..errors import ArgumentError
+from ..graph import Trace
 from ..plugins import requirements
 from . import files, pipeline, refit, timing
 from .executor import Executor
@@ -21,7 +22,7 @@ class Engine:
     """What `net.build()` and `td.load` return. It touches the GPU only when it has to, and threads may share it."""
 
     from_cache = False  # whether the build found it in the engine cache
-    weights_from: Callable[[Any], Any] | None = None  # traces the model with a checkpoint's weights
+    weights_from: Callable[[Any], Trace] | None = None  # traces the model with a checkpoint's weights
 
     def __init__(self, serialized: SerializedEngine, device: int = 0, max_graphs: int = 8) -> None:
         if not isinstance(max_graphs, int) or max_graphs < 0:
@@ -39,10 +40,12 @@ class Engine:
 
     @property
     def inputs(self) -> list[Input]:
+        """What it takes, each with a `name`, a `shape` and a `dtype`."""
         return (self._executor().serialized if self.serialized.inputs is None else self.serialized).inputs or []
 
     @property
     def outputs(self) -> list[Output]:
+        """What it gives, likewise."""
         return (self._executor().serialized if self.serialized.inputs is None else self.serialized).outputs
 
     @property
@@ -87,10 +90,18 @@ class Engine:
 
     def refit(self, source: Any) -> Self:
         """Swaps in the weights of a checkpoint, or of the same model traced again. It needs `refittable=True`."""
-        network = refit.network_for(self.serialized, source, self.weights_from)
+        if self.serialized.structure is None:
+            raise ArgumentError("this engine wasn't built with refittable=True")
+        trace = getattr(source, "_trace", None)
+        if not isinstance(trace, Trace):
+            if self.weights_from is None:
+                advice = "pass refit td.trace(model.load(checkpoint), ...)"
+                raise ArgumentError(f"a loaded engine doesn't know its model; {advice}")
+            trace = self.weights_from(source)
+        refit.check(self.serialized, trace)
         executor = self._executor()
         with executor.lock:
-            self.serialized = executor.serialized = refit.apply(executor, network)
+            self.serialized = executor.serialized = refit.apply(executor, trace.graph)
         return self
 
     def _ready(self, args: Any, kwargs: Any) -> Runner:
@@ -119,7 +130,14 @@ class Engine:
         return Engine, (self.serialized, self.device, self.max_graphs)
 
     def _repr_html_(self) -> str:
-        return display.engine_html(self)
+        serialized = self.serialized
+        facts = {
+            "Custom nodes": dict.fromkeys(kernel.name for kernel in serialized.kernels),
+            "Plugins": [plugin["name"] for plugin in serialized.plugins],
+            "Rewrites": serialized.rewrites,
+            "Notes": serialized.notes,
+        }
+        return display.engine_html(repr(self).partition("\n")[0], facts, serialized.inputs, serialized.outputs)
 
     def __repr__(self) -> str:
         serialized = self.serialized

@@ -1,40 +1,78 @@
 """Replacing the weights of a built engine."""
 
 import dataclasses
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from ..backend import messages, trt
 from ..backend.datatypes import as_weights
 from ..errors import ArgumentError, EngineError
-from ..graph import Graph
+from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
 from .executor import Executor
 from .serialized import SerializedEngine
 
-
-def network_for(serialized: SerializedEngine, source: Any, weights_from: Callable[[Any], Any] | None) -> Any:
-    """The network that holds the new weights, checked before the engine is touched."""
-    if serialized.structure is None:
-        raise ArgumentError("this engine wasn't built with refittable=True")
-    if not isinstance(source, Graph) and weights_from is None:
-        raise ArgumentError("a loaded engine doesn't know its model; pass refit td.trace(model.load(checkpoint), ...)")
-    network: Any = source if isinstance(source, Graph) or weights_from is None else weights_from(source)
-    network.require_weights()
-    if fingerprint(network).structure != serialized.structure:
-        raise ArgumentError("refit needs the model, inputs, precision and rewrites that the engine was built with")
-    return network
+MARK = "2:"  # begins the `structure` of an engine whose layers are numbered as this release numbers them
+_MISFIT = "refit needs the model, inputs, precision and rewrites that the engine was built with"
 
 
-def apply(executor: Executor, network: Graph) -> SerializedEngine:
-    arrays = {f"{layer}.{attribute}": array for (layer, attribute), array in network.buffers.items()}
+def named_weights(graph: Graph, layers: Iterable[Any]) -> dict[str, np.ndarray]:
+    """The weights that we gave these layers, under the names that a refittable plan knows them by."""
+    keys = [(layer.name, attribute) for layer in layers for attribute in ("weights", "kernel", "bias")]
+    return {".".join(key): graph.buffers[key] for key in keys if key in graph.buffers and graph.buffers[key].size}
+
+
+def check(serialized: SerializedEngine, trace: Trace) -> None:
+    """Refuses a network that doesn't fit, before the engine is touched."""
+    trace.require_weights()
+    if (serialized.structure or "").startswith(MARK):
+        fits = MARK + fingerprint(trace.graph).structure == serialized.structure
+    else:
+        ours = trace.graph.inputs, trace.outputs, trace.precision, trace.rewrites
+        fits = ours == (serialized.inputs, serialized.outputs, serialized.precision, serialized.rewrites)
+    if not fits:
+        raise ArgumentError(_MISFIT)
+
+
+def renamed(arrays: Mapping[str, np.ndarray], held: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The float weights, under the names of a plan whose layers are numbered otherwise.
+
+    `held` has the type and size of each that the plan holds. Those that are alike in one module come in one order.
+    """
+
+    def grouped(weights: Mapping[str, Any]) -> dict[Any, list[str]]:
+        groups = defaultdict(list)
+        for name, value in weights.items():
+            if value.dtype.name in ("FLOAT", "HALF", "BF16"):
+                groups[name.rpartition("_")[0], name.rpartition(".")[2], value.dtype, value.size].append(name)
+        return groups
+
+    numbers = {name: int(name.rpartition("_")[2].partition(".")[0]) for name in held}
+    old = grouped({name: held[name] for name in sorted(held, key=numbers.__getitem__)})
+    new = grouped({name: as_weights(array) for name, array in arrays.items()})
+    if {key: len(names) for key, names in old.items()} != {key: len(names) for key, names in new.items()}:
+        raise ArgumentError(f"{_MISFIT}; if this is that network, build the engine again with this release")
+    return {before: arrays[now] for key in old for before, now in zip(old[key], new[key])}
+
+
+def apply(executor: Executor, graph: Graph) -> SerializedEngine:
+    serialized = executor.serialized
+    nodes = sorted(View(graph).live, key=lambda node: node.place)
+    arrays = named_weights(graph, (node.layer for node in nodes if node.layer))
     executor.keep(0)  # graphs and contexts hold the old weights
     with executor.device:
-        for plan in executor.plans:
-            messages.take_errors()
-            refitter = trt.Refitter(plan.raw, messages.logger())
-            names = [name for name in refitter.get_all_weights() if name in arrays]
-            accepted = all(refitter.set_named_weights(name, as_weights(arrays[name])) for name in names)
-            if not accepted or (names and not refitter.refit_cuda_engine()):
+        messages.take_errors()
+        refitters = [trt.Refitter(plan.raw, messages.logger()) for plan in executor.plans]
+        if not (serialized.structure or "").startswith(MARK):
+            names = [(each, name) for each in refitters for name in each.get_all_weights()]
+            ours = [(each, name) for each, name in names if name.rpartition(".")[0] in serialized.modules]
+            arrays = renamed(arrays, {name: each.get_weights_prototype(name) for each, name in ours})
+        for refitter in refitters:
+            own = [name for name in refitter.get_all_weights() if name in arrays]
+            accepted = all(refitter.set_named_weights(name, as_weights(arrays[name])) for name in own)
+            if not accepted or (own and not refitter.refit_cuda_engine()):
                 raise EngineError(f"TensorRT can't refit this engine: {messages.take_errors()}")
-        return dataclasses.replace(executor.serialized, plans=[bytes(plan.raw.serialize()) for plan in executor.plans])
+        return dataclasses.replace(serialized, plans=[bytes(plan.raw.serialize()) for plan in executor.plans])

@@ -10,7 +10,7 @@ from ..backend import layers
 from ..errors import ShapeError, UnsupportedError
 from .program import Observer, Program, Step
 from .scopes import Scope
-from .steps import Declared, Describe, explain
+from .steps import Declared, explain
 
 # Plans some tensors of a scope. The program is to be given the scope's entries and the tensors from outside.
 Planner = Callable[[Sequence[str]], Program]
@@ -48,16 +48,16 @@ def conditional_step(scope: Scope, plan: Planner) -> Step:
     return Step(outer, scope.exits, run)
 
 
-def loop_step(scope: Scope, plan: Planner, plan_body: Planner, describe: Describe) -> Step:
+def loop_step(scope: Scope, plan: Planner, plan_body: Planner) -> Step:
     recurrences, iterators, outputs = (scope.boundary[kind] for kind in ("RECURRENCE", "ITERATOR", "LOOP_OUTPUT"))
     limits = {layer.kind.name: _input(layer) for layer in scope.boundary["TRIP_LIMIT"]}
     if not limits:
-        raise ShapeError(f"the loop of {describe(outputs[0])} has no trip limit, so it would never end")
+        raise ShapeError(f"the loop of {outputs[0].name} has no trip limit, so it would never end")
     scans = [layer for layer in outputs if layer.kind.name != "LAST_VALUE"]
     states = [_output(layer) for layer in recurrences]
     for layer in outputs:
         if layer not in scans and _input(layer) not in states:
-            raise ShapeError(f"{describe(layer)} takes a last value, so its input must be a recurrence's output")
+            raise ShapeError(f"{layer.name} takes a last value, so its input must be a recurrence's output")
     test = plan([limits["WHILE"]] if "WHILE" in limits else [])
     body = plan_body([_input(layer, 1) for layer in recurrences] + [_input(layer) for layer in scans])
     needed = [_input(layer) for layer in recurrences + iterators] + [_input(layer, 1) for layer in scans]
@@ -72,7 +72,7 @@ def loop_step(scope: Scope, plan: Planner, plan_body: Planner, describe: Describ
             # Only the iterators that are read advance: the test that ends a loop comes after their last element.
             for layer in iterators:
                 if _output(layer) in program.given:
-                    values[_output(layer)] = _element(layer, values[_input(layer)], trip, count, describe)
+                    values[_output(layer)] = _element(layer, values[_input(layer)], trip, count)
             return program.run(values)
 
         trips = []
@@ -83,11 +83,11 @@ def loop_step(scope: Scope, plan: Planner, plan_body: Planner, describe: Describ
             for state, layer, result in zip(states, recurrences, results):
                 if result.shape != values[state].shape:
                     error = ValueError("a recurrence must keep its shape")
-                    raise explain(error, describe(layer), [values[state], result])
+                    raise explain(error, layer.name, [values[state], result])
                 values[state] = result
             trips.append(results[len(states) :])
         stacked = {
-            layer: _stack(layer, [trip[index] for trip in trips], values[_input(layer, 1)], describe)
+            layer: _stack(layer, [trip[index] for trip in trips], values[_input(layer, 1)])
             for index, layer in enumerate(scans)
         }
         return [stacked[layer] if layer in stacked else values[_input(layer)] for layer in outputs]
@@ -95,26 +95,26 @@ def loop_step(scope: Scope, plan: Planner, plan_body: Planner, describe: Describ
     return Step(outer, scope.exits, run)
 
 
-def _element(layer: Any, x: torch.Tensor, trip: int, count: int | None, describe: Describe) -> torch.Tensor:
+def _element(layer: Any, x: torch.Tensor, trip: int, count: int | None) -> torch.Tensor:
     length = x.shape[layer.axis]
     index = (length if count is None else count) - 1 - trip if layer.reverse else trip
     if not 0 <= index < length:
-        raise explain(IndexError(f"the loop reads element {index} of axis {layer.axis}"), describe(layer), [x])
+        raise explain(IndexError(f"the loop reads element {index} of axis {layer.axis}"), layer.name, [x])
     return x.select(layer.axis, index)
 
 
-def _stack(layer: Any, items: list[torch.Tensor], length: torch.Tensor, describe: Describe) -> torch.Tensor:
+def _stack(layer: Any, items: list[torch.Tensor], length: torch.Tensor) -> torch.Tensor:
     """The values of all trips. TensorRT leaves the rest of a longer output undefined; here it is zero."""
     if len(items) > length:
-        raise ShapeError(f"{describe(layer)} has length {int(length)}, but its loop made {len(items)} trips")
+        raise ShapeError(f"{layer.name} has length {int(length)}, but its loop made {len(items)} trips")
     if not items:
         item = Declared(layers.inputs(layer)[0])
         if -1 in item.shape:
-            raise explain(UnsupportedError("with no trips, its dynamic shape is unknown"), describe(layer))
+            raise explain(UnsupportedError("with no trips, its dynamic shape is unknown"), layer.name)
         shape = (*item.shape[: layer.axis], int(length), *item.shape[layer.axis :])
         return torch.zeros(shape, dtype=item.dtype, device=length.device)
     ordered = items[::-1] if layer.kind.name == "REVERSE" else items
     try:
         return torch.stack(ordered + [torch.zeros_like(items[0])] * (int(length) - len(items)), layer.axis)
     except RuntimeError as error:
-        raise explain(error, describe(layer), items[:1]) from error
+        raise explain(error, layer.name, items[:1]) from error

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..backend.datatypes import from_trt
 from ..core import dtypes
 from ..errors import UnsupportedError
+from ..graph import Graph
 
-Buffers = Mapping[tuple[str, str], np.ndarray]
 # Takes a Layer and its inputs, with None for absent ones. Returns a tensor, or a tuple of them.
 Rule = Callable[..., Any]
 
@@ -18,10 +17,10 @@ Rule = Callable[..., Any]
 class Layer:
     """Has the attributes of a TensorRT layer, and gives its weights as torch tensors."""
 
-    def __init__(self, raw: Any, buffers: Buffers, device: str) -> None:
+    def __init__(self, raw: Any, graph: Graph, device: str) -> None:
         self.raw = raw
         self.device = device
-        self._buffers = buffers
+        self._graph = graph
         self._weights: dict[str, torch.Tensor | None] = {}
 
     def __getattr__(self, attribute: str) -> Any:
@@ -30,13 +29,12 @@ class Layer:
     def read(self, attribute: str) -> torch.Tensor | None:
         """Flat weights in their own type, or None for empty ones. On the CPU they share the network's memory."""
         if attribute not in self._weights:
-            array = getattr(self.raw, attribute)
-            if array is not None and array.size and not isinstance(array, np.ndarray):
-                if (self.raw.name, attribute) not in self._buffers:
-                    raise UnsupportedError(f"TensorRT can't give its {array.dtype.name} {attribute} back")
-                array = self._buffers[self.raw.name, attribute]
-            empty = array is None or not array.size
-            self._weights[attribute] = None if empty else dtypes.to_torch(array).reshape(-1).to(self.device)
+            array = self._graph.weights(self.raw, attribute)
+            if array is None:
+                raise UnsupportedError(
+                    f"TensorRT can't give its {getattr(self, attribute).dtype.name} {attribute} back"
+                )
+            self._weights[attribute] = dtypes.to_torch(array).to(self.device) if array.size else None
         return self._weights[attribute]
 
     def operand(self, attribute: str, given: torch.Tensor | None = None) -> torch.Tensor | None:

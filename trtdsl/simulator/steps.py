@@ -1,28 +1,19 @@
 """The steps that compute one layer or one custom node."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from ..backend import layers
 from ..errors import Error, PluginError, ShapeError, UnsupportedError
+from ..graph import NodeCall
 from . import detection, indexing, pointwise, products, quantization, reductions, sampling, shapes, windows
 from .layer import Layer, torch_dtype, widen
 from .program import Observer, Step
 
 _FAMILIES = (detection, indexing, pointwise, products, quantization, reductions, sampling, shapes, windows)
 RULES = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
-
-Describe = Callable[[Any], str]
-
-
-class Call(NamedTuple):
-    """A custom node: `function(*inputs)` gives the outputs, be they a plugin layer's or placeholder inputs."""
-
-    inputs: Sequence[Any]
-    outputs: Sequence[Any]
-    function: Callable[..., Sequence[torch.Tensor]]
 
 
 class Declared:
@@ -51,14 +42,14 @@ def explain(error: Exception, where: str, values: Sequence[torch.Tensor | None] 
     return failure(f"{where} failed{f' on inputs of shape {sizes}' if sizes else ''}: {error}")
 
 
-def layer_step(layer: Layer, inputs: Sequence[Any], describe: Describe) -> Step:
+def layer_step(layer: Layer, inputs: Sequence[Any]) -> Step:
     kind, outputs = layers.kind(layer.raw), layers.outputs(layer.raw)
     try:
         if kind not in RULES:
             raise UnsupportedError(f"{kind} layers have no rule")
         declared = [Declared(tensor) for tensor in outputs]
     except Error as error:
-        raise explain(error, describe(layer.raw)) from None
+        raise explain(error, layer.name) from None
 
     def run(values: Sequence[torch.Tensor | None], observe: Observer | None) -> list[torch.Tensor]:
         try:
@@ -68,17 +59,17 @@ def layer_step(layer: Layer, inputs: Sequence[Any], describe: Describe) -> Step:
         except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
             if kind == "ASSERTION":
                 raise
-            raise explain(error, describe(layer.raw), values) from error
+            raise explain(error, layer.name, values) from error
 
     return Step([None if tensor is None else tensor.name for tensor in inputs], names(outputs), run)
 
 
-def call_step(call: Call, device: str) -> Step:
+def call_step(call: NodeCall, device: str) -> Step:
     declared, outputs = [Declared(tensor) for tensor in call.outputs], names(call.outputs)
 
     def run(values: Sequence[torch.Tensor], observe: Observer | None) -> list[torch.Tensor]:
         # Copies, since a function that writes to its arguments would change weights, feeds and other layers' inputs.
-        results = call.function(*(value.clone(memory_format=torch.contiguous_format) for value in values))
+        results = call.reference(*(value.clone(memory_format=torch.contiguous_format) for value in values))
         results = [results] if isinstance(results, torch.Tensor) else results
         if len(results) != len(outputs):
             raise PluginError(f"the custom node behind {outputs[0]} gave {len(results)} results, not {len(outputs)}")

@@ -8,7 +8,7 @@ from .. import cuda
 from ..core import dtypes
 from ..core.signature import Input, leaves
 from ..errors import ArgumentError, PluginError
-from ..tracing.trace import trace
+from ..network import trace
 
 _TOLERANCES = {"fp32": 1e-4, "fp16": 4e-3, "bf16": 3e-2}
 

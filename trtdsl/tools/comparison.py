@@ -14,8 +14,8 @@ from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
 from ..display.text import visible
 from ..errors import ArgumentError
+from ..network import Network
 from ..nn import Module
-from ..tracing import Network
 from .difference import Difference, worst
 from .recording import Seen, labels, record_network, record_torch
 
@@ -100,9 +100,9 @@ def compare(
         raise ArgumentError(f"the reference must be a torch model or a network, but got a {type(reference).__name__}")
     if on not in ("simulator", "engine"):
         raise ArgumentError(f"on must be 'simulator' or 'engine', but got {on!r}")
-    by_output = tolerance is None and bool(network.precisions.quantized)
+    by_output = tolerance is None and network.calibration is not None
     if tolerance is None:
-        names = [network.precision, *network.precisions.modules.values()]
+        names = {network.precision, *network._trace.precisions}
         tolerance = max(ENGINE_FLOOR * (on == "engine"), *(TOLERANCES.get(name, TOLERANCES["fp16"]) for name in names))
     elif not isinstance(tolerance, int | float) or not 0 <= tolerance < math.inf:
         raise ArgumentError(f"tolerance must be a relative error such as 1e-3, but got {tolerance!r}")

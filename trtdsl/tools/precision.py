@@ -1,5 +1,6 @@
 """`precision_report`: what a network's precision costs against fp32, and which modules are to blame."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,10 @@ from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
 from ..display.text import visible
 from ..errors import ArgumentError
-from ..graph import ModuleCall
-from ..tracing import Network
+from ..graph import Graph, ModuleCall, Trace, View
+from ..network import Network
 from .difference import difference, worst
-from .recording import is_folded_away, labels
+from .recording import labels
 
 FP16_MAX = dtypes.largest(dtypes.float16)
 MISCALIBRATED = 16  # a range that is this many times too wide or too narrow wastes half of the 8 bits
@@ -91,105 +92,96 @@ class _Unit(NamedTuple):
     exact: _Ends
 
 
-def _units(network: Network, twin: Network) -> Iterator[_Unit]:
-    calls = network.module_calls
-    others = dict(zip(labels(call.path for call in twin.module_calls), twin.module_calls))
+def _units(trace: Trace, twin: Trace) -> Iterator[_Unit]:
+    calls = trace.calls
+    others = dict(zip(labels(call.path for call in twin.calls), twin.calls))
     for index, (label, call) in enumerate(zip(labels(call.path for call in calls), calls)):
         is_leaf = not index or calls[index - 1].depth <= call.depth
-        if not is_leaf or label not in others or any(map(is_folded_away, call.inputs)):
+        if not is_leaf or label not in others or any(value.unconverted in trace.folds for value in call.inputs):
             continue
-        sides = [
-            [pair for pair in zip(getattr(call, side), getattr(others[label], side)) if pair[0].network]
-            for side in ("inputs", "outputs")
-        ]
-        # `like` is the tensor before any lazy cast, and for a convolution the one with its BatchNorm folded in.
-        # Where a cast between two precisions has prevented a fold, `raw` has the twin compute the unfolded one too.
-        narrow = _Ends(*([ours.like for ours, _ in side] for side in sides))
-        exact = _Ends(*([b.like if is_folded_away(a) else b.raw for a, b in side] for side in sides))
-        if {*_names(narrow.outputs)} - {*_names(narrow.inputs)}:
+        narrow, exact = _Ends([], []), _Ends([], [])
+        for side in ("inputs", "outputs"):
+            for ours, theirs in zip(getattr(call, side), getattr(others[label], side)):
+                if ours.unconverted in trace.folds:  # then the fp32 twin has folded it too
+                    ours, theirs = trace.folds[ours.unconverted], twin.folds[theirs.unconverted]
+                if ours.network:
+                    getattr(narrow, side).append(ours.like)
+                    getattr(exact, side).append(theirs.like)
+        if {*narrow.outputs} - {*narrow.inputs}:
             yield _Unit(label, call, narrow, exact)
-
-
-def _names(tensors: Sequence[Any]) -> list[str]:
-    return [raw.name for raw in tensors]
 
 
 class _Run:
     """A whole simulation, with the values at the ends of its modules and the range of every float tensor."""
 
-    def __init__(self, network: Network, ends: Sequence[_Ends], arrays: Sequence[np.ndarray]) -> None:
+    def __init__(self, trace: Trace, ends: Sequence[_Ends], feeds: Mapping[str, np.ndarray]) -> None:
+        from ..simulator import Simulator
+
+        trace.require_weights()
+        self.simulator, self._feeds = functools.partial(Simulator, View(trace.graph)), feeds
         self.peaks: dict[str, float] = {}
-        tensors = {raw.name: raw for end in ends for raw in end.inputs + end.outputs}
-        wanted = [*network.raw_outputs(), *tensors.values()]
-        self.values = dict(zip(_names(wanted), network.simulator(wanted)(arrays, self._observe)))
-        for spec, array in zip(network.inputs, arrays):
-            self._observe(spec.name, dtypes.to_torch(array))
+        wanted = [*layers.outputs(trace.graph.raw), *(raw for end in ends for raw in end.inputs + end.outputs)]
+        wanted = list(dict.fromkeys(wanted))
+        self.values = dict(zip(wanted, self.simulator(wanted).run(feeds, self._observe)))
 
     def _observe(self, name: str, value: Any) -> None:
         if value.is_floating_point() and value.numel():
             self.peaks[name] = float(value.float().abs().nan_to_num(math.inf, math.inf).max())
 
     def arrays(self, tensors: Sequence[Any]) -> list[np.ndarray]:
-        return [dtypes.to_numpy(self.values[raw.name]) for raw in tensors]
+        return [dtypes.to_numpy(self.values[raw]) for raw in tensors]
 
-
-def _alone(network: Network, ends: _Ends, given: Sequence[Any], feeds: Mapping[str, Any]) -> list[np.ndarray]:
-    """What a module's layers make of other inputs than they get in this network."""
-    from ..simulator import Call, Simulator
-
-    calls = [Call(call.inputs, call.outputs, call.reference) for call in network.node_calls]
-    calls.append(Call([], ends.inputs, lambda: given))
-    return [
-        dtypes.to_numpy(y)
-        for y in Simulator(network.raw, ends.outputs, buffers=network.buffers, calls=calls).run(feeds)
-    ]
+    def alone(self, ends: _Ends, given: Sequence[Any]) -> list[np.ndarray]:
+        """What a module's layers make of other inputs than they get in this network."""
+        feeds = {**self._feeds, **{raw.name: value for raw, value in zip(ends.inputs, given)}}
+        return [dtypes.to_numpy(y) for y in self.simulator(ends.outputs, given=ends.inputs).run(feeds)]
 
 
 def precision_report(network: Network, /, *inputs: Any, **named: Any) -> PrecisionReport:
     """Simulates a network and its fp32 twin on real inputs, and measures the error that each module adds."""
     if not isinstance(network, Network):
         raise ArgumentError(f"precision_report takes a network from td.trace, but got a {type(network).__name__}")
-    arrays = host_inputs(network.inputs, inputs, named)
-    twin = network.retrace(precision="fp32", module_precision=None, calibration=None, output_dtype="float32")
-    units = list(_units(network, twin))
-    exact, narrow = _Run(twin, [u.exact for u in units], arrays), _Run(network, [u.narrow for u in units], arrays)
-    feeds = {spec.name: dtypes.to_torch(array) for spec, array in zip(network.inputs, arrays)}
+    feeds = dict(zip((spec.name for spec in network.inputs), host_inputs(network.inputs, inputs, named)))
+    trace = network._trace
+    twin = network.retrace(precision="fp32", module_precision=None, calibration=None, output_dtype="float32")._trace
+    units = list(_units(trace, twin))
+    exact, narrow = _Run(twin, [u.exact for u in units], feeds), _Run(trace, [u.narrow for u in units], feeds)
     has_fp16 = any(raw.dtype.name == "HALF" for layer in layers.walk(network.raw) for raw in layers.outputs(layer))
-    rows, overflows = [], _first_overflows(network, narrow.peaks)
+    rows, overflows = [], _first_overflows(trace.graph, narrow.peaks)
     for label, call, ours, theirs in units:
         expected = exact.arrays(theirs.outputs)
-        own = worst(_alone(network, ours, [exact.values[raw.name] for raw in theirs.inputs], feeds), expected).error
+        own = worst(narrow.alone(ours, [exact.values[raw] for raw in theirs.inputs]), expected).error
         total = worst(narrow.arrays(ours.outputs), expected).error
         peak = max(exact.peaks.get(raw.name, 0.0) for raw in theirs.outputs)
-        rows.append(Row(label or "(model)", type(call.module).__name__, own, total, peak))
+        rows.append(Row(label or "(model)", call.kind, own, total, peak))
         if FP16_MAX < peak < math.inf and (not has_fp16 or any(raw.dtype.name == "HALF" for raw in ours.outputs)):
             overflows.append(call.path)
-    outputs = zip(narrow.arrays(network.raw_outputs()), exact.arrays(twin.raw_outputs()))
+    outputs = zip(narrow.arrays(layers.outputs(network.raw)), exact.arrays(layers.outputs(twin.graph.raw)))
     error = max(difference(*pair).error for pair in outputs)
     warnings = _miscalibration(network, narrow.peaks)
     return PrecisionReport(network.precision, error, rows, list(dict.fromkeys(overflows)), warnings)
 
 
-def _first_overflows(network: Network, peaks: Mapping[str, float]) -> list[str]:
+def _first_overflows(graph: Graph, peaks: Mapping[str, float]) -> list[str]:
     """The modules with an fp16 layer that turns finite numbers into infinities, which may be deep inside them."""
     paths = []
-    for layer in layers.walk(network.raw):
+    for layer in layers.walk(graph.raw):
         given = [peaks.get(raw.name, 0.0) for raw in layers.reads(layer)]
         made = [peaks.get(raw.name, 0.0) for raw in layers.outputs(layer) if raw.dtype.name == "HALF"]
         if given and math.inf in made and math.inf not in given:
-            paths.append(network.origins[layer.name].path)
+            paths.append(graph.origins[layer.name].scope.path)
     return paths
 
 
 def _miscalibration(network: Network, peaks: Mapping[str, float]) -> list[str]:
-    """Compares each quantizer's first activation, which no quantization has touched yet, with its calibrated range."""
-    warnings = []
-    for quantizer in network.precisions.quantizers.values():
-        for site, value in list(quantizer.sites.items())[:1]:
-            seen, calibrated = peaks.get(value.raw.name, 0.0), quantizer.ranges[site]
-            if seen and not 1 / MISCALIBRATED < calibrated / seen < MISCALIBRATED:
-                warnings.append(
-                    f"The input of {site.rpartition('/')[0] or 'the model'} was calibrated for values up to "
-                    f"{calibrated:.3g}, but reaches {seen:.3g} here: is the calibration data preprocessed differently?"
-                )
-    return warnings
+    """Compares the first quantized activation, which no quantization has touched yet, with its calibrated range."""
+    key = next(iter(network._trace.quantized), None)
+    if key is None or network.calibration is None:
+        return []
+    seen, calibrated = peaks.get(network._trace.quantized[key].like.name, 0.0), network.calibration.ranges[key]
+    if not seen or 1 / MISCALIBRATED < calibrated / seen < MISCALIBRATED:
+        return []
+    return [
+        f"The input of {key.rpartition('/')[0] or 'the model'} was calibrated for values up to {calibrated:.3g}, "
+        f"but reaches {seen:.3g} here: is the calibration data preprocessed differently?"
+    ]

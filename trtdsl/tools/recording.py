@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend import layers
 from ..core import dtypes
 from ..core.signature import assemble, leaves, map_structure
 from ..errors import ArgumentError, Error
+from ..frontends.outputs import mark
 from ..graph import Tensor, Value
-from ..tracing import Network
+from ..network import Network
 
 Run = Callable[[Network], Callable[..., Any]]  # gives a network's simulator or its engine
 
@@ -42,37 +44,30 @@ def labels(paths: Iterable[str]) -> list[str]:
     return names
 
 
-def is_folded_away(value: Value) -> bool:
-    """Whether this is a convolution's result from before a BatchNorm was folded in, which no layer computes."""
-    while value.source:
-        value = value.source
-    return value.emit is not None
-
-
 def _by_name(network: Network, result: Any) -> dict[str, Any]:
-    names = assemble(network.output_form(), {raw.name: raw.name for raw in network.raw_outputs()})
+    names = assemble(network._trace.output_form(), {raw.name: raw.name for raw in layers.outputs(network.raw)})
     return dict(zip(leaves(names), leaves(result)))
 
 
 def record_network(network: Network, arrays: Sequence[np.ndarray], run: Run) -> Recording:
     """The modules' values come from a twin that has them all as outputs, and the result from the network itself."""
-    result = assemble(network.form, _by_name(network, run(network)(*arrays)))
-    if not any(call.path for call in network.module_calls):
+    result = assemble(network._trace.form, _by_name(network, run(network)(*arrays)))
+    if not any(call.path for call in network._trace.calls):
         return Recording([], result)
     twin = network.retrace(output_dtype="float32")
-    calls = [call for call in twin.module_calls if call.path]
+    trace = twin._trace
+    calls = [call for call in trace.calls if call.path]
     values = dict.fromkeys(value for call in calls for value in (*call.inputs[:1], *call.outputs))
-    # Unfolded, a quantized convolution would have other scales, and so say nothing about the one that runs.
-    kept = [value for value in values if not (twin.precisions.quantized and is_folded_away(value))]
-    names = {value: twin.mark(Tensor(value), f"seen{index}") for index, value in enumerate(kept) if value.network}
+    # A convolution without its BatchNorm is never quantized, and so says nothing about the one that runs.
+    kept = [value for value in values if not (twin.calibration and value.unconverted in trace.folds)]
+    names = {v: mark(trace.graph, Tensor(v), dtypes.float32, f"seen{i}") for i, v in enumerate(kept) if v.network}
     outputs = _by_name(twin, run(twin)(*arrays))
     known = {value: outputs[names[value]] if value.network else value.array for value in kept}
 
     def read(values: list[Value]) -> list[np.ndarray]:
         return [known[value] for value in values if value in known]
 
-    seen = [Seen(c.path, type(c.module).__name__, c.depth, read(c.inputs[:1]), read(c.outputs)) for c in calls]
-    return Recording(seen, result)
+    return Recording([Seen(c.path, c.kind, c.depth, read(c.inputs[:1]), read(c.outputs)) for c in calls], result)
 
 
 def record_torch(model: Any, arrays: Sequence[np.ndarray]) -> Recording:

@@ -1,25 +1,21 @@
-"""`from_onnx`: TensorRT's own parser, giving the same kind of network as `trace`."""
+"""Reading an ONNX file with TensorRT's own parser."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..backend import layers, messages, trt
 from ..backend.datatypes import from_trt
-from ..core import dtypes
 from ..core.signature import UNBOUNDED, Dim, Input, show
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from .network import Network
-from .precision import Precisions
-from .trace import check_inputs
+from ..graph import Graph, Trace
 
 
-def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input) -> Network:
-    """Parses an ONNX file, or its bytes, keeping its types. `inputs` give ranges to its dynamic axes, for building."""
-    check_inputs(inputs)
-    network = Network(Precisions("fp32", {}), frozenset(), dtypes.float32)
-    parser = trt.OnnxParser(network.raw, messages.logger())
-    network.plugins.append(parser)  # it owns the weights
+def parse(source: str | os.PathLike[str] | bytes, inputs: Sequence[Input]) -> Trace:
+    graph = Graph()
+    parser = trt.OnnxParser(graph.raw, messages.logger())
+    graph.plugins.append(parser)  # it owns the weights
     if isinstance(source, bytes):
         parsed = parser.parse(source)
     else:
@@ -29,23 +25,19 @@ def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input) -> Network
         except OSError as error:
             raise ArgumentError(f"can't read {path}: {error.strerror}") from None
     messages.take_errors()
-    if not parsed or not network.raw.num_outputs:
+    if not parsed or not graph.raw.num_outputs:
         reasons = [_reason(parser.get_error(index)) for index in range(min(parser.num_errors, 3))]
         raise UnsupportedError(
             f"TensorRT's ONNX parser refuses this model: {'; '.join(reasons) or 'it has no outputs'}"
         )
+    graph.register(by_hand=False)
     given = {spec.name: spec for spec in inputs}
-    for raw in layers.inputs(network.raw):
-        network.add_input(_declared(raw, given.pop(raw.name, None)), raw)
+    for raw in layers.inputs(graph.raw):
+        graph.add_input(_declared(raw, given.pop(raw.name, None)), raw)
     if given:
-        raise ArgumentError(
-            f"the model has no input {min(given)!r}; it has {', '.join(s.name for s in network.inputs)}"
-        )
-    network.claim()
-    names = [raw.name for raw in network.raw_outputs()]
-    network.form = names[0] if len(names) == 1 else ["tuple", [], names]
-    network.precisions.precision = "the ONNX file's types"
-    return network
+        raise ArgumentError(f"the model has no input {min(given)!r}; it has {', '.join(s.name for s in graph.inputs)}")
+    names = [raw.name for raw in layers.outputs(graph.raw)]
+    return Trace(graph, names[0] if len(names) == 1 else ["tuple", [], names], "the ONNX file's types")
 
 
 def _reason(error: Any) -> str:

@@ -6,13 +6,14 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import trtdsl as td
-from tests.support import noise, relative_error
+from tests.support import live, noise, relative_error
 from trtdsl import backend, nn
 from trtdsl.backend import layers
-from trtdsl.quantization.histogram import Histogram
-from trtdsl.quantization.quantizer import quantize
+from trtdsl.passes.histogram import Histogram
+from trtdsl.passes.quantization import quantize
 
 SPEC = td.Input("x", (td.Dim("batch", 1, 2, 4), 16, 8, 8))
 
@@ -39,23 +40,80 @@ def calibration():
     return td.calibrate(MODEL, SPEC, batches=batches())
 
 
-# An engine rounds less often than the simulator. That flips some of an FP8 head's few inputs, each by 6% or more.
+def in_torch(x, ranges, precisions):
+    """MODEL by torch's own operations, with each operand rounded to 8 bits as docs/precision.md describes."""
+    state = {key: torch.tensor(value.numpy()) for key, value in MODEL.state_dict().items()}
+
+    def half(values):
+        return values.half().float()
+
+    def rounded(values, largest, precision):
+        if precision == "fp16":
+            return values
+        if precision == "int8":
+            scale = half(largest / 127)
+            return half((values / scale).round().clamp(-128, 127) * scale)
+        scale = half(largest / 448)
+        return half((values / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale)
+
+    def operands(name, x, weight):
+        precision = precisions[name]
+        largest = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
+        largest = largest.max() if (precision, weight.ndim) == ("fp8", 2) else largest
+        return rounded(x, torch.tensor(ranges[f"{name}/input0"]), precision), rounded(half(weight), largest, precision)
+
+    gain = state["bn.weight"] / (state["bn.running_var"] + 1e-5).sqrt()
+    bias = (state["conv.bias"] - state["bn.running_mean"]) * gain + state["bn.bias"]
+    x = half(F.conv2d(*operands("stem", half(x), state["stem.weight"]), half(state["stem.bias"]), padding=1)).relu()
+    x, weight = operands("conv", x, state["conv.weight"] * gain[:, None, None, None])
+    x = half(half(half(F.conv2d(x, weight, half(bias), padding=1)) + x).relu().mean((2, 3)))
+    return half(half(F.linear(*operands("head", x, state["head.weight"]))) + half(state["head.bias"]))
+
+
+# An engine rounds less often than the reference. That flips some of an FP8 head's few inputs, each by 6% or more.
 @pytest.mark.parametrize(
     ("precision", "head", "bound", "agreement"),
     [("int8", "int8", 0.02, 0.007), ("fp8", "fp16", 0.02, 0.007), ("fp8", "fp8", 0.06, 0.04)],
 )
-def test_a_quantized_network_stays_near_fp32(runner, precision, head, bound, agreement, record_property):
-    if precision == "int8" and (reason := backend.int8_refusal()):
+def test_a_quantized_network_rounds_as_torch_does(runner, calibration, precision, head, bound, agreement):
+    network = td.trace(MODEL, SPEC, precision=precision, module_precision={"head": head}, calibration=calibration)
+    reason = precision == "int8" and backend.int8_refusal()
+    if reason and runner.on_gpu:
         pytest.skip(reason)
-    network = td.trace(MODEL, SPEC, precision=precision, module_precision={"head": head}, calibration=batches())
-    result = runner(network)(x := noise(2, 16, 8, 8))
-    record_property("against the simulator", relative_error(result, network.simulate(x)))
-    assert 2e-3 < relative_error(result, td.trace(MODEL, SPEC).simulate(x)) < bound
-    assert relative_error(result, network.simulate(x)) < agreement
+    x = torch.from_numpy(noise(2, 16, 8, 8))
+    result = (network.simulate if reason else runner(network))(x)
+    expected = in_torch(x, calibration.ranges, {"stem": precision, "conv": precision, "head": head})
+    unquantized = in_torch(x, calibration.ranges, dict.fromkeys(["stem", "conv", "head"], "fp16"))
+    assert relative_error(result, expected) < (agreement if runner.on_gpu else 5e-4)
+    assert 2e-3 < relative_error(result, unquantized) < bound
+
+
+def test_ranges_are_torchs_largest_activations():
+    state = {key: torch.tensor(value.numpy()) for key, value in MODEL.state_dict().items()}
+    x = torch.from_numpy(np.concatenate(list(batches())))
+    stem = F.conv2d(x, state["stem.weight"], state["stem.bias"], padding=1).relu()
+    y = F.conv2d(stem, state["conv.weight"], state["conv.bias"], padding=1)
+    y = F.batch_norm(y, *(state[f"bn.{name}"] for name in ("running_mean", "running_var", "weight", "bias")))
+    seen = {"stem/input0": x, "conv/input0": stem, "/skip0": stem, "head/input0": (y + stem).relu().mean((2, 3))}
+    expected = {key: value.abs().max().item() for key, value in seen.items()}
+    assert td.calibrate(MODEL, SPEC, batches=batches(), method="max").ranges == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_skip_keeps_its_range_when_a_module_before_it_changes_precision():
+    class Sum(nn.Module):
+        def __init__(self):
+            self.a, self.bn, self.b = nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16), nn.Conv2d(16, 16, 1)
+
+        def forward(self, x):
+            return self.bn(self.a(x * 50)) + self.b(x)
+
+    model, x = Sum().init_random(), noise(2, 16, 8, 8)
+    network = td.trace(model, SPEC, precision="int8", calibration=[x], module_precision={"bn": "fp32"})
+    assert relative_error(network.simulate(x), td.trace(model, SPEC).simulate(x)) < 0.03
 
 
 def of_kind(network, kind):
-    return [layer for layer in layers.walk(network.raw) if layers.kind(layer) == kind]
+    return [node.layer for node in live(network, kind)]
 
 
 def test_pairs_lie_where_tensorrt_fuses_them(calibration):
@@ -69,7 +127,8 @@ def test_pairs_lie_where_tensorrt_fuses_them(calibration):
         MODEL.conv.weight.numpy()
         * (MODEL.bn.weight / (MODEL.bn.running_var + 1e-5).sqrt()).numpy()[:, None, None, None]
     )
-    scales = next(a for (name, _), a in network.buffers.items() if name.startswith("conv/constant") and a.ndim == 1)
+    scale = next(node for node in live(network, "QUANTIZE") if node.path == "conv" and node.layer.axis == 0).inputs[1]
+    scales = next(node.layer.weights for node in live(network, "CONSTANT") if node.outputs == [scale])
     np.testing.assert_allclose(scales, np.abs(folded).max((1, 2, 3)) / 127, rtol=2e-3)
 
 
@@ -88,9 +147,11 @@ def test_one_calibration_serves_any_mix_of_precisions(calibration):
 
 
 def test_a_folded_convolution_can_be_fetched(calibration):
-    x = noise(1, 16, 8, 8)
+    x, weights = torch.from_numpy(noise(1, 16, 8, 8)), [torch.tensor(p.numpy()) for p in MODEL.parameters()]
     actual = td.trace(MODEL, SPEC, precision="int8", calibration=calibration).fetch("conv", x)
-    assert relative_error(actual, td.trace(MODEL, SPEC).fetch("conv", x)) < 0.03
+    assert (
+        relative_error(actual, F.conv2d(F.conv2d(x, *weights[:2], padding=1).relu(), *weights[2:4], padding=1)) < 0.03
+    )
 
 
 def test_scales_save_and_load(calibration, tmp_path):

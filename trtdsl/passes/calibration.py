@@ -3,18 +3,20 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..backend import layers
 from ..core import storage
 from ..core.signature import Input, bind, check_shapes, host_array, split_batch
 from ..errors import ArgumentError, CalibrationError, Error
-from ..graph import Value
+from ..graph import View
 from .histogram import Histogram
+from .quantization import activations
 
 FORMAT, VERSION = "trtdsl-calibration", 1
 METHODS = ("max", "percentile", "entropy")
@@ -34,6 +36,7 @@ class Calibration:
                 raise CalibrationError(f"the range of {name} must be a finite number of 0 or more, but is {largest!r}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes it as JSON."""
         data = {"format": FORMAT, "version": VERSION, "method": self.method, "batches": self.batches}
         try:
             with storage.replacing(Path(path).expanduser()) as file:
@@ -43,6 +46,7 @@ class Calibration:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
+        """Reads what `save` wrote, in this release or an earlier one."""
         try:
             data = json.loads(Path(path).expanduser().read_bytes())
             if data["format"] != FORMAT:
@@ -68,15 +72,15 @@ def _fitted(inputs: Sequence[Input], arrays: list[np.ndarray]) -> Iterator[list[
         yield [array[min(start, length - size) :][:size] for array in arrays]
 
 
-def calibrate(
-    simulate: Callable[[Sequence[np.ndarray], Callable[[str, Any], None]], Any],
-    inputs: Sequence[Input],
-    sites: Mapping[str, Value],
-    batches: Iterable[Any],
-    method: str,
-    percentile: float,
-) -> Calibration:
-    """Streams batches through `simulate(arrays, observe)`, keeping a histogram for each site."""
+def measure(view: View, batches: Iterable[Any], method: str, percentile: float) -> Calibration:
+    """Streams batches through the simulator, keeping a histogram for each activation of a float32 network."""
+    import torch
+
+    from ..simulator import Simulator
+
+    inputs, keys = view.graph.inputs, {found.key: found.value.like.name for found in activations(view)}
+    if not keys:
+        raise CalibrationError("the model has no convolution or linear layer to quantize")
     if method not in METHODS or not 50 <= percentile <= 100:
         raise ArgumentError(
             f"method must be one of {METHODS} and percentile 50 to 100, but got {method!r}, {percentile}"
@@ -87,7 +91,9 @@ def calibrate(
         raise CalibrationError(
             f"calibration takes batches, a Calibration or its file, but got {type(batches).__name__}"
         )
-    names = {value.raw.name: name for name, value in sites.items()}
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    simulator = Simulator(view, layers.outputs(view.graph.raw), device=device)
+    names = {tensor: key for key, tensor in keys.items()}
     histograms = {tensor: Histogram() for tensor in names}
     count, blank = 0, True
 
@@ -110,7 +116,7 @@ def calibrate(
             blank = blank and not any(array.any() for array in arrays)
             for part in _fitted(inputs, arrays):
                 check_shapes(inputs, [array.shape for array in part])
-                simulate(part, observe)
+                simulator.run({spec.name: array for spec, array in zip(inputs, part)}, observe)
         except Error as error:
             raise CalibrationError(f"calibration batch {count} is unusable: {error}") from None
     if blank:
@@ -122,4 +128,4 @@ def calibrate(
         "entropy": Histogram.entropy,
     }
     found = {tensor: float(choose[method](histogram)) for tensor, histogram in histograms.items()}  # type: ignore[operator]
-    return Calibration({name: found[value.raw.name] for name, value in sites.items()}, method, count)
+    return Calibration({key: found[tensor] for key, tensor in keys.items()}, method, count)

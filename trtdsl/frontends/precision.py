@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Iterable, Mapping
 
 from ..core import dtypes
-from ..core.dtypes import DType
 from ..errors import ArgumentError
-from ..quantization import Quantizer
+from ..graph import Scope
 
 FLOATS = {"fp32": dtypes.float32, "fp16": dtypes.float16, "bf16": dtypes.bfloat16}
-QUANTIZED = {"int8": dtypes.int8, "fp8": dtypes.float8}
+QUANTIZED = ("int8", "fp8")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -25,14 +24,13 @@ class Precisions:
     def __init__(self, precision: str, modules: Mapping[str, str]) -> None:
         self.precision, self.modules = precision, dict(modules)
         for name in (precision, *modules.values()):
-            if not isinstance(name, str) or name not in FLOATS | QUANTIZED:
-                raise ArgumentError(f"precision must be one of {', '.join(FLOATS | QUANTIZED)}, but got {name!r}")
-        self.quantized = [name for name in QUANTIZED if name in (precision, *modules.values())]
-        self.quantizers: dict[str, Quantizer] = {}
+            if name not in (*FLOATS, *QUANTIZED):
+                raise ArgumentError(f"precision must be one of {', '.join([*FLOATS, *QUANTIZED])}, but got {name!r}")
+        self.names = frozenset([precision, *modules.values()])
         self._matched: set[str] = set()
 
-    def of(self, path: str | None) -> tuple[DType, Quantizer | None]:
-        """A module's float type and quantizer. None stands for the code outside every module."""
+    def scope(self, path: str | None, label: str = "") -> Scope:
+        """That of a module. None stands for the code outside every module."""
         name = self.precision
         if self.modules and path is not None:
             parents = list(itertools.accumulate(path.split("."), "{}.{}".format))
@@ -41,7 +39,7 @@ class Precisions:
                     name = precision
                     self._matched.add(pattern)
         # What lies between quantized layers is fp16, unless the network as a whole has a float precision.
-        return FLOATS.get(name, FLOATS.get(self.precision, dtypes.float16)), self.quantizers.get(name)
+        return Scope(path or "", label, name, FLOATS.get(name, FLOATS.get(self.precision, dtypes.float16)))
 
     def check_matched(self, paths: Iterable[str]) -> None:
         for pattern in self.modules:

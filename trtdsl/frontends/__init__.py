@@ -1,0 +1,1 @@
+"""From a model or an ONNX file to plain layers, in a `Trace`."""

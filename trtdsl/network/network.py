@@ -1,0 +1,163 @@
+"""`Network`: a traced model, to simulate, inspect and build."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+
+from .. import builder, display
+from ..backend import layers
+from ..builder import BuildKeywords, BuildOptions
+from ..core import dtypes
+from ..core.signature import Input, Output, assemble, host_inputs
+from ..errors import ArgumentError
+from ..frontends.outputs import mark
+from ..frontends.precision import suggest
+from ..graph import Site, Tensor, Trace, Value, View
+from ..passes.calibration import Calibration
+from ..passes.rewrites import Rewrites
+from ..runtime import Engine
+from . import tuning
+
+
+class TraceKeywords(TypedDict, total=False):
+    """The keyword arguments of `td.trace`, for type checkers."""
+
+    precision: str
+    module_precision: Mapping[str, str] | None
+    calibration: Any
+    output_dtype: Any
+    rewrites: Rewrites
+
+
+class Network:
+    """What `td.trace` and `td.from_onnx` return. Only `add_output` changes it."""
+
+    def __init__(
+        self, trace: Trace, again: Callable[..., "Network"] | None = None, arguments: Mapping[str, Any] = {}
+    ) -> None:
+        self._trace, self._again, self._arguments = trace, again, arguments
+        self._added: list[str] = []
+
+    @property
+    def raw(self) -> Any:
+        """The real INetworkDefinition. It still holds the layers that passes replaced, which no output needs."""
+        return self._trace.graph.raw
+
+    @property
+    def inputs(self) -> list[Input]:
+        """What it takes, each with a `name`, a `shape` and a `dtype`."""
+        return self._trace.graph.inputs
+
+    @property
+    def outputs(self) -> list[Output]:
+        """What it gives, likewise."""
+        return self._trace.outputs
+
+    @property
+    def precision(self) -> str:
+        """The precision that it was traced with."""
+        return self._trace.precision
+
+    @property
+    def model(self) -> Any:
+        """What was traced. None for an ONNX file."""
+        return self._arguments.get("model")
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The ranges of an INT8 or FP8 network's activations."""
+        return self._arguments.get("calibration")
+
+    @property
+    def sites(self) -> dict[Site, bool]:
+        """Each place that a rewrite fits, and whether it was rewritten."""
+        return dict(self._trace.sites)
+
+    def _results(self, path: str) -> list[Value]:
+        """What a module returned. `path#2` is its second call, where it is called several times."""
+        name, _, number = path.rpartition("#") if path.rpartition("#")[2].isdigit() and "#" in path else (path, "", "")
+        calls = [call for call in self._trace.calls if call.path == name]
+        if not calls:
+            raise ArgumentError(f"no module {name!r} ran{suggest(name, {call.path for call in self._trace.calls})}")
+        if not 1 <= int(number or len(calls) == 1) <= len(calls):
+            raise ArgumentError(
+                f"{name} ran {len(calls)} times; choose a call from '{name}#1' to '{name}#{len(calls)}'"
+            )
+        return calls[int(number or 1) - 1].outputs
+
+    def add_output(self, *paths: str) -> Self:
+        """Makes modules' results outputs too. Results then come as a dict, with the model's own under "output"."""
+        for path in paths:
+            if path not in self._added:
+                tensors = tuple(map(Tensor, self._results(path)))
+                float_type = self._arguments["output_dtype"]
+                mark(self._trace.graph, tensors[0] if len(tensors) == 1 else tensors, float_type, path)
+                self._added.append(path)
+        return self
+
+    def fetch(self, path: str, /, *args: Any, **kwargs: Any) -> Any:
+        """A module's result for these inputs, from the simulator. Floats come as float32."""
+        values = self._results(path)
+        computed = iter(self._simulated([value.like for value in values if value.network], args, kwargs))
+        arrays = [
+            (next(computed) if v.network else v.array).astype(np.float32 if dtypes.is_float(v.dtype) else v.dtype)
+            for v in values
+        ]
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    def simulate(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What the network computes, worked out with torch from its real layers: numpy in, numpy out, and no GPU."""
+        raws = layers.outputs(self.raw)
+        results = dict(zip((raw.name for raw in raws), self._simulated(raws, args, kwargs)))
+        return assemble(self._trace.output_form(), results)
+
+    def _simulated(self, wanted: Sequence[Any], args: Any, kwargs: Any) -> list[np.ndarray]:
+        from ..simulator import Simulator
+
+        feeds = dict(zip((spec.name for spec in self.inputs), host_inputs(self.inputs, args, kwargs)))
+        self._trace.require_weights()
+        return [dtypes.to_numpy(value) for value in Simulator(View(self._trace.graph), wanted).run(feeds)]
+
+    def retrace(self, *, model: Callable[..., Any] | None = None, **changes: Unpack[TraceKeywords]) -> "Network":
+        """The model traced once more, or another in its place, with some of `td.trace`'s arguments changed."""
+        if self._again is None:
+            raise ArgumentError("a network from an ONNX file has no model to trace again")
+        arguments = {**self._arguments, **changes, **({} if model is None else {"model": model})}
+        return self._again(arguments.pop("model"), *self.inputs, **arguments).add_output(*self._added)
+
+    def build(self, options: BuildOptions | None = None, /, **changes: Unpack[BuildKeywords]) -> Engine:
+        """Builds an engine, with a `td.BuildOptions`, or its fields as keywords, or both."""
+        if not isinstance(options, BuildOptions | None):
+            raise ArgumentError(f"build takes a td.BuildOptions or keywords, but got a {type(options).__name__}")
+        options, rewrites = (options or BuildOptions()).changed(changes), self._arguments.get("rewrites", False)
+        if options.tune:
+            engine, rewrites = tuning.fastest(self._trace, rewrites, lambda r: self.retrace(rewrites=r)._trace, options)
+        else:
+            engine = builder.build(self._trace, options)
+        engine.weights_from = functools.partial(self._with_weights, rewrites) if options.refittable else None
+        return engine
+
+    def _with_weights(self, rewrites: Rewrites, checkpoint: Any) -> Trace:
+        """Tracing again takes the weights through every fold and rewrite."""
+        if not hasattr(self.model, "load"):
+            raise ArgumentError("this engine wasn't built from a Module, so pass refit a network that td.trace made")
+        return self.retrace(model=copy.deepcopy(self.model).load(checkpoint), rewrites=rewrites)._trace
+
+    def summary(self, depth: int | None = None) -> display.Summary:
+        """A table of the modules, with their shapes, types, parameters and FLOPs."""
+        return display.summary(self._trace, depth)
+
+    def draw(self, depth: int | None = None) -> display.Drawing:
+        """A drawing of the graph, with modules opened to this depth. It saves as SVG or HTML."""
+        return display.draw(self._trace, depth)
+
+    def _repr_html_(self) -> str:
+        return display.network_html(self._trace)
+
+    def __repr__(self) -> str:
+        ports = [*(f"  in  {spec}" for spec in self.inputs), *(f"  out {spec}" for spec in self.outputs)]
+        count = sum(node.layer is not None for node in View(self._trace.graph).live)
+        return "\n".join([f"Network of {count} layers, in {self.precision}", *ports])

@@ -1,0 +1,21 @@
+"""What happens to a network between tracing and building.
+
+A pass reads the `View`, and calls its `replace`. It never changes a layer but for its inputs, so what it replaces
+stays in the network as dead layers, which can still be simulated.
+"""
+
+from ..graph import Trace, View
+from . import folding, quantization, rewrites
+from .calibration import Calibration
+
+
+def run(trace: Trace, chosen: rewrites.Choice, calibration: Calibration | None = None) -> None:
+    """Folds, quantizes and rewrites, and notes in the trace what was done."""
+    view = View(trace.graph)
+    activations = quantization.activations(view) if calibration else []  # named as they are in the model's own layers
+    trace.folds = folding.fold_batch_norms(view)
+    if calibration:
+        trace.quantized = quantization.quantize_network(view, activations, calibration.ranges)
+    trace.sites = rewrites.rewrite(view, chosen)
+    view.commit()
+    trace.graph.operations.clear()  # they hold float32 weights

@@ -1,0 +1,46 @@
+"""What a rewrite returns, and reading the layers that rewrites look for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...graph import Node, Tensor, View
+from ...ops.conv_layer import Geometry
+
+
+class Match(NamedTuple):
+    emit: Callable[[], Tensor]  # the node's result, in the other form
+    absorbs: Sequence[Node] = ()  # earlier nodes whose work that form does too
+
+
+def is_16_bit(raw: Any) -> bool:
+    return raw.dtype.name in ("HALF", "BF16")
+
+
+def _is_plain(node: Node, kind: str) -> bool:
+    """Whether it is a 2-D layer of this kind, in 16 bits, whose attributes say all about its window."""
+    if node.kind != kind or len(node.reads) > 1 or len(node.inputs[0].shape) != 4:
+        return False
+    return is_16_bit(node.inputs[0]) and node.layer.padding_mode.name == "EXPLICIT_ROUND_DOWN"
+
+
+def convolution(view: View, node: Node | None) -> tuple[Tensor, np.ndarray, np.ndarray, Geometry] | None:
+    """The arguments that `convolve` would make this node from, if it is a plain convolution with constant weights."""
+    if node is None or not _is_plain(node, "CONVOLUTION"):
+        return None
+    layer = node.layer
+    weight, bias = (view.graph.weights(layer, name) for name in ("kernel", "bias"))
+    if weight is None or bias is None:
+        return None
+    sizes = layer.kernel_size_nd, layer.stride_nd, layer.dilation_nd, layer.pre_padding, layer.post_padding
+    kernel, stride, dilation, before, after = map(tuple, sizes)
+    geometry = Geometry(kernel, stride, dilation, before, after, layer.num_groups)
+    return view.graph.wrap(node.inputs[0]), weight.reshape(layer.num_output_maps, -1, *kernel), bias, geometry
+
+
+def is_max_pool(node: Node, size: int, stride: int, padding: int) -> bool:
+    if not _is_plain(node, "POOLING") or node.layer.type.name != "MAX":
+        return False
+    found = node.layer.window_size_nd, node.layer.stride_nd, node.layer.pre_padding, node.layer.post_padding
+    return list(map(tuple, found)) == [(n, n) for n in (size, stride, padding, padding)]

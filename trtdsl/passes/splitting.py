@@ -1,0 +1,77 @@
+"""Cutting a network at its custom nodes, for a TensorRT that has no plugins. Each piece is a network of its own."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..backend import layers
+from ..errors import UnsupportedError
+from ..graph import Graph, Node, NodeCall, View
+from ..graph.copying import copy_nodes
+from ..graph.graph import located, new_network
+
+
+@dataclass
+class Piece:
+    """The layers that run before a custom node, or after the last one."""
+
+    call: NodeCall | None
+    nodes: list[Node] = field(default_factory=list)
+    takes: dict[Any, str] = field(default_factory=dict)  # ITensors from earlier on, with their names as its inputs
+    gives: dict[Any, None] = field(default_factory=dict)
+
+    def network(self, graph: Graph) -> Any:
+        """Its INetworkDefinition. Each has all the model's inputs, so that the same profiles fit them all."""
+        network, copies = new_network(graph.builder), {}
+        own = {raw: raw.name for raw in layers.inputs(graph.raw)[: len(graph.inputs)]}
+        for raw, name in (own | self.takes).items():
+            copies[raw] = network.add_input(name, raw.dtype, raw.shape)
+            for axis in range(len(raw.shape)) if raw in own else ():
+                if label := raw.get_dimension_name(axis):
+                    copies[raw].set_dimension_name(axis, label)
+        copy_nodes(self.nodes, network, copies)
+        for raw in self.gives:
+            network.mark_output(copies[raw])
+        for raw in [*own, *self.gives]:
+            if raw.allowed_formats != copies[raw].allowed_formats:  # the default is refused if it is set
+                copies[raw].allowed_formats = raw.allowed_formats
+        for raw in filter(graph.raw.is_debug_tensor, (raw for node in self.nodes for raw in node.outputs)):
+            network.mark_debug(copies[raw])
+        return network
+
+
+def split(view: View) -> list[Piece]:
+    """The pieces in the order in which they run. A layer goes into the first that needs it."""
+    order = view.ordered()
+    places = {node: index for index, node in enumerate(order)}
+    custom = {node for node in order if node.kind == "CUSTOM"}
+    # Constants, shapes and Q/DQ pairs are made again in each piece that reads them.
+    data = view.data_nodes() | {node for nodes in view.boundaries.values() for node in nodes}
+    passed_on = {node for node in data if node.kind not in ("QUANTIZE", "DEQUANTIZE")}
+    homes: dict[Node, Piece] = {}
+    pieces = []
+    for end in [*sorted(custom, key=places.__getitem__), None]:
+        pieces.append(piece := Piece(end.call if end else None))
+        wanted = [raw for raw in (end.inputs if end else layers.outputs(view.graph.raw)) if not raw.is_network_input]
+        checks = [] if end else [node for node in order if node.kind == "ASSERTION"]
+        nodes = view.upstream([*(view.makers[raw] for raw in wanted), *checks], custom | homes.keys())
+        piece.nodes = sorted(nodes, key=places.__getitem__)
+        if end and any(raw in end.outputs for node in nodes for raw in node.reads):
+            raise _within_a_loop(end)
+        for raw in wanted:
+            homes.get(view.makers[raw], piece).gives[raw] = None
+        for raw in (raw for node in piece.nodes for raw in node.reads):
+            if (maker := view.makers.get(raw)) in homes:
+                piece.takes[raw], homes[maker].gives[raw] = f"{raw.name}/carried", None
+            elif maker in custom:
+                piece.takes[raw] = raw.name
+        homes |= dict.fromkeys(nodes & passed_on, piece)
+    return pieces
+
+
+def _within_a_loop(node: Node) -> Exception:
+    assert node.call
+    text = (
+        f"the custom node {node.call.kernel.name} lies within a loop or a conditional, where TensorRT-RTX can't "
+        "split a network; move it out, or use the [tensorrt] extra"
+    )
+    return located(UnsupportedError(text), node.origin)
