@@ -107,7 +107,7 @@ def test_built_in_functions_take_arguments_in_the_order_of_one_of_torchs_overloa
         if not inspect.isfunction(ours) or inspect.isfunction(theirs) or not schemas:
             continue
         overloads = [[PYTHON_NAMES.get(a.name, a.name) for a in s.arguments if not a.kwarg_only][1:] for s in schemas]
-        own = [argument for argument, _ in positional(ours)][1:]
+        own = [p.name for p in inspect.signature(ours).parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD][1:]
         if name == "Tensor.where":  # its schema has the condition first
             own[0] = "input"
         if (

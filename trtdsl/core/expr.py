@@ -21,6 +21,7 @@ class Expr:
         self.op, self.left, self.right = op, left, right
 
     def combine(self, op: str, other: Any, swap: bool = False) -> Self:
+        """`op` on this size and `other`, which comes first if `swap`."""
         if isinstance(other, numbers.Integral):
             other = int(other)
             if other == _NEUTRAL.get(op) and (not swap or op in ("SUM", "PROD")):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class SymInt(Expr):
 
     @functools.cached_property
     def network(self) -> Graph:
+        """The network whose inputs decide this size."""
         return (self.right if isinstance(self.left, int) else self.left).network
 
     @functools.cached_property
@@ -133,6 +134,10 @@ class SymInt(Expr):
         return name_size(self.network.probe(self.now))
 
 
+Int = int | SymInt
+Sizes = Int | Sequence[Int]  # one size, or one for each axis
+
+
 def _calculate(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Tensor:
     from .ratios import calculate  # a Ratio is a Tensor, whose shape holds SymInts
 
@@ -156,8 +161,13 @@ class Size(tuple[Any, ...]):
     """A tensor's shape: ints, and SymInts for dynamic axes."""
 
     def numel(self) -> Any:
+        """The product of the sizes."""
         return math.prod(self)
 
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
         return Size(item) if isinstance(index, slice) else item

@@ -15,7 +15,10 @@ from .sizes import Size
 from .value import Value
 
 if TYPE_CHECKING:
+    from ..ops.methods import Methods
     from .graph import Graph
+else:
+    Methods = object  # `ops` imports this module, and then copies the methods onto Tensor
 
 
 class _ForeignCall(TraceError, TypeError):
@@ -34,8 +37,8 @@ def _from_arguments(args: tuple[Any, ...]) -> Value:
         raise ArgumentError("Tensor takes sizes or numbers; wrap an ITensor with x.network.wrap(raw)") from None
 
 
-class Tensor:
-    """A tensor in a network, or a constant. It has most of `torch.Tensor`'s methods, which `trtdsl.ops` attaches.
+class Tensor(Methods):
+    """A tensor in a network, or a constant. It has most of `torch.Tensor`'s methods.
 
     Operations on constants alone are computed at once. A constant joins a network when it meets one of its tensors.
     """
@@ -55,6 +58,7 @@ class Tensor:
 
     @property
     def value(self) -> Value:
+        """What the tensor holds now. It raises if a write to an alias has made that unknown."""
         return self._cell.current()
 
     def write(self, result: Tensor) -> Self:
@@ -99,6 +103,7 @@ class Tensor:
 
     @property
     def network(self) -> Graph:
+        """The network that computes this tensor. A constant has none, and raises."""
         if self._value.network is None:
             raise TraceError("a constant belongs to no network; use x.network.constant(it) with a traced tensor x")
         return self._value.network
@@ -110,32 +115,42 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
+        """Whether its values are known now, since it depends on no input."""
         return self._value.network is None
 
     @property
     def shape(self) -> Size:
+        """The size of each axis: an int, or a `SymInt` where it is dynamic."""
         return self._value.shape
 
     @property
     def dtype(self) -> DType:
+        """The element type. It is a numpy dtype, such as `td.float32`."""
         return self._value.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._value.dims)
 
     def dim(self) -> int:
+        """The number of axes."""
         return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
+        """The shape, or the size of one axis. A dynamic size is a `SymInt`."""
         if dim is not None and not -self.ndim <= dim < self.ndim:
             raise ShapeError(f"dim {dim} is out of range for a tensor of shape {self.shape}")
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> Any:
+        """The number of elements. It is a `SymInt` if an axis is dynamic."""
         return self.shape.numel()
 
+    ndimension, nelement = dim, numel
+
     def is_floating_point(self) -> bool:
+        """Whether the elements are floats."""
         return dtypes.is_float(self.dtype)
 
     def _numbers(self, use: str) -> np.ndarray:
@@ -155,6 +170,7 @@ class Tensor:
         return array.item()
 
     def numpy(self) -> np.ndarray:
+        """A constant's values, as a read-only array. A tensor that depends on an input has none, and raises."""
         array = self._numbers("numpy()").view()
         array.flags.writeable = False  # networks may hold the same buffer
         return array
@@ -163,9 +179,11 @@ class Tensor:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def tolist(self) -> Any:
+        """A constant's values, as nested lists. A tensor that depends on an input has none, and raises."""
         return self._numbers("tolist()").tolist()
 
     def item(self) -> Any:
+        """A constant's one element, as a number. A tensor that depends on an input has none, and raises."""
         return self._number("item()")
 
     def __bool__(self) -> bool:
@@ -194,21 +212,7 @@ class Tensor:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.shape}, {self.dtype.name})"
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, key: Any) -> Tensor: ...
-        def __setitem__(self, key: Any, value: Any) -> None: ...
-        def __neg__(self) -> Tensor: ...
-        def __invert__(self) -> Tensor: ...
-        def __add__(self, other: Any) -> Tensor: ...
-
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __add__
-        __eq__: Any
-        __ne__: Any
-    else:
+    if not TYPE_CHECKING:  # or a checker would accept any name
 
         def __getattr__(self, name: str) -> NoReturn:
             raise MissingError(f"trtdsl's Tensor has no {name!r}; docs/operations.md lists what it has")

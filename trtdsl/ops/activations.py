@@ -45,19 +45,23 @@ def _finish(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`."""
     plain = input.is_constant or not input.is_floating_point()
     return _finish(input, maximum(input, 0) if plain else _activation(input, "RELU"), inplace)
 
 
 def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`."""
     return _activation(input, "SIGMOID")
 
 
 def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
     return _activation(input, "TANH")
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` held between `min_val` and `max_val`."""
     if min_val > max_val:
         raise ArgumentError(f"hardtanh's min_val {min_val} is above its max_val {max_val}")
     if not input.is_floating_point():
@@ -66,76 +70,94 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input` held between 0 and 6."""
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
     return _finish(input, _activation(input, "LEAKY_RELU", alpha=negative_slope), inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     return _finish(input, _activation(input, "ELU", alpha=alpha), inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
     return _finish(input, where(input > 0, input, alpha * unary.expm1(input / alpha)), inplace)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`1.0507 * elu(input, 1.6733)`, the self-normalizing ELU."""
     return _finish(input, _activation(input, "SELU", alpha=1.6732632423543772, beta=1.0507009873554805), inplace)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution's CDF at `input`. `approximate` is "none" or "tanh"."""
     choice("approximate", approximate, ("none", "tanh"))
     return _activation(input, "GELU_ERF" if approximate == "none" else "GELU_TANH")
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
     return _finish(input, input * sigmoid(input), inplace)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
     return _finish(input, input * tanh(softplus(input)), inplace)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input / 6 + 0.5`, held between 0 and 1."""
     return _finish(input, _activation(input, "HARD_SIGMOID", alpha=1 / 6, beta=0.5), inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
     return _finish(input, input * hardsigmoid(input), inplace)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input > threshold`."""
     x = cast(input, dtypes.float32)  # exp overflows fp16 from 11 on
     return cast(where(x * beta > threshold, x, _activation(x, "SOFTPLUS", alpha=1 / beta, beta=beta)), input.dtype)
 
 
 def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + abs(input))`."""
     return _activation(input, "SOFTSIGN")
 
 
 def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(input))`."""
     return -softplus(-input)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`."""
     return input - tanh(input)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input` where `abs(input) > lambd`, and 0 elsewhere."""
     return where(unary.abs(input) > lambd, input, 0.0)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input` moved towards 0 by up to `lambd`."""
     return input - clamp(input, -lambd, lambd)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`value` where `input <= threshold`, and `input` elsewhere."""
     return _finish(input, where(input <= threshold, value, input), inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`input` where it is positive, and `weight * input` elsewhere, with one slope or one for each channel."""
     count = weight.numel()
     if count != 1 and (input.ndim < 2 or differ(input.shape[1], count)):
         raise ShapeError(f"prelu has {count} slopes, but got a tensor of shape {input.shape}")
@@ -146,6 +168,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
     if input.shape[axis_of(input, dim)] % 2:
         raise ShapeError(f"glu needs an even size at dim {dim}, but got a tensor of shape {input.shape}")
     value, gate = chunk(input, 2, dim)
@@ -159,6 +182,7 @@ def _softmax_input(input: Tensor, dim: int | None, dtype: Any) -> tuple[Tensor, 
 
 
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
     x, axis = _softmax_input(input, dim, dtype)
     if x.is_constant:
         return cast(unary.exp(log_softmax(x, axis, dtype=dtypes.float32)), x.dtype)
@@ -168,25 +192,30 @@ def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
 
 
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """The softmax of `-input` along `dim`."""
     return softmax(-input, dim, dtype=dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """The logarithm of the softmax along `dim`."""
     x, axis = _softmax_input(input, dim, dtype)
     shifted = cast(x, dtypes.float32) - amax(x, axis, True)
     return cast(shifted - unary.log(sum(unary.exp(shifted), axis, True)), x.dtype)
 
 
+# `torch.softmax` and the method, whose third argument isn't that of `F.softmax`.
 def tensor_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    """`torch.softmax` and the method, whose third argument isn't that of `F.softmax`."""
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
     return softmax(input, dim, dtype=dtype)
 
 
 def tensor_log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """The logarithm of the softmax along `dim`."""
     return log_softmax(input, dim, dtype=dtype)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Returns `input`. Unless `p` is 0 it needs `training=False`, which `self.training` always is."""
     if training and p:
         raise UnsupportedError("dropout doesn't support training=True; pass training=self.training")
     return input

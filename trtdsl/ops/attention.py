@@ -26,6 +26,10 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    """`softmax(query @ key.mT * scale + mask) @ value`. A bool mask is true where a query may attend.
+
+    `dropout_p` is refused.
+    """
     ranks = min(query.ndim, key.ndim, value.ndim)
     if ranks < 2 or differ(query.shape[-1], key.shape[-1]) or differ(key.shape[-2], value.shape[-2]):
         raise ShapeError(f"attention can't take the query {query.shape}, key {key.shape} and value {value.shape}")

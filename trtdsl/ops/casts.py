@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -101,9 +101,15 @@ def result_type(operands: Sequence[Any]) -> DType:
     return max((functools.reduce(dtypes.promote, rank) for rank in ranks if rank), key=dtypes.category)
 
 
-def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, **placement: Any) -> Tensor:
-    """`Tensor.to`. A device or memory format changes nothing, since TensorRT places every tensor itself."""
-    if unknown := set(placement) - {"device", "non_blocking", "memory_format"}:
+class Placement(TypedDict, total=False):
+    device: Any
+    non_blocking: bool
+    memory_format: Any
+
+
+def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, **placement: Unpack[Placement]) -> Tensor:
+    """The tensor in a given type, or in another tensor's. A device or memory format changes nothing."""
+    if unknown := set(placement) - Placement.__optional_keys__:
         raise UnsupportedError(f"to() doesn't support {', '.join(unknown)}")
     for arg in args:
         if isinstance(arg, Tensor):
@@ -117,16 +123,20 @@ def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, **place
 
 
 def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The tensor in the type of `other`. For a traced tensor, a float32 weight stands for the network's precision."""
     return to(input, other)
 
 
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    """A copy that shares no writes with the original. It emits no layer."""
     return Tensor(input.value)
 
 
 def detach(input: Tensor) -> Tensor:
+    """A view of the whole tensor, since there are no gradients."""
     return input.view_of(input, lambda whole: whole, lambda _, part: part)
 
 
 def contiguous(input: Tensor, memory_format: Any = None) -> Tensor:
+    """The same values, with no layer. A write to the result or to the original makes the other unusable."""
     return input.view_of(input)

@@ -1,7 +1,7 @@
 """New tensors. With static sizes they are constants; with dynamic ones, the network makes them."""
 
 import math
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -12,21 +12,31 @@ from ..core.signature import leaves, show
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
 from ..graph.ratios import Ratio
+from ..graph.sizes import Int, Sizes
 from .base import as_operand, is_number, network_of, size_list
 from .casts import cast, to_float
 from .elementwise import where
 from .shapes import expand, stack, unsqueeze
 
-_IGNORED = {"device", "requires_grad", "layout", "pin_memory", "memory_format"}  # none bears on a network
+
+class Ignored(TypedDict, total=False):
+    """torch's arguments that have no bearing on a network."""
+
+    device: Any
+    requires_grad: bool
+    layout: Any
+    pin_memory: bool
+    memory_format: Any
 
 
-def _typed(x: Tensor, dtype: Any, options: dict[str, Any]) -> Tensor:
-    if unknown := set(options) - _IGNORED:
+def _typed(x: Tensor, dtype: Any, options: Ignored) -> Tensor:
+    if unknown := set(options) - Ignored.__optional_keys__:
         raise UnsupportedError(f"the argument {', '.join(sorted(unknown))} is not supported")
     return x if dtype is None else cast(x, dtypes.as_dtype(dtype))
 
 
-def tensor(data: Any, dtype: Any = None, **options: Any) -> Tensor:
+def tensor(data: Any, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor of numbers, an array or dynamic sizes. float64 becomes float32."""
     if isinstance(data, list | tuple) and network_of(*leaves(data)):
         return _typed(stack([tensor(item) for item in data]), dtype, options)
     result = Tensor(_typed(as_operand(data), dtype, options).value)
@@ -35,14 +45,17 @@ def tensor(data: Any, dtype: Any = None, **options: Any) -> Tensor:
 
 
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    """`data` itself if it is a tensor of that type, and otherwise a new tensor. An array is always copied."""
     return _typed(data, dtype, {}) if isinstance(data, Tensor) else tensor(data, dtype)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
+    """A constant with an array's values. Unlike torch, it copies them, and float64 becomes float32."""
     return tensor(array)
 
 
-def full(size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def full(size: Sizes, fill_value: Any, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor of shape `size`, filled with `fill_value`."""
     sizes = size_list([size])
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ShapeError(f"{show(sizes)} is no valid shape")
@@ -50,20 +63,23 @@ def full(size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Te
     return result if dtype is None else _typed(result, dtype, {})
 
 
-def zeros(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def zeros(*sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor of zeros."""
     return full(size_list(sizes) if size is None else size, 0.0, dtype=dtype, **options)
 
 
-def ones(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def ones(*sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor of ones."""
     return full(size_list(sizes) if size is None else size, 1.0, dtype=dtype, **options)
 
 
-def empty(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def empty(*sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor of zeros, where torch leaves it uninitialised."""
     return zeros(*sizes, size=size, dtype=dtype, **options)
 
 
-def randn(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """A stand-in for a parameter's initial value. A network that uses it as it is can't be built."""
+def randn(*sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A stand-in for a parameter's initial value. It draws no numbers, so a network that uses it can't be built."""
     result = zeros(*sizes, size=size, dtype=dtype, **options)
     if not result.is_constant:
         raise UnsupportedError("a network draws no random numbers; pass the noise as an input")
@@ -71,44 +87,57 @@ def randn(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> T
     return result
 
 
-def rand(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """A stand-in for a parameter's initial value, as `randn` is."""
+def rand(*sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A stand-in for a parameter's initial value. It draws no numbers, so a network that uses it can't be built."""
     return randn(*sizes, size=size, dtype=dtype, **options)
 
 
-def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """`fill_value` in the shape and, by default, the type of `input`."""
     return full(input.shape, fill_value, dtype=dtype or input.dtype, **options)
 
 
-def zeros_like(input: Tensor, *, dtype: Any = None, **options: Any) -> Tensor:
+def zeros_like(input: Tensor, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """Zeros in the shape and, by default, the type of `input`."""
     return full_like(input, 0, dtype=dtype, **options)
 
 
-def ones_like(input: Tensor, *, dtype: Any = None, **options: Any) -> Tensor:
+def ones_like(input: Tensor, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """Ones in the shape and, by default, the type of `input`."""
     return full_like(input, 1, dtype=dtype, **options)
 
 
-def empty_like(input: Tensor, *, dtype: Any = None, **options: Any) -> Tensor:
+def empty_like(input: Tensor, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """`zeros_like`, where torch leaves the result uninitialised."""
     return zeros_like(input, dtype=dtype, **options)
 
 
-def new_full(input: Tensor, size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def new_full(input: Tensor, size: Sizes, fill_value: Any, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor filled with `fill_value`, by default of this tensor's type."""
     return full(size, fill_value, dtype=dtype or input.dtype, **options)
 
 
-def new_zeros(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def new_zeros(
+    input: Tensor, *sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]
+) -> Tensor:
+    """A tensor of zeros, by default of this tensor's type."""
     return zeros(*sizes, size=size, dtype=dtype or input.dtype, **options)
 
 
-def new_ones(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def new_ones(
+    input: Tensor, *sizes: Sizes, size: Sizes | None = None, dtype: Any = None, **options: Unpack[Ignored]
+) -> Tensor:
+    """A tensor of ones, by default of this tensor's type."""
     return ones(*sizes, size=size, dtype=dtype or input.dtype, **options)
 
 
-def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A tensor of `data`, by default of this tensor's type."""
     return tensor(data, dtype or input.dtype, **options)
 
 
-def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """The numbers from `start` up to but not including `end`, `step` apart. Each may be a dynamic size."""
     start, end = (0, start) if end is None else (start, end)
     start, end, step = (
         v.item() if isinstance(v, Tensor) and not isinstance(v, Ratio) else v for v in (start, end, step)
@@ -128,14 +157,16 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
     return _typed(result if whole else to_float(result), dtype, options)
 
 
-def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
     if network_of(start, end, steps) is None:
         return _typed(as_operand(np.linspace(float(start), float(end), steps)), dtype, options)
     fraction = arange(steps) / sym_max(steps - 1, 1)
     return _typed(fraction * (end - start) + start, dtype, options)
 
 
-def eye(n: Any, m: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
+def eye(n: Int, m: Int | None = None, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
+    """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
     return _typed(unsqueeze(arange(n), 1) == arange(n if m is None else m), dtype or dtypes.float32, options)
 
 
@@ -146,15 +177,18 @@ def _offsets(x: Tensor) -> Tensor:
     return arange(x.shape[-1]) - unsqueeze(arange(x.shape[-2]), 1)
 
 
-def triu(input: Tensor, diagonal: Any = 0) -> Tensor:
+def triu(input: Tensor, diagonal: Int = 0) -> Tensor:
+    """Each matrix with zeros below the given diagonal. 0 is the main one, and 1 the one above it."""
     return where(_offsets(input) > diagonal - 1, input, False)
 
 
-def tril(input: Tensor, diagonal: Any = 0) -> Tensor:
+def tril(input: Tensor, diagonal: Int = 0) -> Tensor:
+    """Each matrix with zeros above the given diagonal. 0 is the main one, and 1 the one above it."""
     return where(_offsets(input) < diagonal + 1, input, False)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last axis that is 1 at each index and 0 elsewhere. Only a constant can do without `num_classes`."""
     if num_classes == -1:
         if not tensor.is_constant:
             raise UnsupportedError("one_hot needs num_classes, since a shape can't depend on a tensor's values")

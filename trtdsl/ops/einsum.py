@@ -16,6 +16,7 @@ from .shapes import reshape
 
 
 def einsum(equation: str, *operands: Any) -> Tensor:
+    """Sums of products over the axes that `equation` names, as in "bij,bjk->bik". Traced operands must be floats."""
     tensors = [as_operand(x) for x in (operands[0] if isinstance(operands[0], list | tuple) else operands)]
     terms, output = _explicit(equation, tensors)
     network = network_of(*tensors)

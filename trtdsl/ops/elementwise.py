@@ -74,6 +74,7 @@ def _float_type(a: Any, b: Any) -> DType:
 
 
 def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
+    """`input + alpha * other`."""
     other = other if alpha == 1 else other * alpha
     result = binary("SUM", input, other)
     if all(isinstance(x, Tensor) and not x.is_constant and x.is_floating_point() for x in (input, other)):
@@ -82,16 +83,19 @@ def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
 
 
 def sub(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
+    """`input - alpha * other`."""
     if result_type(_operands(input, other)) == dtypes.bool_:
         raise UnsupportedError("bool tensors can't be subtracted; use ^ or ~")
     return binary("SUB", input, other if alpha == 1 else other * alpha)
 
 
 def mul(input: Any, other: Any) -> Tensor:
+    """`input * other`."""
     return binary("PROD", input, other)
 
 
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, as floats unless `rounding_mode` is "floor" or "trunc"."""
     choice("rounding_mode", rounding_mode, (None, "floor", "trunc"))
     if rounding_mode is None:
         return binary("DIV", input, other, _float_type(input, other))
@@ -102,18 +106,22 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
 
 
 def floor_divide(input: Any, other: Any) -> Tensor:
+    """`input / other`, rounded down."""
     return binary("FLOOR_DIV", input, other)
 
 
 def remainder(input: Any, other: Any) -> Tensor:
+    """What is left after dividing by `other`, with the sign of `other`, as Python's `%` gives."""
     return sub(input, mul(floor_divide(input, other), other))
 
 
 def fmod(input: Any, other: Any) -> Tensor:
+    """What is left after dividing by `other`, with the sign of `input`."""
     return sub(input, mul(div(input, other, rounding_mode="trunc"), other))
 
 
 def pow(input: Any, exponent: Any) -> Tensor:
+    """`input ** exponent`. Traced integers need an exponent that is a number, 0 or more."""
     dtype = result_type(_operands(input, exponent))
     whole = is_number(exponent) and exponent >= 0 and float(exponent).is_integer()
     if whole and (exponent in (1, 2, 3) or not dtypes.is_float(dtype)):  # exact, for negative bases too
@@ -130,14 +138,17 @@ def pow(input: Any, exponent: Any) -> Tensor:
 
 
 def maximum(input: Any, other: Any) -> Tensor:
+    """The larger of each pair of elements."""
     return binary("MAX", input, other)
 
 
 def minimum(input: Any, other: Any) -> Tensor:
+    """The smaller of each pair of elements."""
     return binary("MIN", input, other)
 
 
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """`input` held between `min` and `max`, one of which may be left out."""
     if min is None and max is None:
         raise ArgumentError("clamp needs min or max")
     result = input if min is None else maximum(input, min)
@@ -145,58 +156,72 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 def clamp_min(input: Tensor, min: Any) -> Tensor:
+    """`input`, raised to `min` where it is lower."""
     return maximum(input, min)
 
 
 def clamp_max(input: Tensor, max: Any) -> Tensor:
+    """`input`, lowered to `max` where it is higher."""
     return minimum(input, max)
 
 
 def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
+    """`input + weight * (end - input)`."""
     return add(input, mul(weight, sub(end, input)))
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
 def eq(input: Any, other: Any) -> Tensor:
+    """`input == other`, for each element."""
     return binary("EQUAL", input, other)
 
 
 def ne(input: Any, other: Any) -> Tensor:
+    """`input != other`, for each element."""
     return logical_not(eq(input, other))
 
 
 def lt(input: Any, other: Any) -> Tensor:
+    """`input < other`, for each element."""
     return binary("LESS", input, other)
 
 
 def gt(input: Any, other: Any) -> Tensor:
+    """`input > other`, for each element."""
     return binary("GREATER", input, other)
 
 
 def le(input: Any, other: Any) -> Tensor:
+    """`input <= other`, for each element."""
     return logical_or(lt(input, other), eq(input, other))  # `not >` would be true for NaN
 
 
 def ge(input: Any, other: Any) -> Tensor:
+    """`input >= other`, for each element."""
     return logical_or(gt(input, other), eq(input, other))
 
 
 def logical_and(input: Any, other: Any) -> Tensor:
+    """True where both are other than 0."""
     return binary("AND", input, other, dtypes.bool_)
 
 
 def logical_or(input: Any, other: Any) -> Tensor:
+    """True where either is other than 0."""
     return binary("OR", input, other, dtypes.bool_)
 
 
 def logical_xor(input: Any, other: Any) -> Tensor:
+    """True where exactly one is other than 0."""
     return binary("XOR", input, other, dtypes.bool_)
 
 
 def logical_not(input: Tensor) -> Tensor:
+    """True where `input` is 0."""
     x = cast(as_operand(input), dtypes.bool_)
     return constant(~x.value.array, x) if x.is_constant else x.network.emit("unary", x.raw, trt.UnaryOperation.NOT)
 
@@ -208,24 +233,29 @@ def _bitwise(op: str, a: Any, b: Any) -> Tensor:
 
 
 def bitwise_and(input: Any, other: Any) -> Tensor:
+    """`input & other`. Unlike torch, it takes bool tensors only."""
     return _bitwise("AND", input, other)
 
 
 def bitwise_or(input: Any, other: Any) -> Tensor:
+    """`input | other`. Unlike torch, it takes bool tensors only."""
     return _bitwise("OR", input, other)
 
 
 def bitwise_xor(input: Any, other: Any) -> Tensor:
+    """`input ^ other`. Unlike torch, it takes bool tensors only."""
     return _bitwise("XOR", input, other)
 
 
 def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`, for bools and integers."""
     if input.is_floating_point():
         raise UnsupportedError(f"~ takes a bool or integer tensor, but got {input.dtype.name}")
     return logical_not(input) if input.dtype == dtypes.bool_ else sub(-1, input)
 
 
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:
+    """`input` where `condition` is true, and `other` elsewhere. torch's one-argument form is refused."""
     if input is None or other is None:
         raise UnsupportedError("where needs input and other, since the one-argument form has a data-dependent shape")
     if as_operand(condition).dtype != dtypes.bool_:
@@ -245,5 +275,6 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    """`value` where `mask` is true, and `input` elsewhere. In fp16, a fill such as -1e9 stays finite."""
     fill = value if is_number(value) and input.is_floating_point() else cast(as_operand(value), input.dtype)
     return where(mask, fill, input)

@@ -41,6 +41,7 @@ def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
 
 
 def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
+    """`input` with `src`, or `value`, written at the places along `dim` that `index` gives."""
     axis, source = axis_of(input, dim), as_operand(value if src is None else src)
     if index.ndim != input.ndim or source.ndim not in (0, input.ndim):
         raise ShapeError(f"scatter needs equal ranks, but got {input.shape}, {index.shape} and {source.shape}")
@@ -65,6 +66,7 @@ def _cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
 
 @refuses("sparse_grad")
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """The elements at the places along `dim` that `index` gives. A computed index isn't checked for range."""
     axis, index = axis_of(input, dim), as_operand(index)
     if index.ndim != input.ndim or index.is_floating_point():
         raise ShapeError(f"gather on {input} needs an integer index of the same rank, but got {index}")
@@ -78,6 +80,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other axes broadcast. With no `dim`, both tensors are flattened."""
     if dim is None:
         return gather(flatten(input), 0, flatten(indices))
     axis = axis_of(input, dim)
@@ -95,6 +98,7 @@ def sample_windows(x: Tensor, axis: int, places: Tensor, weights: Tensor) -> Ten
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a 1-D `index` lists. A computed index isn't checked for range."""
     if index.ndim > 1:
         raise ShapeError(f"index_select takes a 1-D index, but got the shape {index.shape}")
     return take_along(input, axis_of(input, dim), with_rank(index, 1))
@@ -110,5 +114,5 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The other arguments bear only on gradients."""
+    """The rows of `weight` that `input` lists. `max_norm` is refused, and the other options have no effect."""
     return take_along(as_operand(weight), 0, as_operand(input))

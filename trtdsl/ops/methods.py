@@ -1,53 +1,24 @@
-"""Gives `Tensor` its methods and operators."""
+"""`Tensor`'s methods and operators, by family.
+
+These classes are its bases for editors and type checkers. At run time they can't be, since every operation imports
+`Tensor`, so `attach` copies their members onto it.
+"""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
+from ..graph.sizes import Sizes
 from . import activations, casts, creation, elementwise, gathering, indexing, linalg, reductions, shapes, slicing, unary
-from .base import differ
+from .base import Function, differ
 from .public import checked
 
-_METHODS = {
-    activations: "relu sigmoid tanh",
-    casts: "to type_as clone detach contiguous",
-    creation: "new_full new_zeros new_ones new_tensor triu tril",
-    elementwise: "add sub mul div floor_divide remainder fmod pow maximum minimum clamp clamp_min clamp_max lerp "
-    "addcmul eq ne lt gt le ge logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor "
-    "bitwise_not masked_fill",
-    gathering: "gather scatter index_select take_along_dim",
-    linalg: "matmul mm bmm dot outer addmm baddbmm",
-    reductions: "sum prod mean amax amin any all var std norm logsumexp argmax argmin max min topk sort argsort "
-    "cumsum diff",
-    shapes: "reshape reshape_as view view_as permute transpose t movedim flatten unflatten squeeze unsqueeze expand "
-    "expand_as swapaxes repeat tile repeat_interleave",
-    slicing: "select narrow chunk tensor_split unbind unfold diagonal flip roll",
-    unary: "abs neg sign exp exp2 expm1 log log2 log10 log1p sqrt rsqrt square reciprocal erf sin cos tan sinh cosh "
-    "asin acos atan atan2 asinh acosh atanh ceil floor round trunc isnan isinf isfinite nan_to_num",
-}
-_ALIASES = {
-    "moveaxis": "movedim", "multiply": "mul", "clip": "clamp", "broadcast_to": "expand",
-    "true_divide": "div", "new_empty": "new_zeros", "ndimension": "dim", "nelement": "numel",
-}  # fmt: skip
-_IN_PLACE = (
-    "add sub mul div floor_divide remainder pow clamp clip clamp_min clamp_max masked_fill scatter relu sigmoid tanh "
-    "abs neg exp log sqrt rsqrt floor ceil round triu tril addcmul lerp nan_to_num square sin cos sign reciprocal "
-    "erf bitwise_and bitwise_or bitwise_xor"
-)
-_OPERATORS = {
-    "add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv": "floor_divide", "mod": "remainder",
-    "pow": "pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-}  # fmt: skip
-_TYPES = {
-    "float": dtypes.float32, "half": dtypes.float16, "bfloat16": dtypes.bfloat16, "long": dtypes.int64,
-    "int": dtypes.int32, "byte": dtypes.uint8, "char": dtypes.int8, "bool": dtypes.bool_,
-}  # fmt: skip
 
-
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_place(function: Function) -> Function:
     @functools.wraps(function)
     def write(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         result = function(x, *args, **kwargs)
@@ -57,77 +28,257 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             raise ArgumentError(f"a {result.dtype.name} result can't be written into a tensor of {x.dtype.name}")
         return x.write(indexing.as_written(x, result))
 
-    return write
+    write.__doc__ = f"Writes the result into this tensor. {function.__doc__}"
+    return cast(Function, write)
 
 
-def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return functools.wraps(function)(lambda x, *args, **kwargs: x.become(function(x, *args, **kwargs)))
+def reshaping(function: Function) -> Function:
+    become = functools.wraps(function)(lambda x, *args, **kwargs: x.become(function(x, *args, **kwargs)))
+    become.__doc__ = f"Turns this tensor into the result. {function.__doc__}"
+    return cast(Function, become)
 
 
-def _swapped(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def swapped(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
     return lambda x, other: function(other, x)
 
 
-def _equality(function: Callable[..., Tensor]) -> Callable[..., Any]:
-    return lambda x, other: NotImplemented if other is None or isinstance(other, str) else function(x, other)
+class Arithmetic:
+    add = __add__ = elementwise.add
+    add_ = __iadd__ = in_place(add)
+    sub = __sub__ = elementwise.sub
+    sub_ = __isub__ = in_place(sub)
+    mul = multiply = __mul__ = elementwise.mul
+    mul_ = __imul__ = in_place(mul)
+    div = true_divide = __truediv__ = elementwise.div
+    div_ = __itruediv__ = in_place(div)
+    floor_divide = __floordiv__ = elementwise.floor_divide
+    floor_divide_ = __ifloordiv__ = in_place(floor_divide)
+    remainder = __mod__ = elementwise.remainder
+    remainder_ = __imod__ = in_place(remainder)
+    pow = __pow__ = elementwise.pow
+    pow_ = __ipow__ = in_place(pow)
+    __radd__, __rsub__, __rmul__, __rtruediv__ = swapped(add), swapped(sub), swapped(mul), swapped(div)
+    __rfloordiv__, __rmod__, __rpow__ = swapped(floor_divide), swapped(remainder), swapped(pow)
+    fmod = elementwise.fmod
+    maximum, minimum = elementwise.maximum, elementwise.minimum
+    clamp = clip = elementwise.clamp
+    clamp_ = clip_ = in_place(clamp)
+    clamp_min, clamp_min_ = elementwise.clamp_min, in_place(elementwise.clamp_min)
+    clamp_max, clamp_max_ = elementwise.clamp_max, in_place(elementwise.clamp_max)
+    lerp, lerp_ = elementwise.lerp, in_place(elementwise.lerp)
+    addcmul, addcmul_ = elementwise.addcmul, in_place(elementwise.addcmul)
+    matmul = __matmul__ = linalg.matmul
+    __rmatmul__ = swapped(matmul)
+    mm, bmm, dot, outer = linalg.mm, linalg.bmm, linalg.dot, linalg.outer
+    addmm, baddbmm = linalg.addmm, linalg.baddbmm
+
+    def __pos__(self: Any) -> Tensor:
+        return self
 
 
-def _converter(dtype: Any) -> Callable[..., Tensor]:
-    return lambda x: casts.cast(x, dtype)
+class Logic:
+    eq, ne = elementwise.eq, elementwise.ne
+    lt = __lt__ = elementwise.lt
+    le = __le__ = elementwise.le
+    gt = __gt__ = elementwise.gt
+    ge = __ge__ = elementwise.ge
+    logical_and, logical_or = elementwise.logical_and, elementwise.logical_or
+    logical_xor, logical_not = elementwise.logical_xor, elementwise.logical_not
+    bitwise_and = __and__ = elementwise.bitwise_and
+    bitwise_and_ = __iand__ = in_place(bitwise_and)
+    bitwise_or = __or__ = elementwise.bitwise_or
+    bitwise_or_ = __ior__ = in_place(bitwise_or)
+    bitwise_xor = __xor__ = elementwise.bitwise_xor
+    bitwise_xor_ = __ixor__ = in_place(bitwise_xor)
+    __rand__, __ror__, __rxor__ = swapped(bitwise_and), swapped(bitwise_or), swapped(bitwise_xor)
+    bitwise_not = __invert__ = elementwise.bitwise_not
+    isnan, isinf, isfinite = unary.isnan, unary.isinf, unary.isfinite
+    masked_fill, masked_fill_ = elementwise.masked_fill, in_place(elementwise.masked_fill)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None or isinstance(other, str) else elementwise.eq(self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None or isinstance(other, str) else elementwise.ne(self, other)
+
+    def where(self: Any, condition: Tensor, other: Any) -> Tensor:
+        """This tensor where `condition` is true, and `other` elsewhere."""
+        return elementwise.where(condition, self, other)
 
 
-def _copy(x: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
-    indexing.setitem(x, ..., src)
-    return x
+class Mathematics:
+    abs = __abs__ = unary.abs
+    neg = __neg__ = unary.neg
+    abs_, neg_ = in_place(abs), in_place(neg)
+    sign, sign_ = unary.sign, in_place(unary.sign)
+    exp, exp_ = unary.exp, in_place(unary.exp)
+    log, log_ = unary.log, in_place(unary.log)
+    exp2, expm1, log2, log10, log1p = unary.exp2, unary.expm1, unary.log2, unary.log10, unary.log1p
+    sqrt, sqrt_ = unary.sqrt, in_place(unary.sqrt)
+    rsqrt, rsqrt_ = unary.rsqrt, in_place(unary.rsqrt)
+    square, square_ = unary.square, in_place(unary.square)
+    reciprocal, reciprocal_ = unary.reciprocal, in_place(unary.reciprocal)
+    erf, erf_ = unary.erf, in_place(unary.erf)
+    sin, sin_ = unary.sin, in_place(unary.sin)
+    cos, cos_ = unary.cos, in_place(unary.cos)
+    tan, asin, acos, atan, atan2 = unary.tan, unary.asin, unary.acos, unary.atan, unary.atan2
+    sinh, cosh, asinh, acosh, atanh = unary.sinh, unary.cosh, unary.asinh, unary.acosh, unary.atanh
+    ceil, ceil_ = unary.ceil, in_place(unary.ceil)
+    floor, floor_ = unary.floor, in_place(unary.floor)
+    round, round_ = unary.round, in_place(unary.round)
+    trunc = unary.trunc
+    nan_to_num, nan_to_num_ = unary.nan_to_num, in_place(unary.nan_to_num)
+    relu, relu_ = activations.relu, in_place(activations.relu)
+    sigmoid, sigmoid_ = activations.sigmoid, in_place(activations.sigmoid)
+    tanh, tanh_ = activations.tanh, in_place(activations.tanh)
+    softmax, log_softmax = activations.tensor_softmax, activations.tensor_log_softmax
 
 
-def _fill(x: Tensor, value: Any) -> Tensor:
-    return _copy(x, value)
+class Reductions:
+    sum, prod, mean = reductions.sum, reductions.prod, reductions.mean
+    var, std, norm, logsumexp = reductions.var, reductions.std, reductions.norm, reductions.logsumexp
+    any, all = reductions.any, reductions.all
+    max, amax, argmax = reductions.max, reductions.amax, reductions.argmax
+    min, amin, argmin = reductions.min, reductions.amin, reductions.argmin
+    topk, sort, argsort = reductions.topk, reductions.sort, reductions.argsort
+    cumsum, diff = reductions.cumsum, reductions.diff
 
 
-def _initial_value(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Random initialisation. What it fills counts as never loaded."""
-    return x.write(creation.randn(x.shape, dtype=x.dtype))
+class Shapes:
+    reshape, reshape_as = shapes.reshape, shapes.reshape_as
+    view, view_as = shapes.view, shapes.view_as
+    flatten, unflatten = shapes.flatten, shapes.unflatten
+    squeeze, squeeze_ = shapes.squeeze, reshaping(shapes.squeeze)
+    unsqueeze, unsqueeze_ = shapes.unsqueeze, reshaping(shapes.unsqueeze)
+    transpose, transpose_ = shapes.transpose, reshaping(shapes.transpose)
+    t, t_ = shapes.t, reshaping(shapes.t)
+    permute, swapaxes = shapes.permute, shapes.swapaxes
+    movedim = moveaxis = shapes.movedim
+    expand = broadcast_to = shapes.expand
+    expand_as = shapes.expand_as
+    repeat, tile, repeat_interleave = shapes.repeat, shapes.tile, shapes.repeat_interleave
+
+    @property
+    def T(self: Any) -> Tensor:
+        """A view with the axes in reverse order."""
+        return shapes.permute(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self: Any) -> Tensor:
+        """A view with the last two axes swapped."""
+        return shapes.transpose(self, -1, -2)
 
 
-def _split(x: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    return slicing.split(x, split_size, dim)
+class Indexing:
+    __getitem__, __setitem__ = indexing.getitem, indexing.setitem
+    gather, index_select, take_along_dim = gathering.gather, gathering.index_select, gathering.take_along_dim
+    scatter, scatter_ = gathering.scatter, in_place(gathering.scatter)
+    select, narrow, unfold, diagonal = slicing.select, slicing.narrow, slicing.unfold, slicing.diagonal
+    chunk, tensor_split, unbind = slicing.chunk, slicing.tensor_split, slicing.unbind
+    flip, roll = slicing.flip, slicing.roll
+    triu, triu_ = creation.triu, in_place(creation.triu)
+    tril, tril_ = creation.tril, in_place(creation.tril)
+
+    def split(self: Any, split_size: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
+        """Views along `dim`, of one size or of each size in a list. Their number must be static."""
+        return slicing.split(self, split_size, dim)
+
+
+class Filling:
+    new_full, new_ones, new_tensor = creation.new_full, creation.new_ones, creation.new_tensor
+    new_zeros = new_empty = creation.new_zeros
+
+    def copy_(self: Any, src: Any, non_blocking: bool = False) -> Tensor:
+        """Writes `src`, broadcast to this shape, into this tensor."""
+        indexing.setitem(self, ..., src)
+        return self
+
+    def fill_(self: Any, value: Any) -> Tensor:
+        """Sets every element to `value`."""
+        return self.copy_(value)
+
+    def zero_(self: Any) -> Tensor:
+        """Sets every element to 0."""
+        return self.copy_(0)
+
+    def normal_(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """Marks this tensor as waiting for a checkpoint. Unlike torch, it draws no random numbers."""
+        return self.write(creation.randn(self.shape, dtype=self.dtype))
+
+    uniform_ = normal_
+
+    @property
+    def data(self: Any) -> Tensor:
+        """This tensor itself, since there are no gradients. Assigning to it replaces its values."""
+        return self
+
+    @data.setter
+    def data(self: Any, value: Any) -> None:
+        self.write(creation.tensor(value))
+
+
+class Conversions:
+    to, type_as = casts.to, casts.type_as
+    clone, detach, contiguous = casts.clone, casts.detach, casts.contiguous
+
+    def cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Tensor:
+        """This tensor itself: TensorRT places every tensor."""
+        return self
+
+    def cpu(self: Any) -> Tensor:
+        """This tensor itself: TensorRT places every tensor."""
+        return self
+
+    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+        """This tensor itself: there are no gradients."""
+        return self
+
+    def type(self: Any, dtype: Any, non_blocking: bool = False) -> Tensor:
+        """This tensor in another type. Unlike torch, it needs `dtype`, and takes no tensor class."""
+        return casts.to(self, dtype=dtype)
+
+    def half(self: Any) -> Tensor:
+        """This tensor as float16."""
+        return casts.cast(self, dtypes.float16)
+
+    def bfloat16(self: Any) -> Tensor:
+        """This tensor as bfloat16."""
+        return casts.cast(self, dtypes.bfloat16)
+
+    def long(self: Any) -> Tensor:
+        """This tensor as int64."""
+        return casts.cast(self, dtypes.int64)
+
+    def byte(self: Any) -> Tensor:
+        """This tensor as uint8."""
+        return casts.cast(self, dtypes.uint8)
+
+    def char(self: Any) -> Tensor:
+        """This tensor as int8."""
+        return casts.cast(self, dtypes.int8)
+
+    # These come last, since they hide Python's types from any annotation below them.
+    def float(self: Any) -> Tensor:
+        """This tensor as float32. Convolutions and linear layers still run in the network's precision."""
+        return casts.cast(self, dtypes.float32)
+
+    def int(self: Any) -> Tensor:
+        """This tensor as int32."""
+        return casts.cast(self, dtypes.int32)
+
+    def bool(self: Any) -> Tensor:
+        """Whether each element is other than 0."""
+        return casts.cast(self, dtypes.bool_)
+
+
+class Methods(Arithmetic, Logic, Mathematics, Reductions, Shapes, Indexing, Filling, Conversions):
+    pass
 
 
 def attach() -> None:
-    methods: dict[str, Any] = {name: getattr(ops, name) for ops, names in _METHODS.items() for name in names.split()}
-    methods |= {alias: methods.get(name) or getattr(Tensor, name) for alias, name in _ALIASES.items()}
-    methods |= {"softmax": activations.tensor_softmax, "log_softmax": activations.tensor_log_softmax}
-    methods |= {f"{name}_": _reshaping(methods[name]) for name in ("squeeze", "unsqueeze", "transpose", "t")}
-    methods |= {f"{name}_": _in_place(methods[name]) for name in _IN_PLACE.split()}
-    methods |= {name: _converter(dtype) for name, dtype in _TYPES.items()}
-    for operator, name in _OPERATORS.items():
-        methods[f"__{operator}__"], methods[f"__r{operator}__"] = methods[name], _swapped(methods[name])
-        methods[f"__i{operator}__"] = methods[f"{name}_"]
-    methods |= {f"__{name}__": methods[name] for name in ("lt", "le", "gt", "ge", "neg", "abs", "matmul")}
-    methods |= {
-        "__eq__": _equality(elementwise.eq),
-        "__ne__": _equality(elementwise.ne),
-        "__rmatmul__": _swapped(linalg.matmul),
-        "__invert__": elementwise.bitwise_not,
-        "__pos__": lambda x: x,
-        "__getitem__": indexing.getitem,
-        "__setitem__": indexing.setitem,
-        "T": property(lambda x: shapes.permute(x, range(x.ndim)[::-1])),
-        "mT": property(lambda x: shapes.transpose(x, -1, -2)),
-        "data": property(lambda x: x, lambda x, value: x.write(creation.tensor(value))),
-        "cuda": lambda x, device=None, non_blocking=False: x,
-        "cpu": lambda x: x,
-        "requires_grad_": lambda x, requires_grad=True: x,
-        "type": lambda x, dtype, non_blocking=False: casts.to(x, dtype=dtype),
-        "where": lambda x, condition, other: elementwise.where(condition, x, other),
-        "split": _split,
-        "copy_": _copy,
-        "fill_": _fill,
-        "zero_": lambda x: _copy(x, 0),
-        "normal_": _initial_value,
-        "uniform_": _initial_value,
-    }
-    for name, method in methods.items():
-        plain = name.startswith("__") or isinstance(method, property) or name in ("ndimension", "nelement")
-        setattr(Tensor, name, method if plain else checked(method, name))
+    for family in Methods.__bases__:
+        for name, member in vars(family).items():
+            if inspect.isfunction(member):
+                setattr(Tensor, name, member if name.startswith("__") else checked(member, name))
+            elif isinstance(member, property):
+                setattr(Tensor, name, member)

@@ -6,6 +6,7 @@ from typing import Any
 from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
+from ..graph.sizes import Int, Sizes
 from . import slicing
 from .base import as_size, choice, differ, per_axis, same
 from .shapes import permute, reshape, strided
@@ -13,7 +14,8 @@ from .shapes import permute, reshape, strided
 _MODES = {"constant": "FILL", "reflect": "REFLECT", "replicate": "CLAMP", "circular": "WRAP"}
 
 
-def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: float | None = None) -> Tensor:
+def pad(input: Tensor, pad: Sequence[Int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """Pads by a (before, after) pair for each of the last axes, the last one first. A negative width crops."""
     choice("mode", mode, _MODES)
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ShapeError(f"pad takes a pair for each of the last axes of the shape {input.shape}, but got {pad}")
@@ -36,7 +38,8 @@ def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: float 
     return strided(input, [-width for width in before], sizes, [1] * input.ndim, _MODES[mode], value or 0)
 
 
-def unfold(input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Tensor:
+def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
+    """Each window of an image as a column: (N, C * kernel height * kernel width, windows)."""
     if input.ndim not in (3, 4):
         raise ShapeError(f"unfold takes 4 axes, or 3 unbatched, but got a tensor of shape {input.shape}")
     kernel, gaps = per_axis(kernel_size, 2, "kernel_size", 1), per_axis(dilation, 2, "dilation", 1)
@@ -54,6 +57,7 @@ def _divided(name: str, x: Tensor, axes: Sequence[int], factor: int) -> list[Any
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Moves channels into space: (C * r * r, H, W) becomes (C, H * r, W * r)."""
     r = upscale_factor
     (channels,) = _divided("pixel_shuffle", input, [-3], r * r)
     *batch, _, height, width = input.shape
@@ -62,6 +66,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """Moves space into channels: (C, H * r, W * r) becomes (C * r * r, H, W)."""
     r = downscale_factor
     height, width = _divided("pixel_unshuffle", input, [-2, -1], r)
     *batch, channels, _, _ = input.shape
@@ -70,5 +75,6 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleaves the channels of `groups` equal groups."""
     (size,) = _divided("channel_shuffle", input, [1], groups)
     return Tensor(input.unflatten(1, (groups, size)).transpose(1, 2).flatten(1, 2).value)

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..backend import trt
 from ..core.expr import sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
+from ..graph.sizes import Int, Sizes
 from .base import as_size, needs_network, per_axis, refuses, same
 from .casts import cast, to_float
 from .convolution import spatial
@@ -16,8 +17,11 @@ from .creation import arange
 from .elementwise import clamp, maximum, minimum
 from .gathering import sample_windows, take_along
 from .padding import pad
+from .public import Ranked, ranked
 from .reductions import amax, mean, sum
 from .shapes import along, reshape, unsqueeze
+
+OutputSize = Int | Sequence[Int | None] | None  # None keeps an axis as it is
 
 
 def _whole_axes(x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any, reduce: Any) -> tuple[Tensor, Any, Any]:
@@ -64,18 +68,19 @@ def _after(kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[int]
     return [min(p + s - 1, k - 1) if ceil_mode else p for k, s, p in zip(kernel, stride, padding)]
 
 
-def _max_pool(rank: int) -> Callable[..., Tensor]:
-    name = f"max_pool{rank}d"
-
-    def pool(
+class _Pooling(Ranked):
+    def max_pool(
+        self,
         input: Tensor,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Tensor:
+        """The largest value in each window. A dynamic `kernel_size` must cover its axis. It gives no indices."""
+        rank, name = self.rank, f"max_pool{self.rank}d"
         if per_axis(dilation, rank, "dilation", 1) == (1,) * rank:
             input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, amax)
         window = [*_window(name, rank, kernel_size, stride, padding), per_axis(dilation, rank, "dilation", 1)]
@@ -94,22 +99,18 @@ def _max_pool(rank: int) -> Callable[..., Tensor]:
 
         return cast(spatial(name, to_float(input), rank, layer), input.dtype)
 
-    pool.__name__ = pool.__qualname__ = name
-    return refuses("return_indices")(needs_network(pool))
-
-
-def _avg_pool(rank: int) -> Callable[..., Tensor]:
-    name = f"avg_pool{rank}d"
-
-    def pool(
+    def avg_pool(
+        self,
         input: Tensor,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
+        """The mean of each window of floats. A dynamic `kernel_size` must cover its axis."""
+        rank, name = self.rank, f"avg_pool{self.rank}d"
         reduce = sum if divisor_override else mean
         input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, reduce)
         window = _window(name, rank, kernel_size, stride, padding)
@@ -133,8 +134,13 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
 
         return spatial(name, input, rank, layer)
 
-    pool.__name__ = pool.__qualname__ = name
-    return needs_network(pool)
+    def adaptive_avg_pool(self, input: Tensor, output_size: OutputSize) -> Tensor:
+        """The means of `output_size` windows that cover the spatial axes."""
+        return adaptive(f"adaptive_avg_pool{self.rank}d", input, self.rank, output_size, False)
+
+    def adaptive_max_pool(self, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Tensor:
+        """The largest values of `output_size` windows that cover the spatial axes. `return_indices` is refused."""
+        return adaptive(f"adaptive_max_pool{self.rank}d", input, self.rank, output_size, True)
 
 
 def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -> Tensor:
@@ -151,7 +157,7 @@ def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -
         return reduce(x, range(first, x.ndim), True)
     if all(isinstance(a, int) and isinstance(b, int) and a % b == 0 for a, b in zip(sizes, wanted)):
         kernel = [size // want for size, want in zip(sizes, wanted)]
-        return Tensor(x.value) if max(kernel) == 1 else (_MAX if largest else _AVERAGE)[rank](x, kernel)
+        return Tensor(x.value) if max(kernel) == 1 else (_MAX if largest else _AVERAGE)[rank - 1](x, kernel)
     for axis, want in enumerate(wanted, first):
         if not same(want, x.shape[axis]):
             x = _uneven(x, axis, want, largest)
@@ -171,25 +177,12 @@ def _uneven(x: Tensor, axis: int, count: Any, largest: bool) -> Tensor:
     return sample_windows(x, axis, places, (reach < stops) / (stops - starts))
 
 
-def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
-    def pool(input: Tensor, output_size: Any) -> Tensor:
-        return adaptive(pool.__name__, input, rank, output_size, False)
-
-    pool.__name__ = pool.__qualname__ = f"adaptive_avg_pool{rank}d"
-    return pool
-
-
-def _adaptive_max_pool(rank: int) -> Callable[..., Tensor]:
-    def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Tensor:
-        return adaptive(pool.__name__, input, rank, output_size, True)
-
-    pool.__name__ = pool.__qualname__ = f"adaptive_max_pool{rank}d"
-    return refuses("return_indices")(pool)
-
-
-_MAX = {rank: _max_pool(rank) for rank in (1, 2, 3)}
-_AVERAGE = {rank: _avg_pool(rank) for rank in (1, 2, 3)}
-max_pool1d, max_pool2d, max_pool3d = _MAX.values()
-avg_pool1d, avg_pool2d, avg_pool3d = _AVERAGE.values()
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+_RANKS = [_Pooling(rank) for rank in (1, 2, 3)]
+_MAX = [refuses("return_indices")(needs_network(ranked(pools.max_pool))) for pools in _RANKS]
+_AVERAGE = [needs_network(ranked(pools.avg_pool)) for pools in _RANKS]
+max_pool1d, max_pool2d, max_pool3d = _MAX
+avg_pool1d, avg_pool2d, avg_pool3d = _AVERAGE
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = [ranked(pools.adaptive_avg_pool) for pools in _RANKS]
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = [
+    refuses("return_indices")(ranked(pools.adaptive_max_pool)) for pools in _RANKS
+]

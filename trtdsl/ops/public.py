@@ -41,6 +41,20 @@ def checked(function: Function, name: str | None = None) -> Function:
     return cast(Function, call)
 
 
+class Ranked:
+    """A base for operations that come in 1d, 2d and 3d. Editors see the signature of a method, but not of a closure."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+
+
+def ranked(method: Function) -> Function:
+    """A method of a `Ranked` as a function, with a name such as "max_pool2d"."""
+    function = functools.wraps(method)(lambda *args, **kwargs: method(*args, **kwargs))
+    function.__name__ = function.__qualname__ = f"{method.__name__}{cast(Any, method).__self__.rank}d"
+    return cast(Function, function)
+
+
 def publish(namespace: dict[str, Any], names: Iterable[str]) -> None:
     """Replaces a module's functions with checked ones, which pickle under that module's name."""
     for name in names:

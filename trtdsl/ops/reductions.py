@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -50,14 +50,17 @@ def _summable(x: Tensor, dtype: Any) -> Tensor:
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The sum over `dim`, or over every axis. Integers and bools give int64."""
     return _reduce("SUM", _summable(input, dtype), dim, keepdim)
 
 
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The product over `dim`, or over every axis."""
     return _reduce("PROD", _summable(input, dtype), dim, keepdim)
 
 
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The mean of floats over `dim`, or over every axis."""
     x = _summable(input, dtype)
     if not x.is_floating_point():
         raise UnsupportedError(f"mean takes floats, but got {input.dtype.name}; call .float() first")
@@ -65,36 +68,43 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
 
 
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest value over `dim`, or over every axis."""
     return _reduce("MAX", input, dim, keepdim)
 
 
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest value over `dim`, or over every axis."""
     return _reduce("MIN", input, dim, keepdim)
 
 
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether any element is other than 0, over `dim` or over every axis."""
     return amax(cast(input, dtypes.bool_), dim, keepdim)
 
 
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is other than 0, over `dim` or over every axis."""
     return amin(cast(input, dtypes.bool_), dim, keepdim)
 
 
 def var(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
+    """The variance over `dim`, or over every axis. It divides by the count less `correction`, by default 1."""
     return cast(_variance(input, dim, unbiased, keepdim, correction), input.dtype)
 
 
 def std(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
+    """The standard deviation over `dim`, or over every axis: the square root of `var`."""
     return cast(unary.sqrt(_variance(input, dim, unbiased, keepdim, correction)), input.dtype)
 
 
 def var_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> tuple[Tensor, Tensor]:
+    """The results of `var` and `mean`."""
     spread = var(input, dim, unbiased, keepdim, correction=correction)
     return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
 
@@ -102,6 +112,7 @@ def var_mean(
 def std_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> tuple[Tensor, Tensor]:
+    """The results of `std` and `mean`."""
     spread = std(input, dim, unbiased, keepdim, correction=correction)
     return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
 
@@ -116,6 +127,7 @@ def _variance(input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction
 
 
 def norm(input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The `p`-norm of the elements over `dim`, or over every axis. `p="nuc"` is refused."""
     if p == "nuc":
         raise UnsupportedError("norm doesn't support p='nuc'")
     x = unary.abs(cast(input, dtypes.float32))
@@ -129,18 +141,21 @@ def norm(input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False,
 
 
 def vector_norm(x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The `ord`-norm of the elements over `dim`, or over every axis."""
     return norm(x, ord, dim, keepdim, dtype=dtype)
 
 
 def linalg_norm(
     input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
+    """A vector norm along one axis, or the Frobenius norm. torch's other matrix norms are refused."""
     if ord not in (None, "fro") and len(axes_of(input, dim)) != 1:
         raise UnsupportedError(f"linalg.norm doesn't support ord={ord!r} on matrices; give one dim")
     return norm(input, ord, dim, keepdim, dtype=dtype)
 
 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, without overflow."""
     x = to_float(input)
     top = amax(x, dim, True)
     top = where(unary.isinf(top), 0.0, top)
@@ -163,20 +178,32 @@ def _first(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest value along `dim`, or in the flattened tensor."""
     return _first("MAX", input, dim, keepdim)
 
 
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest value along `dim`, or in the flattened tensor."""
     return _first("MIN", input, dim, keepdim)
 
 
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest value; with a `dim`, the values and their indices; with a tensor, `maximum`."""
     if isinstance(dim, Tensor) or other is not None:
         return maximum(input, dim if other is None else other)
     return amax(input) if dim is None else ValuesAndIndices(amax(input, dim, keepdim), argmax(input, dim, keepdim))
 
 
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest value; with a `dim`, the values and their indices; with a tensor, `minimum`."""
     if isinstance(dim, Tensor) or other is not None:
         return minimum(input, dim if other is None else other)
     return amin(input) if dim is None else ValuesAndIndices(amin(input, dim, keepdim), argmin(input, dim, keepdim))
@@ -184,7 +211,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 @needs_network
 def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
-    """The result is always sorted, which `sorted=False` allows."""
+    """The `k` largest or smallest values along `dim`, and their indices. Always sorted, and at most 3840."""
     axis, network = axis_of(input, dim), input.network
     size = input.shape[axis]
     if differ(k, size) and not 0 < k < size:
@@ -204,15 +231,18 @@ def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: boo
 
 @refuses("stable")
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
+    """The values in order along `dim`, and their indices. At most 3840, and equal ones come in any order."""
     return topk(input, input.shape[axis_of(input, dim)], dim, descending)
 
 
 @refuses("stable")
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The indices that sort `dim`. At most 3840, and those of equal values come in any order."""
     return sort(input, dim, descending).indices
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    """The running sum along `dim`."""
     x, axis = _summable(input, dtype), axis_of(input, dim)
     if not x.ndim:
         return Tensor(x.value)
@@ -231,6 +261,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
+    """The differences between neighbours along `dim`, taken `n` times."""
     if n < 0 or not input.ndim:
         raise ArgumentError(f"diff takes n of 0 or more and at least one axis, but got {n} and {input.shape}")
     axis = axis_of(input, dim)

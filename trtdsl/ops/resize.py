@@ -9,6 +9,7 @@ from ..core import dtypes
 from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Tensor
+from ..graph.sizes import Int, Sizes
 from . import unary
 from .base import as_operand, as_size, choice, differ, is_number, needs_network, same
 from .casts import cast, raw_as, to_float
@@ -18,6 +19,7 @@ from .gathering import sample_windows, take_along
 from .pooling import adaptive
 from .shapes import reshape, unsqueeze
 
+Scales = float | Tensor | Sequence[float | Tensor]  # a ratio of dynamic sizes is a Tensor
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
 
@@ -34,13 +36,17 @@ def _scaled(size: Any, factor: Any) -> Any:
 
 def interpolate(
     input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: Sizes | None = None,
+    scale_factor: Scales | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
+    """Resamples the spatial axes to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear".
+    """
     choice("mode", mode, ("nearest", "nearest-exact", "area", *_RANKS))
     rank = input.ndim - 2
     if not 1 <= rank <= 3 or _RANKS.get(mode, rank) != rank:
@@ -148,7 +154,8 @@ def _filter(x: Tensor, axis: int, count: Any, factor: Any, mode: str, align_corn
     return sample_windows(x, axis, clamp(places, max=size - 1), weights / weights.sum(1, True))
 
 
-def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool | None = None) -> Tensor:
+def affine_grid(theta: Tensor, size: Sequence[Int], align_corners: bool | None = None) -> Tensor:
+    """The grid with which `grid_sample` applies the affine maps `theta`. Images only, not volumes."""
     if len(size) != 4:
         raise UnsupportedError(f"affine_grid doesn't support a size of {len(size)} axes, only (N, C, H, W)")
     if theta.ndim != 3 or any(map(differ, theta.shape, (size[0], 2, 3))):
@@ -162,6 +169,7 @@ def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool | None =
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
+    """Samples `input` at the (x, y) points of `grid`, which go from -1 to 1. Images only, not volumes."""
     modes = {"bilinear": "LINEAR", "nearest": "NEAREST", "bicubic": "CUBIC"}
     borders = {"zeros": "FILL", "border": "CLAMP", "reflection": "REFLECT"}
     choice("mode", mode, modes)

@@ -13,6 +13,7 @@ from ..core.expr import sym_min
 from ..core.signature import show
 from ..errors import ArgumentError, ShapeError
 from ..graph import Graph, SymInt, Tensor
+from ..graph.sizes import Int, Sizes
 from .base import as_operand, as_size, axes_of, axis_of, constant, differ, network_of, same, size_list
 from .casts import BYTES, cast, convert, moving, raw_as, result_type
 
@@ -25,13 +26,17 @@ def _joined(x: Tensor, network: Graph) -> Tensor:
     return convert(joined, network.dtype) if x.dtype == dtypes.float32 else joined
 
 
-def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+def reshape(input: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
+    """The elements in a new shape, in which one size may be -1.
+
+    torch may or may not copy, so a write to the result or to the original makes the other unusable.
+    """
     x = as_operand(input)
     return _reshaped(x, size_list(sizes if shape is None else [shape])).view_of(x)
 
 
-def view(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
-    """`reshape`, for the cases in which torch never copies."""
+def view(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
+    """A view in a new shape, in which one size may be -1. Unlike torch, it needs no contiguous tensor."""
     x, shape = as_operand(input), size_list(sizes if size is None else [size])
     return _reshaped(x, shape).view_of(x, lambda x: _reshaped(x, shape), lambda x, part: _reshaped(part, x.shape))
 
@@ -58,14 +63,17 @@ def _reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view`, to the shape of `other`."""
     return view(input, other.shape)
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape`, to the shape of `other`."""
     return reshape(input, other.shape)
 
 
-def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """A view with the axes in the given order."""
     x = as_operand(input)
     axes = axes_of(x, size_list(order) if dims is None else dims)
     if len(axes) != x.ndim:
@@ -81,21 +89,25 @@ def _permuted(x: Tensor, axes: list[int]) -> Tensor:
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two axes swapped."""
     swap = {axis_of(input, dim0): axis_of(input, dim1), axis_of(input, dim1): axis_of(input, dim0)}
     return permute(input, [swap.get(axis, axis) for axis in range(input.ndim)])
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """A view with two axes swapped."""
     return transpose(input, axis0, axis1)
 
 
 def t(input: Tensor) -> Tensor:
+    """A view of a matrix, transposed. A vector or a scalar stays as it is."""
     if input.ndim > 2:
         raise ShapeError(f"t takes at most 2 axes, but got a tensor of shape {input.shape}")
     return transpose(input, 0, -1)
 
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the `source` axes moved to `destination`, and the others in their old order."""
     sources, destinations = axes_of(input, source), axes_of(input, destination)
     if len(sources) != len(destinations):
         raise ArgumentError(f"movedim needs as many destinations as sources, but got {source} and {destination}")
@@ -106,13 +118,15 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the axes from `start_dim` to `end_dim` into one, by `reshape`."""
     start, end, shape = axis_of(input, start_dim), axis_of(input, end_dim) + 1, input.shape
     if start >= end:
         raise ShapeError(f"flatten's start_dim {start_dim} comes after its end_dim {end_dim} for the shape {shape}")
     return reshape(input, [*shape[:start], math.prod(shape[start:end]), *shape[end:]])
 
 
-def unflatten(input: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
+def unflatten(input: Tensor, dim: int, sizes: Sequence[Int]) -> Tensor:
+    """A view with the axis `dim` split into axes of `sizes`, one of which may be -1."""
     axis, shape = axis_of(input, dim), input.shape
     known = math.prod(size for size in sizes if not same(size, -1))
     return view(
@@ -121,12 +135,13 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new axis of size 1 at `dim`."""
     axis = axis_of(input, dim, extra=1)
     return view(input, [*input.shape[:axis], 1, *input.shape[axis:]])
 
 
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-    """Comparing a dynamic size with 1 raises if it is 1 only sometimes, since the rank would vary."""
+    """A view without the axes of size 1, among `dim` or all. A dynamic size that is 1 only sometimes raises."""
     axes = axes_of(input, dim)
     return view(input, [size for axis, size in enumerate(input.shape) if axis not in axes or size != 1])
 
@@ -179,7 +194,8 @@ def along(x: Tensor, axis: int, start: Any, size: Any, step: Any = 1, mode: str 
     return strided(x, starts, sizes, steps, mode)
 
 
-def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+def expand(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
+    """A view with axes of size 1 repeated to the given sizes, where -1 keeps a size."""
     shape = size_list(sizes if size is None else [size])
     return _expanded(input, shape).view_of(input, lambda x: _expanded(x, shape))
 
@@ -205,6 +221,7 @@ def _expanded(input: Tensor, shape: list[Any]) -> Tensor:
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand`, to the shape of `other`."""
     return expand(input, other.shape)
 
 
@@ -223,11 +240,13 @@ def broadcast_shape(*tensors: Tensor) -> list[Any]:
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Each tensor expanded to the shape that they all broadcast to."""
     shape = broadcast_shape(*tensors)
     return tuple(expand(x, shape) for x in tensors)
 
 
-def repeat(input: Tensor, *repeats: Any) -> Tensor:
+def repeat(input: Tensor, *repeats: Sizes) -> Tensor:
+    """The whole tensor repeated along each axis, by a count for each."""
     counts = size_list(repeats)
     if len(counts) < input.ndim:
         raise ShapeError(f"repeat needs a count for each axis of a tensor of shape {input.shape}, but got {counts}")
@@ -238,12 +257,14 @@ def repeat(input: Tensor, *repeats: Any) -> Tensor:
     return strided(x, [0] * x.ndim, sizes, [1] * x.ndim, "WRAP")
 
 
-def tile(input: Tensor, *repeats: Any, dims: Any = None) -> Tensor:
+def tile(input: Tensor, *repeats: Sizes, dims: Sizes | None = None) -> Tensor:
+    """`repeat`, with 1 for the leading axes that have no count."""
     counts = size_list(repeats if dims is None else [dims])
     return repeat(input, [1] * (input.ndim - len(counts)) + counts)
 
 
 def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None) -> Tensor:
+    """Each slice along `dim` repeated in place. Unlike torch, it takes one count, not a tensor of them."""
     if isinstance(repeats, Tensor) and repeats.ndim:
         raise ArgumentError("repeat_interleave doesn't support repeats as a tensor; pass one count")
     x, axis = (flatten(input), 0) if dim is None else (input, axis_of(input, dim))
@@ -255,6 +276,7 @@ def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None, *, ou
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors joined along an axis that they have."""
     if not isinstance(tensors, Sequence) or not tensors:
         raise ArgumentError("cat takes a non-empty list of tensors")
     parts = [as_operand(x) for x in tensors]
@@ -274,6 +296,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new axis."""
     if not isinstance(tensors, Sequence) or not tensors:
         raise ArgumentError("stack takes a non-empty list of tensors")
     parts = [as_operand(x) for x in tensors]
@@ -281,15 +304,18 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along axis 1, or along axis 0 if they are vectors."""
     parts = [with_rank(x, max(x.ndim, 1)) for x in tensors]
     return cat(parts, int(any(x.ndim > 1 for x in parts)))
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along axis 0, with vectors as rows."""
     return cat([with_rank(x, max(x.ndim, 2)) for x in tensors])
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """A grid of coordinates for each vector. `indexing="xy"` swaps the first two axes."""
     axes = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Sequence) else tensors)
     if indexing not in (None, "ij", "xy"):
         raise ArgumentError(f"meshgrid's indexing must be 'ij' or 'xy', but got {indexing!r}")

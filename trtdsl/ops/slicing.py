@@ -7,6 +7,7 @@ from typing import Any
 from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError
 from ..graph import SymInt, Tensor
+from ..graph.sizes import Int
 from ..graph.tensor import disjoint
 from .base import as_size, axes_of, axis_of, differ
 from .creation import arange
@@ -15,11 +16,13 @@ from .indexing import from_end, getitem, pasted
 from .shapes import along, cat, flatten, movedim, reshape, strided, unsqueeze
 
 
-def select(input: Tensor, dim: int, index: Any) -> Tensor:
+def select(input: Tensor, dim: int, index: Int) -> Tensor:
+    """A view of the slice at `index` along `dim`, without that axis."""
     return getitem(input, (slice(None),) * axis_of(input, dim) + (index,))
 
 
 def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    """A view of `length` elements along `dim`, from `start`."""
     axis = axis_of(input, dim)
     size = input.shape[axis]
     start = from_end(as_size(start), size)
@@ -33,6 +36,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
 
 
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim`, of one size or of each size in a list. Their number must be static."""
     size, sections = tensor.shape[axis_of(tensor, dim)], split_size_or_sections
     if not isinstance(sections, Sequence):
         if isinstance(sections, int) and sections < 1:
@@ -46,12 +50,14 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
 
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Up to `chunks` views along `dim`, of equal size but for the last. Their number must be static."""
     if chunks < 1:
         raise ArgumentError(f"chunks must be positive, but got {chunks}")
     return split(input, sym_max((input.shape[axis_of(input, dim)] + (chunks - 1)) // chunks, 1), dim)
 
 
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim`: so many of nearly equal size, or those between the given indices."""
     axis, cuts = axis_of(input, dim), indices_or_sections
     cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
     if isinstance(cuts, Sequence):
@@ -63,11 +69,12 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, whose size must be static."""
     return disjoint([select(input, dim, index) for index in range(input.shape[axis_of(input, dim)])])
 
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """`Tensor.unfold`: sliding windows along an axis, in a new last axis."""
+    """A view of the windows of `size` along an axis, `step` apart, each in a new last axis."""
     axis = axis_of(input, dimension)
     count = (input.shape[axis] - size) // max(step, 1) + 1
     if step < 1 or (isinstance(count, int) and count < 1):
@@ -77,6 +84,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal over `dim1` and `dim2`, as the last axis. `offset` moves it up."""
     pair = movedim(input, (dim1, dim2), (-2, -1))
     pair = pair[..., max(-offset, 0) :, max(offset, 0) :]
     rows, columns = pair.shape[-2:]
@@ -84,8 +92,9 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return result.view_of(input, lambda x: diagonal(x, offset, dim1, dim2))
 
 
-def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
-    given = dims if dims is not None else axes[0] if len(axes) == 1 else axes
+def flip(input: Tensor, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """The tensor reversed along the given axes."""
+    given: Any = dims if dims is not None else axes[0] if len(axes) == 1 else axes
     flipped = axes_of(input, given)
     starts = [size - 1 if axis in flipped else 0 for axis, size in enumerate(input.shape)]
     steps = [-1 if axis in flipped else 1 for axis in range(input.ndim)]
@@ -93,6 +102,7 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
 
 
 def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    """The tensor shifted along `dims`, wrapping around. With no `dims`, it is shifted as if flattened."""
     if dims is None:
         return reshape(roll(flatten(input), shifts, 0), input.shape)
     shifts, dims = (list(v) if isinstance(v, Sequence) else [v] for v in (shifts, dims))

@@ -14,110 +14,204 @@ from .casts import cast, to_float
 from .elementwise import eq, logical_not, logical_or, lt, maximum, mul, ne, sub, where
 
 
-def _function(name: str, op: str, numpy: Callable[..., Any], on_integers: Any = None) -> Callable[[Tensor], Tensor]:
+def _unary(input: Tensor, op: str, numpy: Callable[..., Any], on_integers: Any = None) -> Tensor:
     """`on_integers` computes functions whose result stays an integer. The others give float32, as in torch."""
-
-    def function(input: Tensor) -> Tensor:
-        x = as_operand(input)
-        if on_integers and not x.is_floating_point():
-            return Tensor(on_integers(x).value)
-        x = to_float(x)
-        if not x.is_constant:
-            return x.network.emit("unary", x.raw, getattr(trt.UnaryOperation, op))
-        with np.errstate(all="ignore"):
-            return constant(np.asarray(numpy(x.value.array.astype(np.float64))).astype(x.dtype), x)
-
-    function.__name__ = function.__qualname__ = name
-    return function
+    x = as_operand(input)
+    if on_integers and not x.is_floating_point():
+        return Tensor(on_integers(x).value)
+    x = to_float(x)
+    if not x.is_constant:
+        return x.network.emit("unary", x.raw, getattr(trt.UnaryOperation, op))
+    with np.errstate(all="ignore"):
+        return constant(np.asarray(numpy(x.value.array.astype(np.float64))).astype(x.dtype), x)
 
 
 def _unchanged(x: Tensor) -> Tensor:
     return x
 
 
-exp = _function("exp", "EXP", np.exp)
-log = _function("log", "LOG", np.log)
-sqrt = _function("sqrt", "SQRT", np.sqrt)
-reciprocal = _function("reciprocal", "RECIP", np.reciprocal)
-erf = _function("erf", "ERF", np.vectorize(math.erf, otypes=[float]))
-sin = _function("sin", "SIN", np.sin)
-cos = _function("cos", "COS", np.cos)
-tan = _function("tan", "TAN", np.tan)
-sinh = _function("sinh", "SINH", np.sinh)
-cosh = _function("cosh", "COSH", np.cosh)
-asin = _function("asin", "ASIN", np.arcsin)
-acos = _function("acos", "ACOS", np.arccos)
-atan = _function("atan", "ATAN", np.arctan)
-asinh = _function("asinh", "ASINH", np.arcsinh)
-acosh = _function("acosh", "ACOSH", np.arccosh)
-atanh = _function("atanh", "ATANH", np.arctanh)
-ceil = _function("ceil", "CEIL", np.ceil, _unchanged)
-floor = _function("floor", "FLOOR", np.floor, _unchanged)
-neg = _function("neg", "NEG", np.negative, lambda x: sub(0, x))
-abs = _function("abs", "ABS", np.abs, lambda x: x if x.dtype == dtypes.uint8 else maximum(x, sub(0, x)))
-sign = _function("sign", "SIGN", np.sign, lambda x: cast(where(lt(x, 0), -1, ne(x, 0)), x.dtype))
-_round = _function("round", "ROUND", np.rint, _unchanged)
+def exp(input: Tensor) -> Tensor:
+    """e to the power of each element."""
+    return _unary(input, "EXP", np.exp)
+
+
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm."""
+    return _unary(input, "LOG", np.log)
+
+
+def sqrt(input: Tensor) -> Tensor:
+    """The square root."""
+    return _unary(input, "SQRT", np.sqrt)
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`."""
+    return _unary(input, "RECIP", np.reciprocal)
+
+
+def erf(input: Tensor) -> Tensor:
+    """The Gauss error function."""
+    return _unary(input, "ERF", np.vectorize(math.erf, otypes=[float]))
+
+
+def sin(input: Tensor) -> Tensor:
+    """The sine of angles in radians."""
+    return _unary(input, "SIN", np.sin)
+
+
+def cos(input: Tensor) -> Tensor:
+    """The cosine of angles in radians."""
+    return _unary(input, "COS", np.cos)
+
+
+def tan(input: Tensor) -> Tensor:
+    """The tangent of angles in radians."""
+    return _unary(input, "TAN", np.tan)
+
+
+def sinh(input: Tensor) -> Tensor:
+    """The hyperbolic sine."""
+    return _unary(input, "SINH", np.sinh)
+
+
+def cosh(input: Tensor) -> Tensor:
+    """The hyperbolic cosine."""
+    return _unary(input, "COSH", np.cosh)
+
+
+def asin(input: Tensor) -> Tensor:
+    """The inverse sine, in radians."""
+    return _unary(input, "ASIN", np.arcsin)
+
+
+def acos(input: Tensor) -> Tensor:
+    """The inverse cosine, in radians."""
+    return _unary(input, "ACOS", np.arccos)
+
+
+def atan(input: Tensor) -> Tensor:
+    """The inverse tangent, in radians."""
+    return _unary(input, "ATAN", np.arctan)
+
+
+def asinh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic sine."""
+    return _unary(input, "ASINH", np.arcsinh)
+
+
+def acosh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic cosine."""
+    return _unary(input, "ACOSH", np.arccosh)
+
+
+def atanh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    return _unary(input, "ATANH", np.arctanh)
+
+
+def ceil(input: Tensor) -> Tensor:
+    """Each element rounded up."""
+    return _unary(input, "CEIL", np.ceil, _unchanged)
+
+
+def floor(input: Tensor) -> Tensor:
+    """Each element rounded down."""
+    return _unary(input, "FLOOR", np.floor, _unchanged)
+
+
+def neg(input: Tensor) -> Tensor:
+    """`-input`."""
+    return _unary(input, "NEG", np.negative, lambda x: sub(0, x))
+
+
+def abs(input: Tensor) -> Tensor:
+    """The absolute value."""
+    return _unary(input, "ABS", np.abs, lambda x: x if x.dtype == dtypes.uint8 else maximum(x, sub(0, x)))
+
+
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1, by the sign of each element."""
+    return _unary(input, "SIGN", np.sign, lambda x: cast(where(lt(x, 0), -1, ne(x, 0)), x.dtype))
+
+
+def _round(input: Tensor) -> Tensor:
+    return _unary(input, "ROUND", np.rint, _unchanged)
 
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Each element rounded to `decimals` places. A tie goes to the even neighbour."""
     return _round(input * 10.0**decimals) / 10.0**decimals if decimals else _round(input)
 
 
 def trunc(input: Tensor) -> Tensor:
+    """Each element rounded towards 0."""
     return where(lt(input, 0), ceil(input), floor(input))
 
 
 def square(input: Tensor) -> Tensor:
+    """`input * input`."""
     return mul(input, input)
 
 
 def rsqrt(input: Tensor) -> Tensor:
+    """`1 / sqrt(input)`."""
     return reciprocal(sqrt(input))
 
 
 def exp2(input: Tensor) -> Tensor:
+    """2 to the power of each element."""
     return 2.0**input
 
 
 def log2(input: Tensor) -> Tensor:
+    """The logarithm to base 2."""
     return log(input) / math.log(2)
 
 
 def log10(input: Tensor) -> Tensor:
+    """The logarithm to base 10."""
     return log(input) / math.log(10)
 
 
 def log1p(input: Tensor) -> Tensor:
+    """`log(1 + input)`, accurate near 0."""
     x = cast(to_float(input), dtypes.float32)
     near_zero = x * (1 - x * (0.5 - x / 3))  # 1 + x would round x away
     return cast(where(abs(x) < 1e-2, near_zero, log(1 + x)), to_float(input).dtype)
 
 
 def expm1(input: Tensor) -> Tensor:
+    """`exp(input) - 1`, accurate near 0."""
     x = cast(to_float(input), dtypes.float32)
     return cast(where(abs(x) < 1e-2, x * (1 + x * (0.5 + x / 6)), exp(x) - 1), to_float(input).dtype)
 
 
 def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point with y = `input` and x = `other`, from -pi to pi. Unlike torch, it takes -0.0 as 0."""
     angle = atan(where(eq(input, 0), 0.0, input / other))
     return where(lt(other, 0), where(lt(input, 0), angle - math.pi, angle + math.pi), angle)
 
 
 def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
     x = to_float(input)
     return ne(x, x) if x.is_constant else x.network.emit("unary", x.raw, trt.UnaryOperation.ISNAN)
 
 
 def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
     x = to_float(input)
     return eq(abs(x), math.inf) if x.is_constant else x.network.emit("unary", x.raw, trt.UnaryOperation.ISINF)
 
 
 def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     return logical_not(logical_or(isnan(input), isinf(input)))
 
 
 def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Replaces NaN and the infinities, by default with 0 and the type's largest and lowest values."""
     if not input.is_floating_point():
         return Tensor(input.value)
     top = dtypes.largest(input.dtype)

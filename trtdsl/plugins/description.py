@@ -25,6 +25,7 @@ class Spec:
     dtype: Any
 
     def numel(self) -> Any:
+        """The product of the sizes."""
         return math.prod(self.shape)
 
 
