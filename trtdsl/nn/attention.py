@@ -25,6 +25,8 @@ def _additive(mask: Any) -> Tensor:
 
 
 class MultiheadAttention(Module):
+    """Attention with `num_heads` heads, between projections of its inputs and of its result."""
+
     @refuses("dtype")
     def __init__(
         self,
@@ -81,6 +83,10 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
+        """The result, and the weights if `need_weights`. A bool mask is true where a query may not attend.
+
+        Unlike torch, `is_causal` needs no `attn_mask`.
+        """
         if query.ndim not in (2, 3) or not query.ndim == key.ndim == value.ndim:
             raise ShapeError(f"attention takes 2 or 3 axes, but got {query.shape}, {key.shape} and {value.shape}")
         batch_axis, batched = int(not self.batch_first), query.ndim == 3

@@ -51,20 +51,24 @@ class _Ordered(Module):
         self.extend(items)
 
     def append(self, module: Any) -> Self:
+        """Adds an item at the end."""
         return self.extend([module])
 
     def extend(self, modules: Iterable[Any]) -> Self:
+        """Adds items at the end."""
         for index, item in enumerate(list(modules), len(self)):
             self._store(str(index), item)
         return self
 
     def insert(self, index: int, module: Any) -> Self:
+        """Adds an item before `index`, and renumbers them all."""
         items = list(self)
         items.insert(index, module)
         self._renumber(items)
         return self
 
     def pop(self, key: int | slice) -> Any:
+        """Removes and returns an item or a slice, and renumbers the rest."""
         item = self[key]
         del self[key]
         return item
@@ -77,6 +81,8 @@ class _Ordered(Module):
 
 
 class Sequential(_Ordered):
+    """Modules that run one after another. It takes them as arguments, or as one dict by name."""
+
     def __init__(self, *args: Any) -> None:
         if len(args) == 1 and isinstance(args[0], Mapping):
             for name, module in args[0].items():
@@ -88,12 +94,15 @@ class Sequential(_Ordered):
         return Sequential(items)
 
     def forward(self, input: Any) -> Any:
+        """Passes `input` to the first module, and each result to the next."""
         for module in self:
             input = module(input)
         return input
 
 
 class ModuleList(_Ordered):
+    """A list of modules, whose keys in the state dict start with their indices."""
+
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(modules or ())
 
@@ -102,6 +111,8 @@ class ModuleList(_Ordered):
 
 
 class ParameterList(_Ordered):
+    """A list of parameters. Any other tensor or array that it is given becomes one."""
+
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         self.extend(values or ())
 
@@ -122,6 +133,7 @@ class _Keyed(Module):
         self.add_module(key, item)
 
     def update(self, modules: Any) -> None:
+        """Adds or replaces items, from a mapping or from pairs."""
         for name, item in dict(modules).items():
             self[name] = item
 
@@ -141,21 +153,28 @@ class _Keyed(Module):
         return len(self._items())
 
     def keys(self) -> Iterable[str]:
+        """The names of the items."""
         return self._items().keys()
 
     def values(self) -> Iterable[Any]:
+        """The items, without their names."""
         return self._items().values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
+        """The items, each with its name."""
         return self._items().items()
 
 
 class ModuleDict(_Keyed):
+    """A dict of modules, whose keys in the state dict start with their names."""
+
     def __init__(self, modules: Any = None) -> None:
         self.update(modules or {})
 
 
 class ParameterDict(_Keyed):
+    """A dict of parameters. Any other tensor or array that it is given becomes one."""
+
     def __init__(self, parameters: Any = None) -> None:
         self.update(parameters or {})
 

@@ -28,10 +28,10 @@ class Conv(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | str = 0,
+        dilation: int | Sequence[int] = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
@@ -52,6 +52,7 @@ class Conv(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Convolves `input`, with or without a batch axis, in the network's precision."""
         padding: Any = self.padding
         if self.padding_mode != "zeros":
             before, after = convolution.paddings(padding, self.kernel_size, self.stride, self.dilation)
@@ -64,14 +65,20 @@ class Conv(Module):
 
 
 class Conv1d(Conv):
+    """A convolution over sequences of shape (N, C, L)."""
+
     _rank = 1
 
 
 class Conv2d(Conv):
+    """A convolution over images of shape (N, C, H, W)."""
+
     _rank = 2
 
 
 class Conv3d(Conv):
+    """A convolution over volumes of shape (N, C, D, H, W)."""
+
     _rank = 3
 
 
@@ -83,13 +90,13 @@ class _ConvTranspose(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        output_padding: int | Sequence[int] = 0,
         groups: int = 1,
         bias: bool = True,
-        dilation: Any = 1,
+        dilation: int | Sequence[int] = 1,
         padding_mode: str = "zeros",
         device: Any = None,
         dtype: Any = None,
@@ -106,6 +113,7 @@ class _ConvTranspose(Module):
 
     @checked
     def forward(self, input: Tensor, output_size: Sequence[Any] | None = None) -> Tensor:
+        """Convolves `input` in the network's precision. `output_size` takes the place of `output_padding`."""
         extra = self.output_padding
         if output_size is not None:
             axes = zip(input.shape[-self._rank :], self.kernel_size, self.stride, self.padding, self.dilation)
@@ -116,12 +124,18 @@ class _ConvTranspose(Module):
 
 
 class ConvTranspose1d(_ConvTranspose):
+    """A transposed convolution over sequences of shape (N, C, L), which `stride` enlarges."""
+
     _rank = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
+    """A transposed convolution over images of shape (N, C, H, W), which `stride` enlarges."""
+
     _rank = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
+    """A transposed convolution over volumes of shape (N, C, D, H, W), which `stride` enlarges."""
+
     _rank = 3

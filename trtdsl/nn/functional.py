@@ -1,35 +1,14 @@
 """Functions with `torch.nn.functional`'s names and arguments. It is also `trtdsl.functional`."""
 
+# ruff: noqa: I001  (it would give each imported name a line)
+from typing import TYPE_CHECKING
+
 from ..errors import missing_from
 from ..ops.activations import (
-    celu,
-    dropout,
-    elu,
-    gelu,
-    glu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log_softmax,
-    logsigmoid,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softmin,
-    softplus,
-    softshrink,
-    softsign,
-    tanh,
-    tanhshrink,
+    celu, dropout, elu, gelu, glu, hardshrink, hardsigmoid, hardswish, hardtanh, leaky_relu, log_softmax, logsigmoid,
+    mish, prelu, relu, relu6, selu, sigmoid, silu, softmax, softmin, softplus, softshrink, softsign, tanh, tanhshrink,
     threshold,
-)
+)  # fmt: skip
 from ..ops.attention import scaled_dot_product_attention
 from ..ops.convolution import conv1d, conv2d, conv3d
 from ..ops.creation import one_hot
@@ -37,30 +16,13 @@ from ..ops.deconvolution import conv_transpose1d, conv_transpose2d, conv_transpo
 from ..ops.gathering import embedding
 from ..ops.linalg import linear
 from ..ops.normalization import (
-    batch_norm,
-    cosine_similarity,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    local_response_norm,
-    normalize,
-    rms_norm,
-)
+    batch_norm, cosine_similarity, group_norm, instance_norm, layer_norm, local_response_norm, normalize, rms_norm,
+)  # fmt: skip
 from ..ops.padding import channel_shuffle, pad, pixel_shuffle, pixel_unshuffle, unfold
 from ..ops.pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
+    adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d, adaptive_max_pool1d, adaptive_max_pool2d,
+    adaptive_max_pool3d, avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d,
+)  # fmt: skip
 from ..ops.public import publish as _publish
 from ..ops.resize import affine_grid, grid_sample, interpolate
 
@@ -81,4 +43,5 @@ __all__ = [
 ]  # fmt: skip
 _publish(globals(), __all__)
 
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # or a checker would accept any name
+    __getattr__ = missing_from(__name__)

@@ -1,7 +1,7 @@
 """`torch.nn.init`'s functions. They do nothing, since a strict load replaces every value."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,8 +12,11 @@ __all__ = [
     "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
+T = TypeVar("T")
 
-def _unchanged(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+
+def _unchanged(tensor: T, *args: Any, **kwargs: Any) -> T:
+    """Returns `tensor` as it is. Unlike torch, it fills in nothing, since loading replaces every parameter."""
     return tensor
 
 
@@ -22,6 +25,7 @@ sparse_ = trunc_normal_ = uniform_ = xavier_normal_ = xavier_uniform_ = zeros_ =
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor by which initial weights make up for a nonlinearity. Unlike torch, an unknown one gives 1."""
     leaky = math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     return {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": leaky, "selu": 0.75}.get(nonlinearity, 1.0)
 
@@ -32,7 +36,8 @@ def _calculate_fan_in_and_fan_out(tensor: Any) -> tuple[int, int]:
     return tensor.shape[1] * window, tensor.shape[0] * window
 
 
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # or a checker would accept any name
+    __getattr__ = missing_from(__name__)
 
 
 def random_values(name: str, initial: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -12,6 +12,8 @@ from .parameter import Parameter, weight
 
 
 class Linear(Module):
+    """`x @ weight.T + bias`, over the last axis."""
+
     @refuses("dtype")
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
@@ -22,10 +24,13 @@ class Linear(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Maps (..., in_features) to (..., out_features), in the network's precision."""
         return linalg.linear(input, self.weight, self.bias)
 
 
 class Embedding(Module):
+    """A table with a vector for each index. `max_norm` is refused, and `padding_idx` has no effect."""
+
     @refuses("max_norm", "dtype")
     def __init__(
         self,
@@ -46,6 +51,7 @@ class Embedding(Module):
 
     @classmethod
     def from_pretrained(cls, embeddings: Any, freeze: bool = True, *args: Any, **kwargs: Any) -> "Embedding":
+        """A layer that is already loaded with this table. `freeze` has no effect."""
         table = as_operand(embeddings)
         if table.ndim != 2:
             raise ShapeError(f"an embedding table has 2 axes, but got the shape {table.shape}")
@@ -56,10 +62,13 @@ class Embedding(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """The vector for each index, in a new last axis. A computed index isn't checked for range."""
         return gathering.embedding(input, self.weight)
 
 
 class PReLU(Module):
+    """`x` where it is positive, and `weight * x` elsewhere, with one learnt slope or one for each channel."""
+
     @refuses("dtype")
     def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
         self.num_parameters = num_parameters
@@ -67,4 +76,5 @@ class PReLU(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Scales the negative elements of `input`, whose channels are axis 1."""
         return activations.prelu(input, self.weight)

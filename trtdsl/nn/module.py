@@ -4,7 +4,7 @@ import inspect
 import numbers
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from ..graph import Tensor
 from ..ops.base import network_of
 from .init import random_values
 from .parameter import Buffer, Parameter
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class _Forward(Protocol[P, R]):
+    """As the type of `self`, it gives calling a module the signature of its `forward`."""
+
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class IncompatibleKeys(NamedTuple):
@@ -46,9 +55,10 @@ class Module:
     training = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the module computes. A subclass defines it, and it runs once, when the model is traced."""
         raise TraceError(f"{type(self).__name__} has no forward method")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         values = leaves([args, kwargs])
         if network := network_of(*values):
             return network.call(self, args, kwargs)
@@ -66,6 +76,7 @@ class Module:
         super().__setattr__(name, value)
 
     def add_module(self, name: str, module: "Module | None") -> None:
+        """Adds a child under `name`."""
         if not isinstance(module, Module | None):
             raise ArgumentError(
                 f"{name!r} must be a trtdsl Module, but is a {type(module).__module__}.{type(module).__name__}"
@@ -75,9 +86,11 @@ class Module:
         self.__dict__[name] = module
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a parameter under `name`."""
         setattr(self, name, param)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Adds a constant under `name`. If `persistent`, it is in the state dict, and a checkpoint replaces it."""
         setattr(self, name, None if tensor is None else Buffer(tensor, persistent=persistent))
 
     @property
@@ -85,17 +98,20 @@ class Module:
         return _Children(self)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        """Each direct child once, with its name."""
         first: dict[int, tuple[str, Module]] = {}
         for name, child in self._modules.items():
             first.setdefault(id(child), (name, child))
         return iter(first.values())
 
     def children(self) -> Iterator["Module"]:
+        """Each direct child once."""
         return (child for _, child in self.named_children())
 
     def named_modules(
         self, memo: set[int] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, "Module"]]:
+        """This module and all those under it, with their dotted paths."""
         memo = set() if memo is None else memo
         if id(self) not in memo:
             if remove_duplicate:
@@ -105,9 +121,11 @@ class Module:
                 yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator["Module"]:
+        """This module and all those under it, each once."""
         return (module for _, module in self.named_modules())
 
     def get_submodule(self, target: str) -> "Module":
+        """The module at a dotted path, such as "layer1.0.conv1"."""
         modules = dict(self.named_modules(remove_duplicate=False))
         if target not in modules:
             raise ArgumentError(f"{type(self).__name__} has no module {target!r}")
@@ -126,15 +144,19 @@ class Module:
         return iter(first.values())
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, with its dotted path."""
         return self._unique(True, prefix, recurse)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once."""
         return (tensor for _, tensor in self.named_parameters(recurse=recurse))
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Buffer]]:
+        """Each buffer once, with its dotted path."""
         return self._unique(False, prefix, recurse)
 
     def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
+        """Each buffer once."""
         return (tensor for _, tensor in self.named_buffers(recurse=recurse))
 
     def state_dict(self) -> dict[str, Buffer]:
@@ -147,6 +169,7 @@ class Module:
         return self
 
     def load_state_dict(self, state_dict: Any, strict: bool = True) -> IncompatibleKeys:
+        """Fills the parameters and buffers from a state dict. Returns the missing and the unexpected keys."""
         return self._fill(checkpoints.read_checkpoint(state_dict), None, strict)
 
     def _fill(self, checkpoint: checkpoints.Checkpoint, rename: Any, strict: bool) -> IncompatibleKeys:
@@ -175,34 +198,40 @@ class Module:
         return self
 
     def apply(self, fn: Callable[["Module"], Any]) -> Self:
+        """Calls `fn` on every module under this one, children first, and then on this one."""
         for child in self.children():
             child.apply(fn)
         fn(self)
         return self
 
     def eval(self) -> Self:
+        """Changes nothing: a module is always in eval mode."""
         return self
 
     def train(self, mode: bool = True) -> Self:
+        """Refused unless `mode` is false: a module is always in eval mode."""
         if mode:
             raise UnsupportedError("trtdsl models only infer; train in PyTorch and load the checkpoint")
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """A device changes nothing. A type is refused, since it is chosen when tracing."""
+        """A device or float32 changes nothing. A 16-bit type is refused, since precision is chosen when tracing."""
         if any("16" in str(value) for value in (*args, *kwargs.values())):
             self.half()
         return self
 
     def half(self) -> Self:
+        """Refused: pass `precision=` to `td.trace` or `td.build` instead."""
         raise UnsupportedError(
             'a model has no type of its own; pass precision="fp16" or "bf16" to td.trace or td.build'
         )
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Changes nothing: there are no gradients."""
         return self
 
     def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        """Refused: modules have no hooks. `network.add_output(path)` gives a module's result."""
         raise UnsupportedError("modules have no hooks; to get a module's result, use network.add_output(path)")
 
     register_forward_pre_hook = register_forward_hook

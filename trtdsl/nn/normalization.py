@@ -1,5 +1,6 @@
 """Normalization layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -46,20 +47,27 @@ class _BatchNorm(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Normalizes by the running statistics, or by the batch's if it keeps none. It updates nothing."""
         self._check(input)
         statistics = self.running_mean, self.running_var
         return normalization.batch_norm(input, *statistics, self.weight, self.bias, statistics[0] is None, eps=self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
+    """Normalizes each channel of (N, C) or (N, C, L), as in eval mode."""
+
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
+    """Normalizes each channel of (N, C, H, W), as in eval mode."""
+
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
+    """Normalizes each channel of (N, C, D, H, W), as in eval mode."""
+
     _ranks = (5,)
 
 
@@ -103,6 +111,7 @@ class _InstanceNorm(_BatchNorm):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Normalizes by each sample's statistics, or by the running ones if it keeps them."""
         self._check(input)
         if input.ndim == self._ranks[0]:
             return self.forward(input[None])[0]
@@ -111,18 +120,26 @@ class _InstanceNorm(_BatchNorm):
 
 
 class InstanceNorm1d(_InstanceNorm):
+    """Normalizes each channel of each sequence in (N, C, L)."""
+
     _ranks = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
+    """Normalizes each channel of each image in (N, C, H, W)."""
+
     _ranks = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
+    """Normalizes each channel of each volume in (N, C, D, H, W)."""
+
     _ranks = (4, 5)
 
 
 class GroupNorm(Module):
+    """Normalizes each of `num_groups` groups of channels in each sample."""
+
     @refuses("dtype")
     def __init__(
         self,
@@ -143,6 +160,7 @@ class GroupNorm(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Normalizes `input` of shape (N, C, ...), then scales and shifts each channel."""
         return normalization.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
@@ -151,10 +169,12 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 
 
 class LayerNorm(Module):
+    """Normalizes to mean 0 and variance 1 over the last axes, whose sizes are `normalized_shape`."""
+
     @refuses("dtype")
     def __init__(
         self,
-        normalized_shape: Any,
+        normalized_shape: int | Sequence[int],
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
@@ -167,14 +187,17 @@ class LayerNorm(Module):
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Normalizes `input`, then scales and shifts each element."""
         return normalization.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Module):
+    """Divides by the root mean square over the last axes, whose sizes are `normalized_shape`."""
+
     @refuses("dtype")
     def __init__(
         self,
-        normalized_shape: Any,
+        normalized_shape: int | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
         device: Any = None,
@@ -185,4 +208,5 @@ class RMSNorm(Module):
 
     @checked
     def forward(self, x: Tensor) -> Tensor:
+        """Normalizes `x`, then scales each element."""
         return normalization.rms_norm(x, self.normalized_shape, self.weight, self.eps)

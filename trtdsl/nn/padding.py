@@ -1,8 +1,9 @@
 """Padding layers."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from ..graph import Tensor
+from ..graph.sizes import Int
 from ..ops.padding import pad
 from ..ops.public import checked
 from .module import Module
@@ -10,31 +11,109 @@ from .module import Module
 
 class _Pad(Module):
     _rank: int
-    _mode: str
+    _mode = "constant"
     value: float | None = None
 
-    def __init__(self, padding: Any) -> None:
+    def __init__(self, padding: int | Sequence[Int]) -> None:
         self.padding = (padding,) * (2 * self._rank) if isinstance(padding, int) else tuple(padding)
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
+        """Pads the last axes by `padding`: a (before, after) pair for each, the last one first."""
         return pad(input, self.padding, self._mode, self.value)
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding: Any, value: float) -> None:
+    def __init__(self, padding: int | Sequence[Int], value: float) -> None:
         super().__init__(padding)
         self.value = value
 
 
-def _family(name: str, mode: str, base: type = _Pad) -> list[Any]:
-    return [
-        type(f"{name}{rank}d", (base,), {"_rank": rank, "_mode": mode, "__module__": __name__}) for rank in (1, 2, 3)
-    ]
+class ZeroPad1d(_Pad):
+    """Pads a sequence with zeros."""
+
+    _rank = 1
 
 
-ZeroPad1d, ZeroPad2d, ZeroPad3d = _family("ZeroPad", "constant")
-ConstantPad1d, ConstantPad2d, ConstantPad3d = _family("ConstantPad", "constant", _ConstantPad)
-ReflectionPad1d, ReflectionPad2d, ReflectionPad3d = _family("ReflectionPad", "reflect")
-ReplicationPad1d, ReplicationPad2d, ReplicationPad3d = _family("ReplicationPad", "replicate")
-CircularPad1d, CircularPad2d, CircularPad3d = _family("CircularPad", "circular")
+class ZeroPad2d(_Pad):
+    """Pads an image with zeros."""
+
+    _rank = 2
+
+
+class ZeroPad3d(_Pad):
+    """Pads a volume with zeros."""
+
+    _rank = 3
+
+
+class ConstantPad1d(_ConstantPad):
+    """Pads a sequence with `value`."""
+
+    _rank = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    """Pads an image with `value`."""
+
+    _rank = 2
+
+
+class ConstantPad3d(_ConstantPad):
+    """Pads a volume with `value`."""
+
+    _rank = 3
+
+
+class ReflectionPad1d(_Pad):
+    """Pads a sequence with its mirror image about the edge."""
+
+    _rank, _mode = 1, "reflect"
+
+
+class ReflectionPad2d(_Pad):
+    """Pads an image with its mirror image about the edge."""
+
+    _rank, _mode = 2, "reflect"
+
+
+class ReflectionPad3d(_Pad):
+    """Pads a volume with its mirror image about the edge."""
+
+    _rank, _mode = 3, "reflect"
+
+
+class ReplicationPad1d(_Pad):
+    """Pads a sequence by repeating the edge."""
+
+    _rank, _mode = 1, "replicate"
+
+
+class ReplicationPad2d(_Pad):
+    """Pads an image by repeating the edge."""
+
+    _rank, _mode = 2, "replicate"
+
+
+class ReplicationPad3d(_Pad):
+    """Pads a volume by repeating the edge."""
+
+    _rank, _mode = 3, "replicate"
+
+
+class CircularPad1d(_Pad):
+    """Pads a sequence by wrapping around."""
+
+    _rank, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    """Pads an image by wrapping around."""
+
+    _rank, _mode = 2, "circular"
+
+
+class CircularPad3d(_Pad):
+    """Pads a volume by wrapping around."""
+
+    _rank, _mode = 3, "circular"

@@ -26,6 +26,7 @@ class Buffer(Tensor):
 
     @property
     def loaded(self) -> bool:
+        """Whether it has its values, and waits for no checkpoint."""
         return not self._value.unloaded
 
     def assign(self, array: np.ndarray) -> None:

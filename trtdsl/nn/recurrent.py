@@ -133,6 +133,7 @@ class _Layers(_Recurrent):
 
     @checked
     def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+        """The last layer's result at each step, and the final states. `hx` holds the first ones, or they are 0."""
         if input.ndim not in (2, 3) or differ(input.shape[-1], self.input_size):
             raise ShapeError(f"takes a sequence of {self.input_size} features, but got a tensor of shape {input.shape}")
         batched = input.ndim == 3
@@ -163,6 +164,7 @@ class _Cell(_Recurrent):
 
     @checked
     def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """The next state, from one step's input and the last state `hx`, which is 0 if left out."""
         batched = input.ndim == 2
         x = self._from_input("", input if batched else input.unsqueeze(0))
         states = self._step("", x, *self._initial(hx, x.shape[:1], None if batched else 0))
@@ -171,6 +173,8 @@ class _Cell(_Recurrent):
 
 
 class RNN(_Plain, _Layers):
+    """Elman recurrent layers over a sequence, with tanh or ReLU."""
+
     @refuses("dtype")
     def __init__(
         self,
@@ -190,19 +194,25 @@ class RNN(_Plain, _Layers):
         self.nonlinearity = nonlinearity
 
 
-class LSTM(_LongShort, _Layers): ...
+class LSTM(_LongShort, _Layers):
+    """Long short-term memory layers over a sequence. The state is a pair (h, c)."""
 
 
-class GRU(_Gated, _Layers): ...
+class GRU(_Gated, _Layers):
+    """Layers of gated recurrent units over a sequence."""
 
 
-class LSTMCell(_LongShort, _Cell): ...
+class LSTMCell(_LongShort, _Cell):
+    """One step of an `LSTM`. The state is a pair (h, c)."""
 
 
-class GRUCell(_Gated, _Cell): ...
+class GRUCell(_Gated, _Cell):
+    """One step of a `GRU`."""
 
 
 class RNNCell(_Plain, _Cell):
+    """One step of an `RNN`."""
+
     @refuses("dtype")
     def __init__(
         self,

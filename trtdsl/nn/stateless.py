@@ -1,131 +1,395 @@
 """Layers with no parameters. Each keeps its constructor's arguments, and passes them to one function."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar, dataclass_transform
 
-from ..errors import UnsupportedError
 from ..graph import Tensor
+from ..graph.sizes import Int, Sizes
 from ..ops import activations, normalization, padding, pooling, resize, shapes
-from ..ops.base import bind
+from ..ops.base import refuses
 from ..ops.public import checked
 from .module import Module
 
-_REQUIRED = inspect.Parameter.empty
+T = TypeVar("T")
 
 
-def _layer(name: str, function: Callable[..., Tensor], arguments: str | None = None, /, **defaults: Any) -> Any:
-    """A Module class whose constructor takes `arguments`, by default all of the function's after the input."""
-    known = inspect.signature(function).parameters
-    names = list(known)[1:] if arguments is None else arguments.split()
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    values = {n: defaults[n] if n in defaults else known[n].default for n in names}
-    signature = inspect.Signature(
-        [inspect.Parameter(n, kind, default=v) for n, v in {"self": _REQUIRED, **values}.items()]
-    )
-    refused = [n for n in getattr(function, "refused", ()) if n in names]
+class _Stateless(Module):
+    _function: Callable[..., Tensor]
+    _arguments: list[str]
 
-    def __init__(self: Module, *args: Any, **kwargs: Any) -> None:
-        bound = bind(name, signature, (self, *args), kwargs)
-        bound.apply_defaults()
-        for argument in names:
-            setattr(self, argument, bound.arguments[argument])
-        for argument in refused:
-            if bound.arguments[argument] != values[argument]:
-                raise UnsupportedError(f"{name} doesn't support {argument}={bound.arguments[argument]!r}")
-
-    def forward(self: Module, input: Tensor) -> Tensor:
-        return function(input, **{argument: getattr(self, argument) for argument in names})
-
-    __init__.__dict__.update(__signature__=signature, refused=tuple(refused))
-    body = {
-        "__init__": __init__,
-        "forward": checked(forward, name),
-        "__doc__": f"As `torch.nn.{name}`.",
-        "__module__": __name__,
-    }
-    return type(name, (Module,), body)
-
-
-ReLU = _layer("ReLU", activations.relu)
-ReLU6 = _layer("ReLU6", activations.relu6)
-LeakyReLU = _layer("LeakyReLU", activations.leaky_relu)
-ELU = _layer("ELU", activations.elu)
-CELU = _layer("CELU", activations.celu)
-SELU = _layer("SELU", activations.selu)
-GELU = _layer("GELU", activations.gelu)
-GLU = _layer("GLU", activations.glu)
-SiLU = _layer("SiLU", activations.silu)
-Mish = _layer("Mish", activations.mish)
-Sigmoid = _layer("Sigmoid", activations.sigmoid)
-Tanh = _layer("Tanh", activations.tanh)
-Hardtanh = _layer("Hardtanh", activations.hardtanh)
-Hardsigmoid = _layer("Hardsigmoid", activations.hardsigmoid)
-Hardswish = _layer("Hardswish", activations.hardswish)
-Hardshrink = _layer("Hardshrink", activations.hardshrink)
-Softshrink = _layer("Softshrink", activations.softshrink)
-Tanhshrink = _layer("Tanhshrink", activations.tanhshrink)
-Softplus = _layer("Softplus", activations.softplus)
-Softsign = _layer("Softsign", activations.softsign)
-LogSigmoid = _layer("LogSigmoid", activations.logsigmoid)
-Threshold = _layer("Threshold", activations.threshold)
-Softmax = _layer("Softmax", activations.softmax, "dim")
-Softmin = _layer("Softmin", activations.softmin, "dim")
-LogSoftmax = _layer("LogSoftmax", activations.log_softmax, "dim")
-
-_MAX_POOL = "kernel_size stride padding dilation return_indices ceil_mode"
-MaxPool1d = _layer("MaxPool1d", pooling.max_pool1d, _MAX_POOL)
-MaxPool2d = _layer("MaxPool2d", pooling.max_pool2d, _MAX_POOL)
-MaxPool3d = _layer("MaxPool3d", pooling.max_pool3d, _MAX_POOL)
-AvgPool1d = _layer("AvgPool1d", pooling.avg_pool1d, "kernel_size stride padding ceil_mode count_include_pad")
-AvgPool2d = _layer("AvgPool2d", pooling.avg_pool2d)
-AvgPool3d = _layer("AvgPool3d", pooling.avg_pool3d)
-AdaptiveAvgPool1d = _layer("AdaptiveAvgPool1d", pooling.adaptive_avg_pool1d)
-AdaptiveAvgPool2d = _layer("AdaptiveAvgPool2d", pooling.adaptive_avg_pool2d)
-AdaptiveAvgPool3d = _layer("AdaptiveAvgPool3d", pooling.adaptive_avg_pool3d)
-AdaptiveMaxPool1d = _layer("AdaptiveMaxPool1d", pooling.adaptive_max_pool1d)
-AdaptiveMaxPool2d = _layer("AdaptiveMaxPool2d", pooling.adaptive_max_pool2d)
-AdaptiveMaxPool3d = _layer("AdaptiveMaxPool3d", pooling.adaptive_max_pool3d)
-
-Upsample = _layer("Upsample", resize.interpolate, "size scale_factor mode align_corners recompute_scale_factor")
-PixelShuffle = _layer("PixelShuffle", padding.pixel_shuffle)
-PixelUnshuffle = _layer("PixelUnshuffle", padding.pixel_unshuffle)
-ChannelShuffle = _layer("ChannelShuffle", padding.channel_shuffle)
-Unfold = _layer("Unfold", padding.unfold)
-LocalResponseNorm = _layer("LocalResponseNorm", normalization.local_response_norm)
-Flatten = _layer("Flatten", shapes.flatten, start_dim=1)
-
-
-class Unflatten(Module):
-    def __init__(self, dim: int, unflattened_size: Any) -> None:
-        self.dim, self.unflattened_size = dim, unflattened_size
-
-    @checked
     def forward(self, input: Tensor) -> Tensor:
-        return shapes.unflatten(input, self.dim, self.unflattened_size)
+        """Applies the layer to `input`."""
+        return self._function(input, **{name: getattr(self, name) for name in self._arguments})
 
 
-class Softmax2d(Module):
-    @checked
-    def forward(self, input: Tensor) -> Tensor:
-        return activations.softmax(input, -3)
+@dataclass_transform(eq_default=False)
+def _layer(function: Callable[..., Tensor]) -> Callable[[type[T]], type[T]]:
+    """Makes a class's fields the arguments of its constructor, and of `function`."""
+
+    def decorate(cls: Any) -> Any:
+        names = [field.name for field in fields(dataclass(eq=False, repr=False)(cls))]
+        cls.__init__ = refuses(*(name for name in getattr(function, "refused", ()) if name in names))(cls.__init__)
+        cls._function, cls._arguments = staticmethod(function), names
+        cls.forward = checked(_Stateless.forward, cls.__name__)
+        return cls
+
+    return decorate
 
 
-class UpsamplingNearest2d(Upsample):  # type: ignore[misc, valid-type]
-    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
+@dataclass(eq=False, repr=False)
+class _InPlace(_Stateless):
+    inplace: bool = False
+
+
+@_layer(activations.relu)
+class ReLU(_InPlace):
+    """`max(x, 0)`."""
+
+
+@_layer(activations.relu6)
+class ReLU6(_InPlace):
+    """`x` held between 0 and 6."""
+
+
+@_layer(activations.selu)
+class SELU(_InPlace):
+    """`1.0507 * elu(x, 1.6733)`, the self-normalizing ELU."""
+
+
+@_layer(activations.silu)
+class SiLU(_InPlace):
+    """`x * sigmoid(x)`."""
+
+
+@_layer(activations.mish)
+class Mish(_InPlace):
+    """`x * tanh(softplus(x))`."""
+
+
+@_layer(activations.hardsigmoid)
+class Hardsigmoid(_InPlace):
+    """`x / 6 + 0.5`, held between 0 and 1."""
+
+
+@_layer(activations.hardswish)
+class Hardswish(_InPlace):
+    """`x * hardsigmoid(x)`."""
+
+
+@_layer(activations.leaky_relu)
+class LeakyReLU(_Stateless):
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+
+    negative_slope: float = 0.01
+    inplace: bool = False
+
+
+@_layer(activations.elu)
+class ELU(_Stateless):
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    alpha: float = 1.0
+    inplace: bool = False
+
+
+@_layer(activations.celu)
+class CELU(_Stateless):
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+
+    alpha: float = 1.0
+    inplace: bool = False
+
+
+@_layer(activations.gelu)
+class GELU(_Stateless):
+    """`x` times the normal distribution's CDF at `x`. `approximate` is "none" or "tanh"."""
+
+    approximate: str = "none"
+
+
+@_layer(activations.glu)
+class GLU(_Stateless):
+    """The first half along `dim`, times the sigmoid of the second."""
+
+    dim: int = -1
+
+
+@_layer(activations.sigmoid)
+class Sigmoid(_Stateless):
+    """`1 / (1 + exp(-x))`."""
+
+
+@_layer(activations.logsigmoid)
+class LogSigmoid(_Stateless):
+    """`log(sigmoid(x))`."""
+
+
+@_layer(activations.tanh)
+class Tanh(_Stateless):
+    """The hyperbolic tangent."""
+
+
+@_layer(activations.tanhshrink)
+class Tanhshrink(_Stateless):
+    """`x - tanh(x)`."""
+
+
+@_layer(activations.softsign)
+class Softsign(_Stateless):
+    """`x / (1 + abs(x))`."""
+
+
+@_layer(activations.hardtanh)
+class Hardtanh(_Stateless):
+    """`x` held between `min_val` and `max_val`."""
+
+    min_val: float = -1.0
+    max_val: float = 1.0
+    inplace: bool = False
+
+
+@_layer(activations.hardshrink)
+class Hardshrink(_Stateless):
+    """`x` where `abs(x) > lambd`, and 0 elsewhere."""
+
+    lambd: float = 0.5
+
+
+@_layer(activations.softshrink)
+class Softshrink(_Stateless):
+    """`x` moved towards 0 by up to `lambd`."""
+
+    lambd: float = 0.5
+
+
+@_layer(activations.softplus)
+class Softplus(_Stateless):
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x > threshold`."""
+
+    beta: float = 1.0
+    threshold: float = 20.0
+
+
+@_layer(activations.threshold)
+class Threshold(_Stateless):
+    """`value` where `x <= threshold`, and `x` elsewhere."""
+
+    threshold: float
+    value: float
+    inplace: bool = False
+
+
+@_layer(activations.softmax)
+class Softmax(_Stateless):
+    """`exp(x)`, scaled to sum to 1 along `dim`."""
+
+    dim: int | None = None
+
+
+@_layer(activations.softmin)
+class Softmin(_Stateless):
+    """The softmax of `-x` along `dim`."""
+
+    dim: int | None = None
+
+
+@_layer(activations.log_softmax)
+class LogSoftmax(_Stateless):
+    """The logarithm of the softmax along `dim`."""
+
+    dim: int | None = None
+
+
+@_layer(lambda input: activations.softmax(input, -3))
+class Softmax2d(_Stateless):
+    """The softmax over an image's channels."""
+
+
+@dataclass(eq=False, repr=False)
+class _MaxPool(_Stateless):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    dilation: Sizes = 1
+    return_indices: bool = False
+    ceil_mode: bool = False
+
+
+@_layer(pooling.max_pool1d)
+class MaxPool1d(_MaxPool):
+    """The largest value in each window of a sequence. `return_indices` is refused."""
+
+
+@_layer(pooling.max_pool2d)
+class MaxPool2d(_MaxPool):
+    """The largest value in each window of an image. `return_indices` is refused."""
+
+
+@_layer(pooling.max_pool3d)
+class MaxPool3d(_MaxPool):
+    """The largest value in each window of a volume. `return_indices` is refused."""
+
+
+@dataclass(eq=False, repr=False)
+class _AvgPool(_Stateless):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+
+
+@_layer(pooling.avg_pool1d)
+class AvgPool1d(_AvgPool):
+    """The mean of each window of a sequence of floats."""
+
+
+@_layer(pooling.avg_pool2d)
+class AvgPool2d(_AvgPool):
+    """The mean of each window of an image of floats."""
+
+    divisor_override: int | None = None
+
+
+@_layer(pooling.avg_pool3d)
+class AvgPool3d(_AvgPool):
+    """The mean of each window of a volume of floats."""
+
+    divisor_override: int | None = None
+
+
+@dataclass(eq=False, repr=False)
+class _AdaptiveAvgPool(_Stateless):
+    output_size: pooling.OutputSize
+
+
+@_layer(pooling.adaptive_avg_pool1d)
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """The means of `output_size` windows that cover a sequence."""
+
+
+@_layer(pooling.adaptive_avg_pool2d)
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """The means of `output_size` windows that cover an image."""
+
+
+@_layer(pooling.adaptive_avg_pool3d)
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """The means of `output_size` windows that cover a volume."""
+
+
+@dataclass(eq=False, repr=False)
+class _AdaptiveMaxPool(_Stateless):
+    output_size: pooling.OutputSize
+    return_indices: bool = False
+
+
+@_layer(pooling.adaptive_max_pool1d)
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """The largest values of `output_size` windows that cover a sequence. `return_indices` is refused."""
+
+
+@_layer(pooling.adaptive_max_pool2d)
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """The largest values of `output_size` windows that cover an image. `return_indices` is refused."""
+
+
+@_layer(pooling.adaptive_max_pool3d)
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """The largest values of `output_size` windows that cover a volume. `return_indices` is refused."""
+
+
+@_layer(resize.interpolate)
+class Upsample(_Stateless):
+    """Resamples the spatial axes to `size`, or by `scale_factor`, with `F.interpolate`."""
+
+    size: Sizes | None = None
+    scale_factor: resize.Scales | None = None
+    mode: str = "nearest"
+    align_corners: bool | None = None
+    recompute_scale_factor: bool | None = None
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` that takes the nearest pixel."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: resize.Scales | None = None) -> None:
         super().__init__(size, scale_factor, "nearest")
 
 
-class UpsamplingBilinear2d(Upsample):  # type: ignore[misc, valid-type]
-    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
+class UpsamplingBilinear2d(Upsample):
+    """Bilinear `Upsample`, with `align_corners=True`."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: resize.Scales | None = None) -> None:
         super().__init__(size, scale_factor, "bilinear", True)
 
 
+@_layer(padding.pixel_shuffle)
+class PixelShuffle(_Stateless):
+    """Moves channels into space: (C * r * r, H, W) becomes (C, H * r, W * r)."""
+
+    upscale_factor: int
+
+
+@_layer(padding.pixel_unshuffle)
+class PixelUnshuffle(_Stateless):
+    """Moves space into channels: (C, H * r, W * r) becomes (C * r * r, H, W)."""
+
+    downscale_factor: int
+
+
+@_layer(padding.channel_shuffle)
+class ChannelShuffle(_Stateless):
+    """Interleaves the channels of `groups` equal groups."""
+
+    groups: int
+
+
+@_layer(padding.unfold)
+class Unfold(_Stateless):
+    """Each window of an image as a column: (N, C * kernel height * kernel width, windows)."""
+
+    kernel_size: Sizes
+    dilation: Sizes = 1
+    padding: Sizes = 0
+    stride: Sizes = 1
+
+
+@_layer(normalization.local_response_norm)
+class LocalResponseNorm(_Stateless):
+    """Divides by `(k + alpha * m) ** beta`, where m is the mean square over `size` neighbouring channels."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+
+@_layer(shapes.flatten)
+class Flatten(_Stateless):
+    """Merges the axes from `start_dim` to `end_dim` into one."""
+
+    start_dim: int = 1
+    end_dim: int = -1
+
+
+@_layer(lambda input, dim, unflattened_size: shapes.unflatten(input, dim, unflattened_size))
+class Unflatten(_Stateless):
+    """Splits the axis `dim` into axes of `unflattened_size`."""
+
+    dim: int
+    unflattened_size: Sequence[Int]
+
+
 class Identity(Module):
+    """Returns its input. The constructor takes any arguments, and ignores them."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
     def forward(self, input: Any) -> Any:
+        """Returns `input`."""
         return input
 
 
@@ -135,11 +399,18 @@ class Dropout(Identity):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p, self.inplace = p, inplace
 
-
-class Dropout1d(Dropout): ...
-
-
-class Dropout2d(Dropout): ...
+    def forward(self, input: Tensor) -> Tensor:
+        """Returns `input`."""
+        return input
 
 
-class Dropout3d(Dropout): ...
+class Dropout1d(Dropout):
+    """Returns its input, as dropout of a sequence's channels does in eval mode."""
+
+
+class Dropout2d(Dropout):
+    """Returns its input, as dropout of an image's channels does in eval mode."""
+
+
+class Dropout3d(Dropout):
+    """Returns its input, as dropout of a volume's channels does in eval mode."""

@@ -65,16 +65,21 @@ def _attend(attention: Module, memory: Mask, mask: Mask, padding: Mask, causal: 
 
 
 class TransformerEncoderLayer(_Layer):
+    """Self-attention and a feed-forward block, each with a residual and a LayerNorm."""
+
     _decodes = False
 
     def forward(
         self, src: Tensor, src_mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool = False
     ) -> Tensor:
+        """Encodes `src`. A bool mask is true where a query may not attend."""
         x = self._residual(src, self.norm1, _attend(self.self_attn, None, src_mask, src_key_padding_mask, is_causal))
         return self._residual(x, self.norm2, self._feed_forward)
 
 
 class TransformerDecoderLayer(_Layer):
+    """Self-attention, attention to a memory and a feed-forward block, each with a residual and a LayerNorm."""
+
     _decodes = True
 
     def forward(
@@ -88,6 +93,7 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Decodes `tgt`, attending to `memory`. A bool mask is true where a query may not attend."""
         x = self._residual(
             tgt, self.norm1, _attend(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         )
@@ -96,7 +102,10 @@ class TransformerDecoderLayer(_Layer):
 
 
 class TransformerEncoder(Module):
-    """Padded positions hold what the layers compute there, as on torch's path without nested tensors."""
+    """`num_layers` copies of an encoder layer, then `norm`.
+
+    Padded positions hold what the layers compute there, as on torch's path without nested tensors.
+    """
 
     def __init__(
         self,
@@ -112,12 +121,15 @@ class TransformerEncoder(Module):
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
+        """Passes `src` through each layer, with the same masks."""
         for layer in self.layers:
             src = layer(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
         return src if self.norm is None else self.norm(src)
 
 
 class TransformerDecoder(Module):
+    """`num_layers` copies of a decoder layer, then `norm`."""
+
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         self.layers = ModuleList(copy.deepcopy(decoder_layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
@@ -133,6 +145,7 @@ class TransformerDecoder(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Passes `tgt` through each layer, with the same memory and masks."""
         masks = tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask
         for layer in self.layers:
             tgt = layer(tgt, memory, *masks, bool(tgt_is_causal), memory_is_causal)
@@ -140,6 +153,8 @@ class TransformerDecoder(Module):
 
 
 class Transformer(Module):
+    """A `TransformerEncoder`, and a `TransformerDecoder` that attends to its result."""
+
     @refuses("dtype")
     def __init__(
         self,
@@ -183,10 +198,12 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Encodes `src`, and decodes `tgt` with that as the memory."""
         memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
         masks = tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask
         return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
 
     @staticmethod
     def generate_square_subsequent_mask(sz: Any, device: Any = None, dtype: Any = None) -> Tensor:
+        """A causal mask of `sz` rows and columns: -inf above the diagonal, and 0 elsewhere."""
         return where(causal_mask(sz, sz), 0.0, -math.inf).to(dtype=dtype)
