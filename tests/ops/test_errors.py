@@ -51,6 +51,8 @@ WRONG = {
     "x.double()": "has no 'double'",
     "x.to(torch.float64)": "no dtype float64",
     "td.fft": "has no 'fft'",
+    "td.linalg.svd": "trtdsl.linalg has no 'svd'",
+    "td.jit.trace": "trtdsl.jit has no 'trace'",
     "td.add(x, x, out=x)": "add doesn't support the argument out",
     "x.sum(dims=1)": "sum doesn't support the argument dims",
     "x.transpose(1)": "transpose can't take these arguments",

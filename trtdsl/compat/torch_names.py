@@ -1,5 +1,6 @@
 """The names that `trtdsl` shares with `torch`."""
 
+# ruff: noqa: I001  (it would give each imported name a line)
 from math import e, inf, nan, pi
 
 import numpy as np
@@ -10,163 +11,41 @@ from ..core.dtypes import bfloat16, float16, float32, int8, int32, int64, uint8
 from ..core.expr import sym_max, sym_min
 from ..graph import Size, SymInt, Tensor
 from ..graph.ratios import sym_int
-from ..ops import public, reductions
+from ..ops import public
 from ..ops.activations import relu, sigmoid, tanh
 from ..ops.activations import tensor_log_softmax as log_softmax
 from ..ops.activations import tensor_softmax as softmax
 from ..ops.casts import clone
 from ..ops.creation import (
-    arange,
-    as_tensor,
-    empty,
-    empty_like,
-    eye,
-    from_numpy,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    rand,
-    randn,
-    tensor,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
+    arange, as_tensor, empty, empty_like, eye, from_numpy, full, full_like, linspace, ones, ones_like, rand, randn,
+    tensor, tril, triu, zeros, zeros_like,
+)  # fmt: skip
 from ..ops.einsum import einsum
 from ..ops.elementwise import (
-    add,
-    addcmul,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    clamp,
-    clamp_max,
-    clamp_min,
-    div,
-    eq,
-    floor_divide,
-    fmod,
-    ge,
-    gt,
-    le,
-    lerp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    lt,
-    masked_fill,
-    maximum,
-    minimum,
-    mul,
-    ne,
-    pow,
-    remainder,
-    sub,
-    where,
-)
+    add, addcmul, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, clamp, clamp_max, clamp_min, div, eq, floor_divide,
+    fmod, ge, gt, le, lerp, logical_and, logical_not, logical_or, logical_xor, lt, masked_fill, maximum, minimum, mul,
+    ne, pow, remainder, sub, where,
+)  # fmt: skip
 from ..ops.gathering import gather, index_select, scatter, take_along_dim
 from ..ops.linalg import addmm, baddbmm, bmm, dot, matmul, mm, outer
 from ..ops.reductions import (
-    all,
-    amax,
-    amin,
-    any,
-    argmax,
-    argmin,
-    argsort,
-    cumsum,
-    diff,
-    logsumexp,
-    max,
-    mean,
-    min,
-    norm,
-    prod,
-    sort,
-    std,
-    std_mean,
-    sum,
-    topk,
-    var,
-    var_mean,
-)
+    all, amax, amin, any, argmax, argmin, argsort, cumsum, diff, logsumexp, max, mean, min, norm, prod, sort, std,
+    std_mean, sum, topk, var, var_mean,
+)  # fmt: skip
 from ..ops.shapes import (
-    broadcast_tensors,
-    cat,
-    expand,
-    flatten,
-    hstack,
-    meshgrid,
-    movedim,
-    permute,
-    repeat_interleave,
-    reshape,
-    squeeze,
-    stack,
-    swapaxes,
-    t,
-    tile,
-    transpose,
-    unflatten,
-    unsqueeze,
-    vstack,
-)
+    broadcast_tensors, cat, expand, flatten, hstack, meshgrid, movedim, permute, repeat_interleave, reshape, squeeze,
+    stack, swapaxes, t, tile, transpose, unflatten, unsqueeze, vstack,
+)  # fmt: skip
 from ..ops.slicing import chunk, diagonal, flip, narrow, roll, select, split, tensor_split, unbind
 from ..ops.unary import (
-    abs,
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    ceil,
-    cos,
-    cosh,
-    erf,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    log2,
-    log10,
-    nan_to_num,
-    neg,
-    reciprocal,
-    round,
-    rsqrt,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
+    abs, acos, acosh, asin, asinh, atan, atan2, atanh, ceil, cos, cosh, erf, exp, exp2, expm1, floor, isfinite, isinf,
+    isnan, log, log1p, log2, log10, nan_to_num, neg, reciprocal, round, rsqrt, sign, sin, sinh, sqrt, square, tan,
     trunc,
-)
+)  # fmt: skip
+from . import fx, jit, linalg
 from .torch_shims import (
-    _assert,
-    channels_last,
-    contiguous_format,
-    device,
-    fx,
-    get_default_dtype,
-    is_tensor,
-    jit,
-    namespace,
-    no_grad,
-    preserve_format,
-)
+    _assert, channels_last, contiguous_format, device, get_default_dtype, is_tensor, no_grad, preserve_format,
+)  # fmt: skip
 
 bool, half, long, float, int = dtypes.bool_, float16, int64, float32, int32
 concat = concatenate = cat
@@ -174,11 +53,6 @@ clip, moveaxis, broadcast_to = clamp, movedim, expand
 subtract, multiply, divide, true_divide = sub, mul, div, div
 inference_mode = set_grad_enabled = no_grad
 dtype, numel = np.dtype, Tensor.numel
-linalg = namespace(
-    "linalg",
-    norm=public.checked(reductions.linalg_norm, "linalg.norm"),
-    vector_norm=public.checked(reductions.vector_norm, "linalg.vector_norm"),
-)
 
 __all__ = [
     "Size", "SymInt", "Tensor", "_assert", "abs", "acos", "acosh", "add", "addcmul", "addmm", "all", "amax", "amin",

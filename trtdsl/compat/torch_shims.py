@@ -1,11 +1,10 @@
 """The parts of `torch` that steer autograd, devices and compilers. Models mention them, and a network needs none."""
 
 import contextlib
-import types
-from typing import Any, Final
+from typing import Any
 
 from ..core import dtypes
-from ..errors import ArgumentError, missing_from
+from ..errors import ArgumentError
 from ..graph import Tensor
 
 
@@ -27,44 +26,29 @@ class device(str):
 
     @property
     def type(self) -> str:
+        """The name without its index, such as "cuda"."""
         return self.partition(":")[0]
 
 
-def namespace(name: str, **members: Any) -> Any:
-    module = types.ModuleType(f"trtdsl.{name}")
-    vars(module).update(members, __getattr__=missing_from(module.__name__))
-    return module
-
-
-def _unchanged(function: Any = None, **options: Any) -> Any:
-    """A decorator, with or without brackets."""
-    return _unchanged if function is None or isinstance(function, bool) else function
-
-
-def _never() -> bool:
-    return False
+def unchanged(function: Any = None, **options: Any) -> Any:
+    """A decorator that does nothing, with or without brackets."""
+    return unchanged if function is None or isinstance(function, bool) else function
 
 
 def _assert(condition: Any, message: str) -> None:
+    """Raises `ArgumentError` if `condition` is false when tracing. It can't test a traced tensor's values."""
     if not condition:
         raise ArgumentError(message)
 
 
 def is_tensor(obj: Any) -> bool:
+    """Whether `obj` is a trtdsl tensor. torch's own are not."""
     return isinstance(obj, Tensor)
 
 
 def get_default_dtype() -> dtypes.DType:
+    """Always float32. The network's precision is chosen when tracing."""
     return dtypes.float32
 
 
-jit = namespace(
-    "jit",
-    Final=Final,
-    is_scripting=_never,
-    is_tracing=_never,
-    annotate=lambda the_type, the_value: the_value,
-    **dict.fromkeys(("script", "script_if_tracing", "ignore", "unused", "export"), _unchanged),
-)
-fx = namespace("fx", wrap=_unchanged)
 contiguous_format, channels_last, preserve_format = "contiguous_format", "channels_last", "preserve_format"
