@@ -13,7 +13,8 @@ import torch
 import trtdsl as td
 import zoo
 from tests.zoo.seeded import images, seed
-from trtdsl import backend, timing
+from trtdsl import backend
+from trtdsl.runtime import timing
 
 HEADLINE = ["resnet50", "resnet18", "mobilenet_v3_large", "efficientnet_b0", "vit_b_16", "yolov8n"]
 OTHERS = [

@@ -56,6 +56,9 @@ class Twice(td.CustomNode):
     def reference(self, x):
         return x * self.factor
 
+    def outputs(self, x: td.Spec) -> td.Spec:
+        return x
+
 
 class Net(nn.Module):
     mean: Tensor
@@ -104,6 +107,15 @@ def types(x: Tensor) -> None:
     assert_type(td.jit.is_scripting(), bool)
 
 
+IMAGE = td.Input("image", (td.Dim("batch", max=8), 3, 8, 8), "uint8")
+
+
+def deploy(model: Net) -> td.Engine:
+    net = td.trace(model, IMAGE, precision="fp16", rewrites=lambda site: site.path != "stem.1")
+    net.retrace(precision="fp32").build(td.BuildOptions(workspace="1G"), cache=False)
+    return td.build(model, IMAGE, precision="bf16", rewrites=["gelu_by_tanh"], targets=["sm89"]).save("net.plan")
+
+
 def mistakes(x: Tensor, block: Block) -> None:
     x.rleu()  # error: attr-defined
     (x + 1).sum(0).rleu()  # error: attr-defined
@@ -130,3 +142,12 @@ def mistakes(x: Tensor, block: Block) -> None:
     td.zeros(2, dtpye=td.int32)  # error: call-arg
     x.view(2.5, -1)  # error: arg-type
     nn.Conv2d(3, 8, "3")  # error: arg-type
+    F.conv2d(x, x, strides=2)  # error: call-arg
+    td.trace(block, IMAGE, precison="fp16")  # error: call-arg
+    td.build(block, IMAGE, worksapce="1G")  # error: call-arg
+    td.trace(block, IMAGE).build(tuned=True)  # error: call-arg
+    td.trace(block, IMAGE).retrace(rewrite=False)  # error: call-arg
+    td.BuildOptions(target="sm89")  # error: call-arg
+    td.trace(block, IMAGE).build(optimization_level="5")  # error: arg-type
+    td.trace(block, IMAGE).sumary()  # error: attr-defined
+    td.build(block, IMAGE).svae("net.plan")  # error: attr-defined

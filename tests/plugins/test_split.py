@@ -77,7 +77,7 @@ def loops(x):
 def attention(x):
     def attend(*tensors):
         layer = x.network.raw.add_attention(*(t.raw for t in tensors), trt.AttentionNormalizationOp.SOFTMAX, False)
-        layer.decomposable = True
+        layer.mask, layer.decomposable = (x[..., :8] * 2).raw, True
         return x.network.wrap(layer)
 
     first = attend(x / 4, x * 2, x.sin())

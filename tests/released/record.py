@@ -47,7 +47,7 @@ def names():
             if inspect.isclass(value) and value.__module__.startswith("trtdsl") and value is not td.Network:
                 yield from (f"{module}:{name}.{member}" for member in members(value))
     for space in ("linalg", "jit", "fx"):
-        yield from (f"trtdsl:{space}.{name}" for name in vars(getattr(td, space)) if not name.startswith("_"))
+        yield from (f"trtdsl:{space}.{name}" for name in getattr(td, space).__all__)
     yield "trtdsl.backend:trt"
     for family in FAMILIES.split():
         for name, value in vars(importlib.import_module(f"zoo.{family}")).items():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class View:
+class Alias:
     """A link to a base. It lacks `read` and `store` where only torch's strides could tell a view from a copy."""
 
     base: Cell
@@ -30,7 +30,7 @@ class View:
 class Cell:
     """The value of one tensor."""
 
-    def __init__(self, value: Value, view: View | None = None, fixed: bool = False) -> None:
+    def __init__(self, value: Value, view: Alias | None = None, fixed: bool = False) -> None:
         self.value, self.view = value, view
         self.fixed = fixed  # whether it has to stay a constant
         self._writes: list[int] = view.base._writes if view else [0]  # shared by all that torch keeps in one storage

@@ -10,7 +10,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..errors import ArgumentError, MissingError, ShapeError, TraceError
-from .aliases import Cell, View
+from .aliases import Alias, Cell
 from .sizes import Size
 from .value import Value
 
@@ -77,7 +77,7 @@ class Tensor(Methods):
 
         Without these functions, a write to one of the two makes the other unusable.
         """
-        view = View(
+        view = Alias(
             base._cell,
             (lambda whole: read(Tensor(whole)).value) if read else None,
             (lambda whole, part: store(Tensor(whole), Tensor(part)).value) if store else None,

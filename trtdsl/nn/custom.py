@@ -59,27 +59,29 @@ class CustomNode(Module):
         declared = {name: kind for cls in classes for name, kind in inspect.get_annotations(cls).items()}
         return {name: kind for name, kind in declared.items() if name not in _SETTINGS and not name.startswith("_")}
 
-    def reference(self, *inputs: Any) -> Any:
+    # With `*Any, **Any`, a checker lets a subclass name its own inputs.
+    def reference(self, *inputs: Any, **_: Any) -> Any:
         """What the kernel computes, on torch tensors. The simulator calls it, with 16-bit floats as float32."""
         raise PluginError(f"{type(self).__name__} needs a reference method")
 
-    def outputs(self, *inputs: Spec) -> Any:
+    def outputs(self, *inputs: Any, **_: Any) -> Any:
         """A Spec for each output. By default that is the first input, or for `elementwise` the broadcast shape."""
         if self.elementwise is None:
             return inputs[0]
         shape = [_widest(sizes) for sizes in zip(*(spec.shape for spec in inputs))]
         return [Spec(shape, inputs[0].dtype)] * len(as_list(self.output_names))
 
-    def launch(self, *inputs: Spec) -> Launch:
+    def launch(self, *inputs: Any, **_: Any) -> Launch:
         """How to start a `cuda` kernel. By default, a thread for each element of the first input, and their count."""
         count = inputs[0].numel()
         return Launch((count + source.THREADS - 1) // source.THREADS, source.THREADS, [count])
 
-    def workspace(self, *inputs: Spec) -> Any:
+    def workspace(self, *inputs: Any, **_: Any) -> Any:
         """Bytes of scratch memory. Unless that is 0, the kernel gets them after its outputs."""
         return 0
 
     def forward(self, *inputs: Any) -> Any:
+        """Adds the node to the network, and returns its output, or a tuple of them."""
         tensors = [*map(as_operand, inputs), *(value for value in vars(self).values() if isinstance(value, Buffer))]
         network = network_of(*tensors)
         if network is None:

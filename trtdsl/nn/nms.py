@@ -147,18 +147,18 @@ class NonMaximumSuppression(CustomNode):
     }
     """
 
-    def outputs(self, boxes: Spec, scores: Spec, classes: Spec) -> list[Spec]:  # type: ignore[override]
+    def outputs(self, boxes: Spec, scores: Spec, classes: Spec) -> list[Spec]:
         rows = boxes.shape[0], self.max_detections
         ints, floats = dtypes.int32, dtypes.float32
         return [Spec(rows[:1], ints), Spec((*rows, 4), floats), Spec(rows, floats), Spec(rows, ints)]
 
-    def launch(self, boxes: Spec, scores: Spec, classes: Spec) -> Launch:  # type: ignore[override]
+    def launch(self, boxes: Spec, scores: Spec, classes: Spec) -> Launch:
         return Launch(grid=boxes.shape[0], block=1024, sizes=[boxes.shape[1]])
 
-    def workspace(self, boxes: Spec, scores: Spec, classes: Spec) -> Any:  # type: ignore[override]
+    def workspace(self, boxes: Spec, scores: Spec, classes: Spec) -> Any:
         return scores.numel() * 2 * 8  # keys, padded to a power of two
 
-    def reference(self, boxes: Any, scores: Any, classes: Any) -> Any:  # type: ignore[override]
+    def reference(self, boxes: Any, scores: Any, classes: Any) -> Any:
         rows = len(boxes), self.max_detections
         count, kept_classes = classes.new_zeros(len(boxes)), classes.new_full(rows, -1)
         kept_boxes, kept_scores = boxes.new_zeros(*rows, 4), scores.new_zeros(rows)

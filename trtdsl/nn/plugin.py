@@ -39,6 +39,7 @@ class Plugin(Module):
         self.reference, self.fields = reference, fields
 
     def forward(self, *inputs: Any) -> Any:
+        """Adds the plugin's layer to the network, and returns its output, or a tuple of them."""
         if not backend.has_plugins():
             raise UnsupportedError(
                 f"{backend.release()} can't put the plugin {self.name} in a network; "

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..errors import ArgumentError, ShapeError
 from ..graph import Operation, Tensor
+from ..graph.sizes import Sizes
 from .base import as_operand, choice, needs_network, network_of, per_axis
 from .casts import raw_as, to_compute
 from .conv_layer import Geometry, convolve, swap_channels
+from .public import Ranked, ranked
 from .shapes import reshape, unsqueeze
 
 
@@ -81,18 +83,19 @@ def convolved(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, geo
     return result
 
 
-def _convolution(rank: int) -> Callable[..., Tensor]:
-    name = f"conv{rank}d"
-
-    def convolution(
+class _Convolutions(Ranked):
+    def conv(
+        self,
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
     ) -> Tensor:
+        """A convolution. It runs in the network's precision, as under `torch.autocast`."""
+        rank, name = self.rank, f"conv{self.rank}d"
         weight, bias = as_operand(weight), None if bias is None else as_operand(bias)
         check_operands(name, input, weight, bias, rank, groups, False)
         stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
@@ -102,10 +105,6 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
             if isinstance(size, int) and size + a + b <= d * (k - 1):
                 raise ShapeError(f"{name} has a kernel of {kernel}, too large for a tensor of shape {input.shape}")
         return convolved(name, input, weight, bias, Geometry(kernel, stride, dilation, before, after, groups))
-
-    convolution.__doc__ = f"A {rank}-D convolution. It runs in the network's precision, as under `torch.autocast`."
-    convolution.__name__ = convolution.__qualname__ = name
-    return needs_network(convolution)
 
 
 def paddings(padding: Any, kernel: Any, stride: Any, dilation: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -119,4 +118,6 @@ def paddings(padding: Any, kernel: Any, stride: Any, dilation: Any) -> tuple[tup
     return per_axis(padding, len(kernel), "padding"), per_axis(padding, len(kernel), "padding")
 
 
-conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv1d = needs_network(ranked(_Convolutions(1).conv))
+conv2d = needs_network(ranked(_Convolutions(2).conv))
+conv3d = needs_network(ranked(_Convolutions(3).conv))

@@ -2,17 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any
 
 from .. import backend
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
+from ..graph.sizes import Sizes
 from .base import as_operand, needs_network, per_axis
 from .conv_layer import Geometry
 from .convolution import check_operands, convolved
 from .creation import zeros_like
 from .padding import pad
+from .public import Ranked, ranked
 from .shapes import along, reshape, stack
 from .slicing import flip
 
@@ -82,19 +82,20 @@ def _as_convolution(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, g
     return Tensor(y.value)
 
 
-def _transposed(rank: int) -> Callable[..., Tensor]:
-    name = f"conv_transpose{rank}d"
-
-    def convolution(
+class _Transposed(Ranked):
+    def conv_transpose(
+        self,
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
         groups: int = 1,
-        dilation: Any = 1,
+        dilation: Sizes = 1,
     ) -> Tensor:
+        """A transposed convolution. It runs in the network's precision, but is never quantized."""
+        rank, name = self.rank, f"conv_transpose{self.rank}d"
         weight, bias = as_operand(weight), None if bias is None else as_operand(bias)
         check_operands(name, input, weight, bias, rank, groups, True)
         stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
@@ -111,9 +112,7 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         form = _as_layer if backend.has_sound_deconvolution() else _as_convolution
         return form(name, input, weight, bias, geometry)
 
-    convolution.__doc__ = f"A {rank}-D transposed convolution. It is never quantized."
-    convolution.__name__ = convolution.__qualname__ = name
-    return needs_network(convolution)
 
-
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))
+conv_transpose1d = needs_network(ranked(_Transposed(1).conv_transpose))
+conv_transpose2d = needs_network(ranked(_Transposed(2).conv_transpose))
+conv_transpose3d = needs_network(ranked(_Transposed(3).conv_transpose))

@@ -44,6 +44,7 @@ def product(a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
 
 
 def matmul(input: Any, other: Any) -> Tensor:
+    """The matrix product, with the leading axes broadcast. It takes only floats, and is never quantized."""
     x, y = as_operand(input), as_operand(other)
     a, b = unsqueeze(x, 0) if x.ndim == 1 else x, unsqueeze(y, 1) if y.ndim == 1 else y
     batches = zip(a.shape[-3::-1], b.shape[-3::-1])
@@ -64,31 +65,38 @@ def _ranked(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
 
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The sum of the products of two vectors' elements."""
     return _ranked("dot", 1, input, tensor)
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
     return _ranked("mm", 2, input, mat2)
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two batches of matrices."""
     return _ranked("bmm", 3, input, mat2)
 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`."""
     return baddbmm(input, mat1, mat2, beta=beta, alpha=alpha)
 
 
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * (batch1 @ batch2)`."""
     result = matmul(batch1, batch2)
     return (result if alpha == 1 else result * alpha).add(input, alpha=beta) if beta else result * alpha
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of the products of two vectors' elements."""
     return unsqueeze(input, 1) * vec2
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`. It runs in the network's precision, as under `torch.autocast`."""
     x, weight = as_operand(input), as_operand(weight)
     if weight.ndim != 2 or not x.ndim or differ(x.shape[-1], weight.shape[1]):
         raise ShapeError(f"linear takes {weight.shape[-1]} input features, but got a tensor of shape {x.shape}")

@@ -61,7 +61,7 @@ def batch_norm(
     momentum: float | None = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """With `training=True` it uses the batch's statistics, and updates nothing."""
+    """Normalizes each channel. With `training=True` it uses the batch's statistics, and updates nothing."""
     _check_channels("batch_norm", input, running_mean, running_var, weight, bias)
     if training:
         return cast(_affine(_standardized(input, [0, *range(2, input.ndim)], eps), weight, bias), input.dtype)
@@ -95,6 +95,7 @@ def _trailing_axes(name: str, x: Tensor, shape: Any) -> list[int]:
 def layer_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
+    """Normalizes over the last axes, then applies `weight` and `bias`."""
     x, axes = input, _trailing_axes("layer_norm", input, normalized_shape)
     if not x.is_floating_point():
         raise UnsupportedError(f"layer_norm takes floats, but got {x.dtype.name}; call .float() first")
@@ -113,6 +114,7 @@ def layer_norm(
 
 
 def rms_norm(input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """Divides by the root mean square of the last axes. The default `eps` is float32's in every precision."""
     axes, x = _trailing_axes("rms_norm", input, normalized_shape), cast(input, dtypes.float32)
     eps = float(ml_dtypes.finfo(np.float32).eps) if eps is None else eps
     result = x * unary.rsqrt(mean(x * x, axes, True) + eps)
@@ -122,6 +124,7 @@ def rms_norm(input: Tensor, normalized_shape: Any, weight: Tensor | None = None,
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
+    """Normalizes each sample over each group of its channels."""
     _check_channels("group_norm", input, weight, bias)
     if num_groups < 1 or differ(input.shape[1] % num_groups, 0):
         raise ShapeError(f"group_norm can't split a tensor of shape {input.shape} into {num_groups} groups")
@@ -140,6 +143,7 @@ def instance_norm(
     momentum: float | None = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Normalizes each channel of each sample. It updates no running statistics."""
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
     _check_channels("instance_norm", input, weight, bias)
@@ -147,10 +151,10 @@ def instance_norm(
 
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
-    """Built from slices, since TensorRT's own layer takes only odd sizes up to 15."""
+    """Divides by a power of the mean square of `size` neighbouring channels."""
     if input.ndim < 3:
         raise ShapeError(f"local_response_norm takes at least 3 axes, but got a tensor of shape {input.shape}")
-    x = cast(input, dtypes.float32)
+    x = cast(input, dtypes.float32)  # by slices, since TensorRT's own layer takes only odd sizes up to 15
     squares = pad(x * x, [0, 0] * (x.ndim - 2) + [size // 2, (size - 1) // 2])
     total = along(squares, 1, 0, x.shape[1])
     for offset in range(1, size):
@@ -160,10 +164,12 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
 
 @refuses("out")
 def normalize(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Tensor:
+    """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
     x = cast(input, dtypes.float32)
     return cast(x / clamp_min(norm(x, p, dim, True), eps), input.dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`."""
     a, b = broadcast_tensors(x1, x2)
     return sum(normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps), dim)
