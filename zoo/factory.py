@@ -1,6 +1,5 @@
 """From a name to a model, and from a checkpoint to the options that fit it."""
 
-import importlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -10,17 +9,13 @@ import numpy as np
 import trtdsl as td
 from trtdsl import nn
 
-from . import catalog
-from .spelling import Respelling, stored
-
-
-def _family(name: str) -> Any:
-    return importlib.import_module(f"{__package__}.{catalog.find(name).family}")
+from . import registry
+from .models.spelling import Respelling, stored
 
 
 def create(name: str, **options: Any) -> nn.Module:
     """An unloaded model. The options, such as `num_classes`, are its constructor's."""
-    constructor = getattr(_family(name), name)
+    constructor = registry.find(name).constructor
     known = inspect.signature(constructor).parameters
     if unknown := set(options) - set(known):
         raise td.ArgumentError(f"{name} has no option {min(unknown)!r}; it takes {', '.join(known)}")
@@ -34,25 +29,26 @@ def load(name: str, weights: Any = None, *, entry: str | None = None, **options:
 
 
 def read(name: str, weights: Any, entry: str | None) -> Mapping[str, np.ndarray]:
-    source = catalog.find(name).weights if weights is None else weights
+    spec = registry.find(name)
+    source = spec.weights if weights is None else weights
     if source is None:
-        kinds = {"yolo": "an Ultralytics .pt", "unet": "a Pytorch-UNet .pth"}
         raise td.CheckpointError(
-            f"{name} has no default weights; pass {kinds.get(catalog.find(name).family, 'a torchvision .pth')} or "
-            ".safetensors file as --weights (weights= in Python), or use --random-weights to try the build"
+            f"{name} has no default weights; pass {spec.checkpoint_format} or .safetensors file as --weights "
+            "(weights= in Python), or use --random-weights to try the build"
         )
     return td.read_checkpoint(source, entry=entry)
 
 
 def options_in(name: str, state: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """The options that a checkpoint's shapes tell. If it is another model's, loading it says what is wrong."""
-    family = _family(name)
-    if hasattr(family, "options_in"):
-        return family.options_in(state)
-    if "num_classes" not in inspect.signature(getattr(family, name)).parameters:
+    spec = registry.find(name)
+    if spec.infer_options:
+        return spec.infer_options(state)
+    if "num_classes" not in inspect.signature(spec.constructor).parameters:
         return {}
     model = create(name)
     if isinstance(model, Respelling):
         state = model.respelt(state)
-    bias = stored(state, [key for key in model.state_dict() if key.endswith(".bias")][-1])
+    biases = [key for key in model.state_dict() if key.endswith(".bias")]
+    bias = stored(state, biases[-1]) if biases else None
     return {} if bias is None else {"num_classes": bias.size}

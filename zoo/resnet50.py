@@ -1,4 +1,4 @@
-"""`python -m zoo.resnet50` is `python -m zoo resnet50`. The model is in resnet.py."""
+"""`python -m zoo.resnet50` is `python -m zoo resnet50`. The model is in models/resnet.py."""
 
 from .command import main
 

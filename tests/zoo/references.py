@@ -1,16 +1,32 @@
 """Real weights and photos."""
 
+import errno
 import os
+import socket
 from pathlib import Path
 
 import pytest
+from huggingface_hub.errors import OfflineModeIsEnabled
 
 import trtdsl as td
 from tests.support import ROOT
-from zoo import arguments, catalog
+from zoo import registry
+from zoo.command import arguments
+from zoo.tasks import task_class
 
 DATA = ROOT / "tests" / "data"
 PHOTOS = [str(DATA / f"{name}.jpg") for name in ("cat", "coffee", "astronaut", "rocket")]
+NO_CONNECTION = errno.ECONNREFUSED, errno.ENETUNREACH, errno.ENETDOWN, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL
+
+
+def network_is_missing(error):
+    """Whether an error arose from offline mode, or from a hub that couldn't be connected to."""
+    return error is not None and (
+        isinstance(error, OfflineModeIsEnabled | socket.gaierror)
+        or getattr(error, "errno", None) in NO_CONNECTION
+        or type(error).__name__ == "ConnectTimeout"  # its name in each HTTP library that the hub's client has used
+        or network_is_missing(error.__cause__ or error.__context__)
+    )
 
 
 def real_weights(name):
@@ -20,17 +36,22 @@ def real_weights(name):
             pytest.skip(f"TRTDSL_TEST_WEIGHTS has no {path.name}")
         return str(path)
     try:
-        td.read_checkpoint(source := catalog.find(name).weights)
+        td.read_checkpoint(source := registry.find(name).weights)
     except td.CheckpointError as error:
+        if not network_is_missing(error):
+            raise
         pytest.skip(str(error))
     return source
 
 
 def task_for(name, *options, weights=None, model=None):
     """The pre- and post-processing of `python -m zoo NAME OPTIONS`."""
-    args, entry = arguments.parser(name).parse_args(options), catalog.find(name)
-    args.size = args.size or str(entry.size)
-    return catalog.task_of(entry)(name, catalog.as_trained(entry, weights, model), args)
+    args, spec = arguments.parser(name).parse_args(options), registry.find(name)
+    args.size = args.size or str(spec.preprocessing.size)
+    task = task_class(spec)(name, spec, args)
+    if weights:
+        task.adapt_preprocessing(weights, model)
+    return task
 
 
 def prepared(task, *items):

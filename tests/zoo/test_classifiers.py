@@ -13,7 +13,7 @@ import zoo
 from tests.support import relative_error
 from tests.zoo.references import PHOTOS, prepared, task_for
 from tests.zoo.seeded import check, images, seed
-from zoo import catalog
+from zoo import registry
 
 INCEPTION = {"transform_input": True}
 # The smallest of each family, an image size, and options.
@@ -35,7 +35,7 @@ FAMILIES = {
     "vit_b_32": (64, {"image_size": 64}),
 }
 GATED = "mobilenet_v3_small", "efficientnet_b0"
-CLASSIFIERS = [name for name in zoo.names() if catalog.find(name).task == "classification"]
+CLASSIFIERS = [name for name in zoo.names() if registry.find(name).task == "classification"]
 
 
 def skeleton(name, **options):

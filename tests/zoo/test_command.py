@@ -12,8 +12,8 @@ import trtdsl as td
 import zoo
 from tests.support import python
 from tests.zoo.references import DATA, PHOTOS
-from zoo.catalog import MNIST_WEIGHTS
 from zoo.command import main
+from zoo.models.mnist import WEIGHTS as MNIST_WEIGHTS
 
 DIGIT = DATA / "digit.pgm"
 
@@ -52,6 +52,11 @@ def test_summary_and_verify(command):
     assert "Fire" in printed
     assert "agree" in printed
     assert not os.listdir()
+
+
+@pytest.mark.parametrize("name", ["googlenet", "vit_b_32"])
+def test_verify_gives_torchvision_the_familys_options(command, name):
+    assert "agree" in command(f"{name} --random-weights --size 64 --precision fp32 --verify")
 
 
 def test_yolo_is_verified_without_nms_and_saved_with_it(command):

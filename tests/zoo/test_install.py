@@ -4,15 +4,26 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, python
+from tests.support import ROOT
 from tests.zoo.references import DATA, real_weights
 
 PIP = "-m", "pip", "--disable-pip-version-check"
 CHEAPLY = "--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"
+# Run with -S, so that no other install's hooks are loaded.
+EDITABLE = """
+import site, sys
+site.addsitedir(sys.argv[1])
+sys.path += sys.argv[2:]
+import zoo
+zoo.load("mnist")
+print(zoo.models.mnist.WEIGHTS)
+"""
 
 
 def succeed(*command, cwd, **environment):
@@ -38,6 +49,12 @@ def as_wheel(source):
     return next(source.glob("*.whl"))
 
 
+def as_wheel_from_sdist(source):
+    succeed(sys.executable, "-c", "from setuptools.build_meta import build_sdist; build_sdist('dist')", cwd=source)
+    succeed(sys.executable, *PIP, "wheel", *CHEAPLY, next(source.glob("dist/*.tar.gz")), cwd=source)
+    return next(source.glob("*.whl"))
+
+
 def as_git_url(source):
     if not shutil.which("git"):
         pytest.skip("needs git")
@@ -47,19 +64,43 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_both_commands_work(package, source, tmp_path):
+def installed(package, tmp_path):
+    """Installs a package into `tmp_path / "site"`, and returns a function that runs `python -m` there."""
     site = tmp_path / "site"
-    succeed(sys.executable, *PIP, "install", *CHEAPLY, "--no-compile", "--target", site, package(source), cwd=tmp_path)
+    succeed(sys.executable, *PIP, "install", *CHEAPLY, "--no-compile", "--target", site, package, cwd=tmp_path)
     path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    return lambda *arguments: succeed(sys.executable, "-m", *arguments, cwd=tmp_path, PYTHONPATH=path)
 
-    def zoo(*arguments):
-        result = python("-m", *arguments, cwd=tmp_path, PYTHONPATH=path)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
 
-    printed = zoo("zoo.mnist", "--build", "--run", DATA / "digit.pgm")
-    assert str(site / "weights") in printed
+@pytest.mark.parametrize("package", [as_wheel, as_wheel_from_sdist])
+def test_the_wheel_holds_two_packages_with_all_their_files(package, source):
+    expected = {
+        path.relative_to(source).as_posix()
+        for folder in ("trtdsl", "zoo")
+        for path in (source / folder).rglob("*")
+        if path.suffix in (".py", ".txt", ".typed")
+    }
+    with zipfile.ZipFile(package(source)) as wheel:
+        files = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    assert {name.partition("/")[0] for name in files} == {"trtdsl", "zoo"}
+    assert files >= expected | {"zoo/weights/mnist.safetensors"}
+
+
+@pytest.mark.parametrize("package", [as_wheel, as_wheel_from_sdist, as_git_url])
+def test_mnist_has_its_weights(package, source, tmp_path):
+    printed = installed(package(source), tmp_path)("zoo.mnist", "--build", "--run", DATA / "digit.pgm")
+    assert str(tmp_path / "site" / "zoo" / "weights") in printed
     assert "Digit: 7" in printed
-    assert "Saved resnet50" in zoo("zoo.resnet50", "--build", "--weights", real_weights("resnet50"))
-    assert (site / "zoo" / "labels" / "imagenet.txt").exists()
+
+
+def test_an_editable_install_reads_the_weights_of_the_clone(source, tmp_path):
+    site = tmp_path / "site"
+    succeed(sys.executable, *PIP, "install", *CHEAPLY, "--target", site, "--editable", source, cwd=tmp_path)
+    libraries = [path for path in sys.path if not Path(path, "zoo").exists()]
+    printed = succeed(sys.executable, "-S", "-c", EDITABLE, site, *libraries, cwd=tmp_path)
+    assert printed.strip() == str(source / "weights" / "mnist.safetensors")
+
+
+def test_resnet50_builds(source, tmp_path):
+    weights = real_weights("resnet50")
+    assert "Saved resnet50" in installed(as_wheel(source), tmp_path)("zoo.resnet50", "--build", "--weights", weights)

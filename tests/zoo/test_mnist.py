@@ -10,8 +10,8 @@ from tests.support import python
 from tests.zoo.references import DATA, prepared, task_for
 from tests.zoo.seeded import check
 from weights import train_mnist
-from zoo.catalog import MNIST_WEIGHTS
 from zoo.command import main
+from zoo.models.mnist import WEIGHTS as MNIST_WEIGHTS
 
 DIGIT = DATA / "digit.pgm"
 INPUT = td.Input("image", (td.Dim("batch", 1, 8, 1000), 1, 28, 28))

@@ -6,7 +6,7 @@ from PIL import ExifTags, Image
 
 import trtdsl as td
 from tests.zoo.references import PHOTOS
-from zoo import pictures
+from zoo.tasks import pictures
 
 PHOTO = Image.open(PHOTOS[0]).resize((60, 40))
 GRAY = PHOTO.convert("L")

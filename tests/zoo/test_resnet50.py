@@ -67,7 +67,9 @@ def test_default_weights_get_timms_preprocessing():
 
 
 def test_definition_is_short():
-    assert len((ROOT / "zoo" / "resnet.py").read_text().splitlines()) <= 80
+    """All of the file that ResNet-50 needs. Below it are the larger variants, and what the family tells the zoo."""
+    lines = (ROOT / "zoo" / "models" / "resnet.py").read_text().splitlines()
+    assert next(number for number, line in enumerate(lines, 1) if line.startswith("resnet50 = ")) <= 80
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])

@@ -12,7 +12,7 @@ from tests.support import relative_error
 from tests.zoo.references import PHOTOS, prepared, real_weights, task_for
 from tests.zoo.seeded import check, images, seed
 from zoo.command import main
-from zoo.vit import VisionTransformer
+from zoo.models.vit import VisionTransformer
 
 transformers = pytest.importorskip("transformers")
 BATCH = td.Dim("batch", 1, 2, 4)
@@ -60,13 +60,19 @@ def test_seeded_vit(runner, tmp_path, record_property):
 def test_real_vit(runner, tmp_path, record_property):
     weights, config = real_weights("vit_b_16"), transformers.ViTConfig(num_labels=1000)
     model = zoo.load("vit_b_16", weights)
-    task = task_for("vit_b_16", "--batch=1:2:4", model=model)
+    task = task_for("vit_b_16", "--batch=1:2:4", weights=weights, model=model)
     x = prepared(task, *PHOTOS[:2])
     theirs = transformers.ViTImageProcessor()([Image.open(path) for path in PHOTOS[:2]], return_tensors="np")
     np.testing.assert_allclose(x, theirs.pixel_values, atol=0.01)
     expected = trained(transformers.ViTForImageClassification, config, weights, tmp_path)(torch.tensor(x)).logits
     check(actual := runner(td.trace(model, *task.inputs()))(x), expected, runner, record_property)
     assert actual.argmax(1).tolist() == [285, 967]  # Egyptian cat, espresso
+
+
+def test_torchvisions_vit_gets_the_eps_of_transformers_weights():
+    model = zoo.load("vit_b_16", real_weights("vit_b_16"))
+    reference = task_for("vit_b_16", "--verify").reference(model)()
+    assert {module.eps for module in reference.modules() if isinstance(module, torch.nn.LayerNorm)} == {1e-12}
 
 
 def test_seeded_detr(runner, tmp_path, record_property):

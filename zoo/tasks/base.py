@@ -13,7 +13,7 @@ import trtdsl as td
 from trtdsl import nn
 from trtdsl.command import dim
 
-from ..catalog import Entry
+from ..models.spec import ModelSpec
 
 
 class Sample(NamedTuple):
@@ -38,8 +38,8 @@ def read_lines(path: str | Path) -> list[str]:
 class Base(ABC):
     extras: tuple[str, ...] = ()  # the options that only some tasks take
 
-    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
-        self.name, self.entry, self.args = name, entry, args
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
+        self.name, self.spec, self.args, self.preprocessing = name, spec, args, spec.preprocessing
         self.found: dict[str, Any] = {}  # the model's options that its checkpoint set
         self.batch = dim("batch", args.batch)
 
@@ -60,6 +60,10 @@ class Base(ABC):
     def options(self) -> dict[str, Any]:
         """The model's options that the command line sets."""
         return {}
+
+    def adapt_preprocessing(self, source: str, model: nn.Module) -> None:
+        """Takes the preprocessing that the loaded weights were trained with."""
+        self.preprocessing = self.spec.infer_preprocessing(source, model) or self.spec.preprocessing
 
     def wrap(self, model: nn.Module) -> nn.Module:
         return model

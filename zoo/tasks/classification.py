@@ -15,26 +15,30 @@ from .images import ImageTask, known_names, softmax
 
 class Task(ImageTask):
     def options(self) -> dict[str, Any]:
-        if self.entry.family != "vit":
+        if not self.spec.size_option:
             return {}
         if not isinstance(self.height, int) or self.height != self.width:
-            raise td.ArgumentError(f"{self.name} has a learnt position for each patch, so --size is a single number")
-        return {"image_size": self.height}
+            raise td.ArgumentError(f"{self.name} is made for one square size, so --size is a single number")
+        return {self.spec.size_option: self.height}
 
     def fit(self, image: Image.Image) -> Image.Image:
         """torchvision's resize and centre crop. At another --size, the crop keeps its share of the picture."""
         width, height = span(self.width)[1], span(self.height)[1]
-        if not self.entry.resize:
+        resize, crop = self.preprocessing.resize, int(self.preprocessing.size)
+        if not resize:
             return self.resized(image, width, height)
-        least_width, least_height = (size * self.entry.resize // int(self.entry.size) for size in (width, height))
+        least_width, least_height = (size * resize // crop for size in (width, height))
         wide = max(least_width, image.width * least_height // image.height)
         high = max(least_height, image.height * least_width // image.width)
         left, top = round((wide - width) / 2), round((high - height) / 2)
         return self.resized(image, wide, high).crop((left, top, left + width, top + height))
 
     def reference(self, model: nn.Module) -> Callable[[], Any] | None:
-        usable = not self.args.uint8 and importlib.util.find_spec("torchvision")
-        return (lambda: self.in_torchvision(model)) if usable else None
+        if not self.args.verify or self.args.uint8 or not importlib.util.find_spec("torchvision"):
+            return None
+        import torchvision
+
+        return (lambda: self.in_torchvision(model)) if self.name in torchvision.models.list_models() else None
 
     def in_torchvision(self, model: nn.Module) -> Any:
         import torch
@@ -42,14 +46,8 @@ class Task(ImageTask):
 
         state = {key: torch.tensor(value.numpy()) for key, value in model.state_dict().items()}
         options = self.options() | {"num_classes": len([v for k, v in state.items() if k.endswith(".bias")][-1])}
-        if self.entry.family in ("googlenet", "inception"):
-            options |= {"aux_logits": False, "init_weights": False}
-        reference = torchvision.models.get_model(self.name, **options).eval()
+        reference = torchvision.models.get_model(self.name, **options, **self.spec.torchvision_options(model)).eval()
         reference.load_state_dict(state)
-        if getattr(model, "from_transformers", False):
-            for path, module in reference.named_modules():
-                if isinstance(module, torch.nn.LayerNorm):
-                    module.eps = model.get_submodule(path).eps  # type: ignore[attr-defined]
         return reference
 
     def report(self, results: Iterable[tuple[Sample, Any]]) -> None:

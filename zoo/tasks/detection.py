@@ -10,9 +10,9 @@ from PIL import Image
 
 import trtdsl as td
 
-from ..catalog import Entry
-from ..drawing import Detection, with_boxes
+from ..models.spec import ModelSpec
 from .base import Sample
+from .drawing import Detection, with_boxes
 from .images import ImageTask
 
 
@@ -20,8 +20,8 @@ class DetectionTask(ImageTask):
     extras: tuple[str, ...] = (*ImageTask.extras, "save_to", "threshold")
     threshold: float
 
-    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
-        super().__init__(name, entry, args)
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
+        super().__init__(name, spec, args)
         self.threshold = self.threshold if args.threshold is None else args.threshold
         if not 0 <= self.threshold <= 1:
             raise td.ArgumentError(f"--threshold is a score from 0 to 1, but got {self.threshold}")

@@ -9,8 +9,8 @@ from PIL import Image
 
 import trtdsl as td
 
-from .. import pictures
-from ..catalog import Entry
+from ..models.spec import ModelSpec
+from . import pictures
 from .base import Sample
 from .images import ImageTask, softmax
 
@@ -19,8 +19,8 @@ SHADES = " .:-=+*#%@"
 
 
 class Task(ImageTask):
-    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
-        super().__init__(name, entry, args)
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
+        super().__init__(name, spec, args)
         if (self.height, self.width) != (SIDE, SIDE):
             raise td.ArgumentError(f"{name} only takes --size {SIDE}; pictures of any size are scaled to it")
 

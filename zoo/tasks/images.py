@@ -13,14 +13,14 @@ import trtdsl as td
 from trtdsl import nn
 from trtdsl.command import dim
 
-from .. import pictures
-from ..catalog import Entry
+from ..models.spec import ModelSpec
 from ..uint8 import with_uint8_input
+from . import pictures
 from .base import Base, Sample, read_lines
 
 
 def known_names(data_set: str) -> list[str]:
-    return read_lines(Path(__file__).parent.parent / "labels" / f"{data_set}.txt")
+    return read_lines(Path(__file__).parent / "labels" / f"{data_set}.txt")
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -31,8 +31,8 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 class ImageTask(Base):
     extras: tuple[str, ...] = ("uint8", "labels", "mean", "std")
 
-    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
-        super().__init__(name, entry, args)
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
+        super().__init__(name, spec, args)
         height, cross, width = args.size.lower().partition("x")
         self.height, self.width = dim("height", height), dim("width", width if cross else height)
         self.labels = read_lines(args.labels) if args.labels else None
@@ -43,19 +43,19 @@ class ImageTask(Base):
         """The picture in a size that the network takes."""
 
     def resized(self, image: Image.Image, width: int, height: int) -> Image.Image:
-        return image.resize((width, height), Image.Resampling[self.entry.interpolation.upper()])
+        return image.resize((width, height), Image.Resampling[self.preprocessing.interpolation.upper()])
 
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's mean and standard deviation."""
-        channels = len(self.entry.mean)
-        mean = np.array(self.args.mean or self.entry.mean, np.float32)
-        std = np.array(self.args.std or self.entry.std, np.float32)
+        channels = len(self.preprocessing.mean)
+        mean = np.array(self.args.mean or self.preprocessing.mean, np.float32)
+        std = np.array(self.args.std or self.preprocessing.std, np.float32)
         if not {mean.size, std.size} <= {1, channels} or not (np.isfinite(mean).all() and (std > 0).all()):
             raise td.ArgumentError(f"--mean and --std take 1 or {channels} numbers each, and --std positive ones")
         return np.resize(mean, channels), np.resize(std, channels)
 
     def inputs(self) -> list[td.Input]:
-        channels = len(self.entry.mean)
+        channels = len(self.preprocessing.mean)
         if self.args.uint8:
             return [td.Input("image", (self.batch, self.height, self.width, channels), "uint8")]
         return [td.Input("image", (self.batch, channels, self.height, self.width))]

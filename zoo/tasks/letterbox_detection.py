@@ -1,4 +1,4 @@
-"""YOLO: a picture is scaled to fit, and padded with gray."""
+"""Detectors that end in NMS, and take a picture that is scaled to fit and padded with gray."""
 
 import argparse
 import copy
@@ -11,7 +11,7 @@ from PIL import Image
 import trtdsl as td
 from trtdsl import nn
 
-from ..catalog import Entry
+from ..models.spec import ModelSpec
 from .base import span
 from .detection import DetectionTask
 from .images import known_names
@@ -23,8 +23,8 @@ class Task(DetectionTask):
     extras = (*DetectionTask.extras, "no_nms")
     threshold = 0.25
 
-    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
-        super().__init__(name, entry, args)
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
+        super().__init__(name, spec, args)
         if any(size % STRIDE for size in (*span(self.height), *span(self.width))):
             raise td.ArgumentError(f"{name} takes sizes that are multiples of {STRIDE}, but got --size {args.size}")
         if args.no_nms and args.run:
@@ -50,7 +50,7 @@ class Task(DetectionTask):
     def fit(self, image: Image.Image) -> Image.Image:
         inner, corner, outer = zip(*self.layout(image))
         canvas = Image.new("RGB", outer, (114, 114, 114))
-        # Unlike `resize`, this doesn't smooth as it shrinks, and nor does the OpenCV call that YOLO is trained with.
+        # Unlike `resize`, this doesn't smooth as it shrinks, and nor does the OpenCV call that is used in training.
         whole = (0, 0, *image.size)
         canvas.paste(image.transform(inner, Image.Transform.EXTENT, whole, Image.Resampling.BILINEAR), corner)
         return canvas

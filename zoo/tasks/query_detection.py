@@ -1,4 +1,4 @@
-"""DETR: every query gives a box, and a class or "no object"."""
+"""Detectors in which every query gives a box, and a class or "no object"."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..drawing import with_mask
 from .base import Sample, span
+from .drawing import with_mask
 from .images import ImageTask
 
 

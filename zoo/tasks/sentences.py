@@ -11,15 +11,15 @@ import numpy as np
 import trtdsl as td
 from trtdsl.command import dim
 
-from ..catalog import Entry
+from ..models.spec import ModelSpec
 from .base import Base, Sample, read_lines, span
 
 POSITIONS = 512
 
 
 class Task(Base):
-    def __init__(self, name: str, entry: Entry, args: argparse.Namespace) -> None:
-        super().__init__(name, entry, args)
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
+        super().__init__(name, spec, args)
         self.length = dim("length", args.size)
         if span(self.length)[2] > POSITIONS:
             raise td.ArgumentError(f"{name} takes at most {POSITIONS} tokens, but got --size {args.size}")
@@ -33,9 +33,9 @@ class Task(Base):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from tokenizers import Tokenizer
 
-        weights = Path(self.args.weights or self.entry.weights or "")
+        weights = Path(self.args.weights or self.spec.weights or "")
         beside = (weights if weights.is_dir() else weights.parent) / "tokenizer.json"
-        remote = str(self.entry.weights if weights.exists() else weights.as_posix()), "tokenizer.json"
+        remote = str(self.spec.weights if weights.exists() else weights.as_posix()), "tokenizer.json"
         try:
             file = beside if beside.is_file() else try_to_load_from_cache(*remote) or hf_hub_download(*remote)
             return Tokenizer.from_file(str(file))

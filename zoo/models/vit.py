@@ -10,6 +10,7 @@ import trtdsl as td
 from trtdsl import Tensor, nn
 
 from .blocks import mlp
+from .spec import SIGNED, ModelSpec, Preprocessing
 from .spelling import Respelling
 
 
@@ -40,6 +41,8 @@ class Encoder(nn.Module):
 
 
 class VisionTransformer(Respelling):
+    """A classifier that attends over the patches of a square picture, `image_size` pixels a side."""
+
     from_transformers = False  # such weights were trained with another eps, and on pixels from -1 to 1
     spellings = {
         r"mlp\.linear_1|intermediate\.dense": "mlp.0",
@@ -90,3 +93,27 @@ vit_b_16 = partial(VisionTransformer, 16, 768, 12, 12)
 vit_b_32 = partial(VisionTransformer, 32, 768, 12, 12)
 vit_l_16 = partial(VisionTransformer, 16, 1024, 24, 16)
 vit_l_32 = partial(VisionTransformer, 32, 1024, 24, 16)
+
+
+def infer_preprocessing(source: str, model: VisionTransformer) -> Preprocessing | None:
+    return Preprocessing(resize=0, **SIGNED) if model.from_transformers else None
+
+
+def torchvision_options(model: VisionTransformer) -> dict[str, Any]:
+    import torch
+
+    return {"norm_layer": partial(torch.nn.LayerNorm, eps=1e-12)} if model.from_transformers else {}
+
+
+spec = partial(
+    ModelSpec,
+    size_option="image_size",
+    infer_preprocessing=infer_preprocessing,
+    torchvision_options=torchvision_options,
+)
+MODELS = {
+    "vit_b_16": spec(vit_b_16, weights="google/vit-base-patch16-224"),
+    "vit_b_32": spec(vit_b_32),
+    "vit_l_16": spec(vit_l_16, Preprocessing(242)),
+    "vit_l_32": spec(vit_l_32),
+}

@@ -2,8 +2,12 @@
 
 from trtdsl import Tensor, nn
 
+from .spec import ModelSpec
+
 
 class AlexNet(nn.Module):
+    """A classifier of five convolutions and three linear layers. Height and width are static."""
+
     def __init__(self, num_classes: int = 1000) -> None:
         self.features = nn.Sequential(
             nn.Conv2d(3, 64, 11, 4, 2), nn.ReLU(), nn.MaxPool2d(3, 2),
@@ -24,3 +28,5 @@ class AlexNet(nn.Module):
 
 
 alexnet = AlexNet
+
+MODELS = {"alexnet": ModelSpec(alexnet)}

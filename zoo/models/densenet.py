@@ -7,6 +7,7 @@ from functools import partial
 import trtdsl as td
 from trtdsl import Tensor, nn
 
+from .spec import ModelSpec
 from .spelling import Respelling
 
 
@@ -35,6 +36,8 @@ class DenseBlock(nn.Module):
 
 
 class DenseNet(Respelling):
+    """A classifier of dense blocks with `depths` layers, each of which adds `growth` channels."""
+
     spellings = {r"(denselayer\d+\.(?:norm|conv))\.([12])": r"\1\2"}  # the published files have `norm.1` for `norm1`
 
     def __init__(self, growth: int, depths: Sequence[int], num_classes: int = 1000) -> None:
@@ -60,3 +63,10 @@ densenet121 = partial(DenseNet, 32, (6, 12, 24, 16))
 densenet161 = partial(DenseNet, 48, (6, 12, 36, 24))
 densenet169 = partial(DenseNet, 32, (6, 12, 32, 32))
 densenet201 = partial(DenseNet, 32, (6, 12, 48, 32))
+
+MODELS = {
+    "densenet121": ModelSpec(densenet121),
+    "densenet161": ModelSpec(densenet161),
+    "densenet169": ModelSpec(densenet169),
+    "densenet201": ModelSpec(densenet201),
+}

@@ -7,6 +7,7 @@ import trtdsl as td
 from trtdsl import Tensor, nn
 
 from .blocks import Permute
+from .spec import ModelSpec, Preprocessing
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -30,6 +31,8 @@ class Block(nn.Module):
 
 
 class ConvNeXt(nn.Module):
+    """A classifier with `depths` blocks in its stages, whose channels start at `width` and double."""
+
     def __init__(self, width: int, depths: Sequence[int], num_classes: int = 1000) -> None:
         self.features = nn.Sequential(nn.Sequential(nn.Conv2d(3, width, 4, 4), ChannelNorm(width)))
         for stage, depth in enumerate(depths):
@@ -47,3 +50,10 @@ convnext_tiny = partial(ConvNeXt, 96, (3, 3, 9, 3))
 convnext_small = partial(ConvNeXt, 96, (3, 3, 27, 3))
 convnext_base = partial(ConvNeXt, 128, (3, 3, 27, 3))
 convnext_large = partial(ConvNeXt, 192, (3, 3, 27, 3))
+
+MODELS = {
+    "convnext_tiny": ModelSpec(convnext_tiny, Preprocessing(236)),
+    "convnext_small": ModelSpec(convnext_small, Preprocessing(230)),
+    "convnext_base": ModelSpec(convnext_base, Preprocessing(232)),
+    "convnext_large": ModelSpec(convnext_large, Preprocessing(232)),
+}

@@ -6,6 +6,7 @@ import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
+from .spec import SIGNED, ModelSpec, Preprocessing
 from .spelling import Respelling
 
 
@@ -39,6 +40,8 @@ class Inception(nn.Module):
 
 
 class GoogLeNet(Respelling):
+    """A classifier that takes pixels from -1 to 1 or, with `transform_input`, normalised as for ImageNet."""
+
     spellings = {r"\baux[12]\.": None}
 
     def __init__(self, num_classes: int = 1000, transform_input: bool = False) -> None:
@@ -66,3 +69,10 @@ class GoogLeNet(Respelling):
 
 
 googlenet = GoogLeNet
+
+
+def without_aux(model: nn.Module) -> dict[str, Any]:
+    return {"aux_logits": False, "init_weights": False}
+
+
+MODELS = {"googlenet": ModelSpec(googlenet, Preprocessing(**SIGNED), torchvision_options=without_aux)}

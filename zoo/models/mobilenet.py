@@ -6,6 +6,7 @@ from functools import partial
 from trtdsl import Tensor, nn
 
 from .blocks import Activation, Residual, SqueezeExcite, conv_bn_act, round_channels
+from .spec import ModelSpec, Preprocessing
 
 # Expansion, outputs, repeats, stride.
 V2 = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
@@ -27,6 +28,8 @@ V3_SMALL: list[Row] = [
 
 
 class MobileNetV2(nn.Module):
+    """A classifier of inverted residual blocks, whose channels `width_mult` scales."""
+
     def __init__(self, num_classes: int = 1000, width_mult: float = 1.0) -> None:
         conv = partial(conv_bn_act, act=nn.ReLU6, eps=1e-5)
         inputs, last = round_channels(32 * width_mult), round_channels(1280 * max(1, width_mult))
@@ -46,6 +49,8 @@ class MobileNetV2(nn.Module):
 
 
 class MobileNetV3(nn.Module):
+    """A classifier with an inverted residual block for each of `rows`, and a head of `last` hidden units."""
+
     def __init__(self, rows: Sequence[Row], last: int, num_classes: int = 1000) -> None:
         conv, inputs = partial(conv_bn_act, eps=1e-3), 16
         self.features = nn.Sequential(conv(3, inputs, 3, 2, act=HS))
@@ -67,3 +72,9 @@ class MobileNetV3(nn.Module):
 mobilenet_v2 = MobileNetV2
 mobilenet_v3_small = partial(MobileNetV3, V3_SMALL, 1024)
 mobilenet_v3_large = partial(MobileNetV3, V3_LARGE, 1280)
+
+MODELS = {
+    "mobilenet_v2": ModelSpec(mobilenet_v2, Preprocessing(232)),
+    "mobilenet_v3_large": ModelSpec(mobilenet_v3_large, Preprocessing(232)),
+    "mobilenet_v3_small": ModelSpec(mobilenet_v3_small),
+}

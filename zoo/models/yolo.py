@@ -11,6 +11,7 @@ import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
+from .spec import UNIT, ModelSpec, Preprocessing
 from .spelling import stored
 
 BINS = 16  # each side of a box is a distribution over so many distances
@@ -220,3 +221,17 @@ def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
 yolov8, yolo11 = partial(YOLO, "v8", scale="n"), partial(YOLO, "11", scale="n")
 yolov8n, yolov8s, yolov8m, yolov8l, yolov8x = (partial(YOLO, "v8", scale=scale) for scale in "nsmlx")
 yolo11n, yolo11s, yolo11m, yolo11l, yolo11x = (partial(YOLO, "11", scale=scale) for scale in "nsmlx")
+
+spec = partial(
+    ModelSpec,
+    preprocessing=Preprocessing(size=640, **UNIT),
+    task="letterbox_detection",
+    checkpoint_format="an Ultralytics .pt",
+    infer_options=options_in,
+)
+MODELS = {
+    "yolov8": spec(yolov8), "yolov8n": spec(yolov8n), "yolov8s": spec(yolov8s),
+    "yolov8m": spec(yolov8m), "yolov8l": spec(yolov8l), "yolov8x": spec(yolov8x),
+    "yolo11": spec(yolo11), "yolo11n": spec(yolo11n), "yolo11s": spec(yolo11s),
+    "yolo11m": spec(yolo11m), "yolo11l": spec(yolo11l), "yolo11x": spec(yolo11x),
+}  # fmt: skip

@@ -1,12 +1,11 @@
 """The commands' options."""
 
 import argparse
-import itertools
 import textwrap
 
 from trtdsl.command import add_options
 
-from . import catalog
+from .. import registry
 
 # Those that only some tasks take.
 EXTRAS = ("uint8", "mean", "std", "labels", "threshold", "no_nms", "save_to")
@@ -34,7 +33,7 @@ def parser(name: str | None) -> argparse.ArgumentParser:
     add("--plan", metavar="FILE", help="the saved engine that --run uses (default: NAME.plan, if it fits)")
     add("--labels", metavar="FILE", help="the classes' names, one a line")
     add("--threshold", type=float, metavar="SCORE", help="the least score of a detection")
-    add("--no-nms", action="store_true", help="make YOLO return its raw predictions")
+    add("--no-nms", action="store_true", help="return a detector's raw predictions, without NMS")
     add("--save-to", metavar="FOLDER", help="where annotated pictures go (default: here)")
     return parser
 
@@ -45,7 +44,7 @@ def flag(option: str) -> str:
 
 def listing() -> str:
     lines = []
-    for family, names in itertools.groupby(catalog.names(), key=lambda name: catalog.find(name).family):
-        marked = " ".join(name + "*" * bool(catalog.find(name).weights) for name in names)
+    for family, specs in registry.BY_FAMILY.items():
+        marked = " ".join(name + "*" * bool(spec.weights) for name, spec in specs.items())
         lines.append(textwrap.fill(marked, 100, initial_indent=f"{family:14}", subsequent_indent=" " * 14))
     return "\n".join([*lines, "", "* has default weights. Try: python -m zoo resnet50 --build --run photo.jpg"])

@@ -4,7 +4,8 @@ import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
-from .googlenet import Conv, to_signed
+from .googlenet import Conv, to_signed, without_aux
+from .spec import SIGNED, ModelSpec, Preprocessing
 from .spelling import Respelling
 
 ROW, COLUMN = (1, 7), (7, 1)
@@ -68,6 +69,8 @@ def late(inputs: int) -> Mixed:
 
 
 class InceptionV3(Respelling):
+    """A classifier that takes pixels from -1 to 1 or, with `transform_input`, normalised as for ImageNet."""
+
     spellings = {r"\bAuxLogits\.": None}
 
     def __init__(self, num_classes: int = 1000, transform_input: bool = False) -> None:
@@ -99,3 +102,5 @@ class InceptionV3(Respelling):
 
 
 inception_v3 = InceptionV3
+
+MODELS = {"inception_v3": ModelSpec(inception_v3, Preprocessing(342, 299, **SIGNED), torchvision_options=without_aux)}

@@ -6,6 +6,7 @@ from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
 from .blocks import attend
+from .spec import ModelSpec, Preprocessing
 from .spelling import Respelling
 
 
@@ -63,3 +64,12 @@ class SentenceEncoder(Respelling):
 
 
 all_minilm_l6_v2 = partial(SentenceEncoder, width=384, depth=6, heads=12)
+
+MODELS = {
+    "all_minilm_l6_v2": ModelSpec(
+        all_minilm_l6_v2,
+        Preprocessing(size="2:32:256"),
+        weights="sentence-transformers/all-MiniLM-L6-v2",
+        task="sentences",
+    )
+}

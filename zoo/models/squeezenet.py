@@ -6,6 +6,8 @@ from functools import partial
 import trtdsl as td
 from trtdsl import Tensor, nn
 
+from .spec import ModelSpec
+
 
 class Fire(nn.Module):
     def __init__(self, inputs: int, squeezed: int) -> None:
@@ -19,6 +21,8 @@ class Fire(nn.Module):
 
 
 class SqueezeNet(nn.Module):
+    """A classifier of eight Fire blocks, with pooling before those whose index is in `pool_before`."""
+
     def __init__(self, stem: int, stem_size: int, pool_before: Collection[int], num_classes: int = 1000) -> None:
         self.features, inputs = nn.Sequential(nn.Conv2d(3, stem, stem_size, 2), nn.ReLU()), stem
         for index, squeezed in enumerate((16, 16, 32, 32, 48, 48, 64, 64)):
@@ -36,3 +40,5 @@ class SqueezeNet(nn.Module):
 
 squeezenet1_0 = partial(SqueezeNet, 96, 7, (0, 3, 7))
 squeezenet1_1 = partial(SqueezeNet, 64, 3, (0, 2, 4))
+
+MODELS = {"squeezenet1_0": ModelSpec(squeezenet1_0), "squeezenet1_1": ModelSpec(squeezenet1_1)}

@@ -11,6 +11,7 @@ from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
 from .blocks import Residual, conv_bn_act
+from .spec import UNIT, ModelSpec, Preprocessing
 from .spelling import stored
 
 
@@ -68,3 +69,13 @@ def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 
 unet = UNet
+
+MODELS = {
+    "unet": ModelSpec(
+        unet,
+        Preprocessing(size=512, interpolation="bicubic", **UNIT),
+        task="segmentation",
+        checkpoint_format="a Pytorch-UNet .pth",
+        infer_options=options_in,
+    )
+}

@@ -6,6 +6,7 @@ from functools import partial
 from trtdsl import Tensor, nn
 
 from .blocks import Residual, SqueezeExcite, conv_bn_act, round_channels
+from .spec import ModelSpec, Preprocessing
 
 # Expansion, kernel, stride, outputs, repeats.
 STAGES = [
@@ -27,6 +28,8 @@ def mbconv(inputs: int, outputs: int, expansion: int, size: int, stride: int, ep
 
 
 class EfficientNet(nn.Module):
+    """A classifier with B0's channels scaled by `width`, and its numbers of blocks by `depth`."""
+
     def __init__(self, width: float, depth: float, num_classes: int = 1000, eps: float = 1e-5) -> None:
         inputs = round_channels(32 * width)
         self.features = nn.Sequential(conv_bn_act(3, inputs, 3, 2, act=nn.SiLU, eps=eps))
@@ -50,3 +53,14 @@ efficientnet_b4 = partial(EfficientNet, 1.4, 1.8)
 efficientnet_b5 = partial(EfficientNet, 1.6, 2.2, eps=1e-3)
 efficientnet_b6 = partial(EfficientNet, 1.8, 2.6, eps=1e-3)
 efficientnet_b7 = partial(EfficientNet, 2.0, 3.1, eps=1e-3)
+
+MODELS = {
+    "efficientnet_b0": ModelSpec(efficientnet_b0, Preprocessing(256, 224, "bicubic")),
+    "efficientnet_b1": ModelSpec(efficientnet_b1, Preprocessing(255, 240)),
+    "efficientnet_b2": ModelSpec(efficientnet_b2, Preprocessing(288, 288, "bicubic")),
+    "efficientnet_b3": ModelSpec(efficientnet_b3, Preprocessing(320, 300, "bicubic")),
+    "efficientnet_b4": ModelSpec(efficientnet_b4, Preprocessing(384, 380, "bicubic")),
+    "efficientnet_b5": ModelSpec(efficientnet_b5, Preprocessing(456, 456, "bicubic")),
+    "efficientnet_b6": ModelSpec(efficientnet_b6, Preprocessing(528, 528, "bicubic")),
+    "efficientnet_b7": ModelSpec(efficientnet_b7, Preprocessing(600, 600, "bicubic")),
+}

@@ -8,6 +8,7 @@ from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
 from .blocks import conv_bn_act
+from .spec import ModelSpec, Preprocessing
 
 conv = partial(conv_bn_act, eps=1e-5)
 
@@ -27,6 +28,8 @@ class Unit(nn.Module):
 
 
 class ShuffleNetV2(nn.Module):
+    """A classifier of three stages with `widths` channels, and a final convolution with `last`."""
+
     def __init__(self, widths: Sequence[int], last: int, num_classes: int = 1000) -> None:
         self.conv1, self.maxpool = conv(3, 24, 3, 2), nn.MaxPool2d(3, 2, 1)
         self.stage2, self.stage3, self.stage4 = (
@@ -44,3 +47,10 @@ shufflenet_v2_x0_5 = partial(ShuffleNetV2, (48, 96, 192), 1024)
 shufflenet_v2_x1_0 = partial(ShuffleNetV2, (116, 232, 464), 1024)
 shufflenet_v2_x1_5 = partial(ShuffleNetV2, (176, 352, 704), 1024)
 shufflenet_v2_x2_0 = partial(ShuffleNetV2, (244, 488, 976), 2048)
+
+MODELS = {
+    "shufflenet_v2_x0_5": ModelSpec(shufflenet_v2_x0_5),
+    "shufflenet_v2_x1_0": ModelSpec(shufflenet_v2_x1_0),
+    "shufflenet_v2_x1_5": ModelSpec(shufflenet_v2_x1_5, Preprocessing(232)),
+    "shufflenet_v2_x2_0": ModelSpec(shufflenet_v2_x2_0, Preprocessing(232)),
+}

@@ -10,6 +10,7 @@ from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
 from .blocks import Permute, mlp
+from .spec import ModelSpec, Preprocessing
 
 WINDOW, HEAD = 7, 32  # a window's side, and the channels of each head
 
@@ -76,6 +77,8 @@ class PatchMerging(nn.Module):
 
 
 class SwinTransformer(nn.Module):
+    """A classifier that attends within shifted windows, with `depths` blocks in its stages."""
+
     def __init__(self, width: int, depths: Sequence[int], num_classes: int = 1000) -> None:
         stem = nn.Sequential(nn.Conv2d(3, width, 4, 4), Permute(0, 2, 3, 1), nn.LayerNorm(width, eps=1e-5))
         self.features = nn.Sequential(stem)
@@ -93,3 +96,9 @@ class SwinTransformer(nn.Module):
 swin_t = partial(SwinTransformer, 96, (2, 2, 6, 2))
 swin_s = partial(SwinTransformer, 96, (2, 2, 18, 2))
 swin_b = partial(SwinTransformer, 128, (2, 2, 18, 2))
+
+MODELS = {
+    "swin_t": ModelSpec(swin_t, Preprocessing(232, 224, "bicubic")),
+    "swin_s": ModelSpec(swin_s, Preprocessing(246, 224, "bicubic")),
+    "swin_b": ModelSpec(swin_b, Preprocessing(238, 224, "bicubic")),
+}

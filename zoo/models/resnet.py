@@ -5,6 +5,8 @@ from functools import partial
 
 from trtdsl import Tensor, nn
 
+from .spec import ModelSpec, Preprocessing
+
 
 class BasicBlock(nn.Module):
     expansion = 1
@@ -35,6 +37,8 @@ class Bottleneck(nn.Module):
 
 
 class ResNet(nn.Module):
+    """A classifier of four stages, with `depths` residual blocks in each. `features` gives the last one's map."""
+
     def __init__(
         self, block: type, depths: Sequence[int], num_classes: int = 1000, groups: int = 1, width_per_group: int = 64
     ) -> None:
@@ -76,3 +80,23 @@ resnext101_32x8d = partial(resnet101, groups=32, width_per_group=8)
 resnext101_64x4d = partial(resnet101, groups=64, width_per_group=4)
 wide_resnet50_2 = partial(resnet50, width_per_group=128)
 wide_resnet101_2 = partial(resnet101, width_per_group=128)
+
+
+def infer_preprocessing(source: str, model: ResNet) -> Preprocessing | None:
+    from_timm = source.removeprefix("hf://").startswith("timm/resnet")
+    return Preprocessing(235, interpolation="bicubic") if from_timm else None
+
+
+spec = partial(ModelSpec, infer_preprocessing=infer_preprocessing)
+MODELS = {
+    "resnet18": spec(resnet18, weights="timm/resnet18.a1_in1k"),
+    "resnet34": spec(resnet34),
+    "resnet50": spec(resnet50, Preprocessing(232), weights="timm/resnet50.a1_in1k"),
+    "resnet101": spec(resnet101, Preprocessing(232)),
+    "resnet152": spec(resnet152, Preprocessing(232)),
+    "resnext50_32x4d": spec(resnext50_32x4d, Preprocessing(232)),
+    "resnext101_32x8d": spec(resnext101_32x8d, Preprocessing(232)),
+    "resnext101_64x4d": spec(resnext101_64x4d, Preprocessing(232)),
+    "wide_resnet50_2": spec(wide_resnet50_2, Preprocessing(232)),
+    "wide_resnet101_2": spec(wide_resnet101_2, Preprocessing(232)),
+}

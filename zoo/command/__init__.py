@@ -9,8 +9,10 @@ import trtdsl as td
 from trtdsl import nn
 from trtdsl.command import execute, guarded
 
-from . import arguments, catalog, factory, saved
-from .tasks.base import Base
+from .. import factory, registry
+from ..tasks import task_class
+from ..tasks.base import Base
+from . import arguments, saved
 
 ACTIONS = ("build", "output", "summary", "verify", "bench", "profile")
 
@@ -27,8 +29,8 @@ def main(argv: Sequence[str] | None = None, name: str | None = None) -> int:
 
 
 def perform(args: argparse.Namespace, given: set[str]) -> None:
-    entry = catalog.find(args.name)
-    kind = catalog.task_of(entry)
+    spec = registry.find(args.name)
+    kind = task_class(spec)
     if unused := given.intersection(arguments.EXTRAS).difference(kind.extras):
         raise td.ArgumentError(f"{args.name} has no use for {arguments.flag(min(unused))}")
     acts = any(getattr(args, action) for action in ACTIONS)
@@ -36,19 +38,22 @@ def perform(args: argparse.Namespace, given: set[str]) -> None:
         raise td.ArgumentError("say what to do: --build, --run INPUT, --summary, --verify, --bench or --profile")
     if acts and args.plan:
         raise td.ArgumentError("--plan goes with --run alone; --output says where --build saves")
-    args.size = args.size or str(entry.size)
+    args.size = args.size or str(spec.preprocessing.size)
 
     engine = None if acts else saved.find(args, given)
     if engine:
         vars(args).update(engine.notes["zoo"]["settings"])
     if args.random_weights:
         print("The weights are random, so the results mean nothing")
-    task: Base = kind(args.name, entry, args)
+    task = kind(args.name, spec, args)
     for _ in task.read(args.run) if args.run else ():  # so that a mistyped path doesn't cost a download and a build
         pass
     if engine and td.has_gpu():
         notes = engine.notes["zoo"]
-        task.entry, task.found = dataclasses.replace(entry, **notes["preprocessing"]), notes["found"]
+        task.preprocessing, task.found = (
+            dataclasses.replace(spec.preprocessing, **notes["preprocessing"]),
+            notes["found"],
+        )
         return task.report(task.results(engine, args.run))
 
     network, engine = make(task, load(task))
@@ -66,10 +71,10 @@ def load(task: Base) -> nn.Module:
     args = task.args
     if args.random_weights:
         return factory.create(task.name, **task.options()).init_random()
-    state, source = factory.read(task.name, args.weights, args.entry), args.weights or task.entry.weights
+    state, source = factory.read(task.name, args.weights, args.entry), args.weights or task.spec.weights
     task.found = factory.options_in(task.name, state)
     model = factory.create(task.name, **task.found | task.options()).load(state)
-    task.entry = catalog.as_trained(task.entry, source, model)
+    task.adapt_preprocessing(str(source), model)
     print(", ".join([f"Loaded {source}", *(f"{option}={value}" for option, value in task.found.items())]))
     return model
 
@@ -77,7 +82,7 @@ def load(task: Base) -> nn.Module:
 def make(task: Base, model: nn.Module) -> tuple[td.Network, td.Engine | None]:
     """Traces the model, and does what the shared options ask for."""
     args = task.args
-    preprocessing = {field: getattr(task.entry, field) for field in ("resize", "interpolation", "mean", "std")}
+    preprocessing = {field: getattr(task.preprocessing, field) for field in ("resize", "interpolation", "mean", "std")}
     shared: dict[str, Any] = {
         "name": task.name,
         "batches": task.calibration,

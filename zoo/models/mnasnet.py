@@ -5,6 +5,7 @@ from functools import partial
 from trtdsl import Tensor, nn
 
 from .blocks import Residual, conv_bn_act, round_channels
+from .spec import ModelSpec, Preprocessing
 
 # Expansion, kernel, stride, outputs, repeats.
 STAGES = [
@@ -23,6 +24,8 @@ def inverted(inputs: int, outputs: int, expansion: int, size: int, stride: int) 
 
 
 class MNASNet(nn.Module):
+    """A classifier of inverted residual blocks, whose channels `alpha` scales."""
+
     def __init__(self, alpha: float, num_classes: int = 1000) -> None:
         stem, inputs = round_channels(32 * alpha), round_channels(16 * alpha)
         self.layers = nn.Sequential(*conv(3, stem, 3, 2), *separable(stem, inputs, 3, 1))
@@ -39,3 +42,10 @@ class MNASNet(nn.Module):
 
 
 mnasnet0_5, mnasnet0_75, mnasnet1_0, mnasnet1_3 = (partial(MNASNet, alpha) for alpha in (0.5, 0.75, 1.0, 1.3))
+
+MODELS = {
+    "mnasnet0_5": ModelSpec(mnasnet0_5),
+    "mnasnet0_75": ModelSpec(mnasnet0_75, Preprocessing(232)),
+    "mnasnet1_0": ModelSpec(mnasnet1_0),
+    "mnasnet1_3": ModelSpec(mnasnet1_3, Preprocessing(232)),
+}

@@ -5,8 +5,12 @@ from functools import partial
 
 from trtdsl import Tensor, nn
 
+from .spec import ModelSpec
+
 
 class VGG(nn.Module):
+    """A classifier of five stages, with `depths` 3x3 convolutions in each. Height and width are static."""
+
     def __init__(self, depths: Sequence[int], num_classes: int = 1000, batch_norm: bool = False) -> None:
         self.features, inputs = nn.Sequential(), 3
         for outputs, depth in zip((64, 128, 256, 512, 512), depths):
@@ -31,3 +35,9 @@ vgg13 = partial(VGG, (2, 2, 2, 2, 2))
 vgg16 = partial(VGG, (2, 2, 3, 3, 3))
 vgg19 = partial(VGG, (2, 2, 4, 4, 4))
 vgg11_bn, vgg13_bn, vgg16_bn, vgg19_bn = (partial(vgg, batch_norm=True) for vgg in (vgg11, vgg13, vgg16, vgg19))
+
+MODELS = {
+    "vgg11": ModelSpec(vgg11), "vgg13": ModelSpec(vgg13), "vgg16": ModelSpec(vgg16), "vgg19": ModelSpec(vgg19),
+    "vgg11_bn": ModelSpec(vgg11_bn), "vgg13_bn": ModelSpec(vgg13_bn),
+    "vgg16_bn": ModelSpec(vgg16_bn), "vgg19_bn": ModelSpec(vgg19_bn),
+}  # fmt: skip

@@ -1,0 +1,7 @@
+"""One file for each family of models, which declares them in its `MODELS`."""
+
+# In the order of `zoo.names()`.
+FAMILIES = (
+    "mnist", "resnet", "alexnet", "vgg", "googlenet", "inception", "squeezenet", "densenet", "mobilenet", "mnasnet",
+    "shufflenet", "efficientnet", "convnext", "swin", "vit", "yolo", "detr", "unet", "bert",
+)  # fmt: skip
