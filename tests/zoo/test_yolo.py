@@ -1,6 +1,7 @@
 """YOLO against Ultralytics, with seeded weights, and not trained ones."""
 
 import functools
+import importlib.util
 
 import numpy as np
 import pytest
@@ -23,8 +24,15 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
+def ultralytics(module):
+    """It skips without Ultralytics, but fails if one of its modules has moved or can't be imported."""
+    if not importlib.util.find_spec("ultralytics"):
+        pytest.skip("needs Ultralytics")
+    return importlib.import_module(f"ultralytics.{module}")
+
+
 def upstream(name, classes):
-    return pytest.importorskip("ultralytics.nn.tasks").DetectionModel(f"{name}.yaml", nc=classes, verbose=False)
+    return ultralytics("nn.tasks").DetectionModel(f"{name}.yaml", nc=classes, verbose=False)
 
 
 def photos():
@@ -66,7 +74,7 @@ def test_matches_ultralytics(name, runner, record_property):
 @pytest.mark.parametrize("name", [f"yolo{version}{scale}" for version in ("v8", "11") for scale in "smlx"])
 def test_scale_and_classes_come_from_the_checkpoint(name):
     with torch.device("meta"):
-        tasks = pytest.importorskip("ultralytics.nn.tasks")
+        tasks = ultralytics("nn.tasks")
         layers = tasks.parse_model(tasks.yaml_model_load(f"{name}.yaml") | {"nc": 120}, ch=3, verbose=False)[0]
     shapes = {f"model.{key}": tuple(value.shape) for key, value in layers.state_dict().items()}
     options = zoo.factory.options_in(name[:-1], {key: np.broadcast_to(0.0, shape) for key, shape in shapes.items()})
@@ -115,7 +123,7 @@ def test_three_class_checkpoint_builds_without_ultralytics(tmp_path):
 
 @pytest.mark.parametrize(("size", "auto"), [("320", False), ("32:320:640", True), ("640", False)])
 def test_letterbox_and_boxes_are_ultralytics(size, auto):
-    augment, ops = pytest.importorskip("ultralytics.data.augment"), pytest.importorskip("ultralytics.utils.ops")
+    augment, ops = ultralytics("data.augment"), ultralytics("utils.ops")
     task, photo = task_for("yolov8n", "--size", size), Image.open(PHOTOS[0])
     expected = augment.LetterBox((320, 320) if auto else (int(size),) * 2, auto=auto)(image=np.asarray(photo))
     np.testing.assert_allclose(255 * prepared(task, PHOTOS[0])[0].transpose(1, 2, 0), expected, atol=1.01)
