@@ -40,9 +40,12 @@ def seed(model, *inputs, gated=False):
     return model.requires_grad_(False)
 
 
-def check(actual, expected, runner, record_property):
-    """Holds a batch's results to the reference, and makes sure that another input's results wouldn't have passed."""
-    limit = 2e-2 if runner.on_gpu else 1e-4  # RTX computes fp32 convolutions and matmuls in TF32
+def check(actual, expected, runner, record_property, gpu_limit):
+    """Holds a batch's results to the reference, and makes sure that another input's results wouldn't have passed.
+
+    RTX computes fp32 convolutions and matmuls in TF32. `gpu_limit` is about twice the error that this gives the model.
+    """
+    limit = gpu_limit if runner.on_gpu else 1e-4
     assert relative_error(expected[0], expected[1]) > 0.1
     error = relative_error(actual, expected)
     record_property("error", float(error))

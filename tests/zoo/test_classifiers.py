@@ -16,23 +16,23 @@ from tests.zoo.seeded import check, images, seed
 from zoo import registry
 
 INCEPTION = {"transform_input": True}
-# The smallest of each family, an image size, and options.
+# The smallest of each family, an image size, the limit on the GPU's error, and options.
 FAMILIES = {
-    "resnet18": (64, {}),
-    "alexnet": (96, {}),
-    "vgg11_bn": (64, {}),
-    "googlenet": (70, INCEPTION),
-    "inception_v3": (107, INCEPTION),
-    "squeezenet1_1": (70, {}),
-    "densenet121": (64, {}),
-    "mobilenet_v2": (64, {}),
-    "mobilenet_v3_small": (64, {}),
-    "mnasnet0_5": (64, {}),
-    "shufflenet_v2_x0_5": (64, {}),
-    "efficientnet_b0": (64, {}),
-    "convnext_tiny": (64, {}),
-    "swin_t": (72, {}),  # its windows need padding and shifts, and its maps have odd sizes
-    "vit_b_32": (64, {"image_size": 64}),
+    "resnet18": (64, 1.2e-3, {}),
+    "alexnet": (96, 1.5e-3, {}),
+    "vgg11_bn": (64, 1.7e-3, {}),
+    "googlenet": (70, 2.5e-3, INCEPTION),
+    "inception_v3": (107, 2.5e-3, INCEPTION),
+    "squeezenet1_1": (70, 2.5e-3, {}),
+    "densenet121": (64, 1.2e-3, {}),
+    "mobilenet_v2": (64, 2.5e-3, {}),
+    "mobilenet_v3_small": (64, 4.5e-3, {}),
+    "mnasnet0_5": (64, 4.5e-3, {}),
+    "shufflenet_v2_x0_5": (64, 2.5e-3, {}),
+    "efficientnet_b0": (64, 4.5e-3, {}),
+    "convnext_tiny": (64, 2e-3, {}),
+    "swin_t": (72, 1.2e-3, {}),  # its windows need padding and shifts, and its maps have odd sizes
+    "vit_b_32": (64, 1.7e-3, {"image_size": 64}),
 }
 GATED = "mobilenet_v3_small", "efficientnet_b0"
 CLASSIFIERS = [name for name in zoo.names() if registry.find(name).task == "classification"]
@@ -49,7 +49,7 @@ def skeleton(name, **options):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_family_matches_torchvision(name, runner, record_property):
-    size, options = FAMILIES[name]
+    size, gpu_limit, options = FAMILIES[name]
     x = images(2, size, size)
     reference = skeleton(name, num_classes=37, **options).to_empty(device="cpu")
     for module in reference.modules():
@@ -58,9 +58,9 @@ def test_family_matches_torchvision(name, runner, record_property):
     model = zoo.load(name, seed(reference, x, gated=name in GATED), **options)
     network = td.trace(model, td.Input("image", (td.Dim("batch", 1, 2, 4), 3, size, size)))
     run, expected = runner(network), reference(torch.tensor(x))
-    check(run(x), expected, runner, record_property)
+    check(run(x), expected, runner, record_property, gpu_limit)
     if runner.on_gpu:  # sizes other than `opt` have kernels of their own
-        assert relative_error(run(x[[1, 0, 1]]), expected[[1, 0, 1]]) < 2e-2
+        assert relative_error(run(x[[1, 0, 1]]), expected[[1, 0, 1]]) < gpu_limit
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
@@ -97,4 +97,4 @@ def test_uint8_input_is_normalised_in_the_engine(runner):
     reference = seed(torchvision.models.squeezenet1_1(), x)
     network = td.trace(task.wrap(zoo.load("squeezenet1_1", reference)), *task.inputs(), precision="fp16")
     expected = reference(torch.tensor(x))
-    assert relative_error(runner(network)(pixels), expected) < 1e-2 < 0.1 < relative_error(*expected)
+    assert relative_error(runner(network)(pixels), expected) < 2.5e-3 < 0.1 < relative_error(*expected)

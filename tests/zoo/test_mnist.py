@@ -38,7 +38,8 @@ def test_matches_the_trained_torch_model(runner, record_property):
     reference.load_state_dict(load_file(MNIST_WEIGHTS))
     seven = prepared(task_for("mnist"), DIGIT)
     x = np.concatenate([seven, seven[..., ::-1, :]])
-    check(runner(td.trace(zoo.load("mnist"), INPUT))(x), reference(torch.tensor(x)), runner, record_property)
+    run = runner(td.trace(zoo.load("mnist"), INPUT))
+    check(run(x), reference(torch.tensor(x)), runner, record_property, gpu_limit=5e-4)
 
 
 def test_accuracy_on_held_out_digits(held_out, record_property):

@@ -43,7 +43,7 @@ def test_fp16_plan_matches_torchvision_in_a_new_process(case, batch, count, tmp_
     assert reloaded.returncode == 0, reloaded.stderr
     actual = np.load(tmp_path / "y.npy")
     record_property("error", error := float(relative_error(actual, expected[:count])))
-    assert error < 5e-3
+    assert error < 2.5e-3
     assert (actual.argmax(1) == expected[:count].argmax(1)).all()
 
 

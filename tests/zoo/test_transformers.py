@@ -54,7 +54,7 @@ def test_seeded_vit(runner, tmp_path, record_property):
     reference = seed(transformers.ViTForImageClassification(config), x)
     model = VisionTransformer(8, 64, 2, 4, num_classes=9, image_size=32).load(saved(reference, tmp_path))
     run = runner(td.trace(model, td.Input("image", (BATCH, 3, 32, 32))))
-    check(run(x), reference(torch.tensor(x)).logits, runner, record_property)
+    check(run(x), reference(torch.tensor(x)).logits, runner, record_property, gpu_limit=1.5e-3)
 
 
 def test_real_vit(runner, tmp_path, record_property):
@@ -65,7 +65,7 @@ def test_real_vit(runner, tmp_path, record_property):
     theirs = transformers.ViTImageProcessor()([Image.open(path) for path in PHOTOS[:2]], return_tensors="np")
     np.testing.assert_allclose(x, theirs.pixel_values, atol=0.01)
     expected = trained(transformers.ViTForImageClassification, config, weights, tmp_path)(torch.tensor(x)).logits
-    check(actual := runner(td.trace(model, *task.inputs()))(x), expected, runner, record_property)
+    check(actual := runner(td.trace(model, *task.inputs()))(x), expected, runner, record_property, gpu_limit=1.2e-3)
     assert actual.argmax(1).tolist() == [285, 967]  # Egyptian cat, espresso
 
 
@@ -81,8 +81,8 @@ def test_seeded_detr(runner, tmp_path, record_property):
     run = runner(td.trace(zoo.load("detr_resnet50", saved(reference, tmp_path), depth=1), PICTURE))
     for batch in images(3, 130, 70), x:
         actual, expected = run(batch), reference(torch.tensor(batch))
-        assert relative_error(actual["boxes"], expected.pred_boxes) < (1e-2 if runner.on_gpu else 1e-4)
-    check(actual["logits"], expected.logits, runner, record_property)
+        assert relative_error(actual["boxes"], expected.pred_boxes) < (6e-4 if runner.on_gpu else 1e-4)
+    check(actual["logits"], expected.logits, runner, record_property, gpu_limit=4.5e-3)
 
 
 def test_real_detr_finds_the_same_objects(runner, tmp_path, record_property):
@@ -100,8 +100,9 @@ def test_real_detr_finds_the_same_objects(runner, tmp_path, record_property):
     assert [detection.label for detection in found] == expected["labels"][order].tolist()
     boxes = expected["boxes"][order].numpy().clip(0, photo.size * 2)
     record_property("pixels", pixels := float(np.abs([detection.box for detection in found] - boxes).max()))
-    record_property("error", float(relative_error(actual["logits"], outputs.logits[0])))
-    assert pixels < 1
+    record_property("error", error := relative_error(actual["logits"], outputs.logits[0]))
+    assert pixels < 0.07
+    assert error < (2.5e-3 if runner.on_gpu else 1e-4)
 
 
 @pytest.mark.parametrize("size", [(480, 320), (333, 500), (1000, 301), (517, 517)])
@@ -117,8 +118,8 @@ def test_seeded_sentence_encoder(runner, tmp_path, record_property):
         transformers.BertModel(transformers.BertConfig(**MINILM, num_hidden_layers=2, vocab_size=100)), ids
     )
     run = runner(td.trace(zoo.load("all_minilm_l6_v2", saved(reference, tmp_path), depth=2, vocab_size=100), *TOKENS))
-    check(run(ids, mask), embed(reference, ids, mask), runner, record_property)
-    assert relative_error(run(ids[1:2, :3], mask[1:2, :3])[0], run(ids, mask)[1]) < (5e-3 if runner.on_gpu else 1e-5)
+    check(run(ids, mask), embed(reference, ids, mask), runner, record_property, gpu_limit=1.2e-3)
+    assert relative_error(run(ids[1:2, :3], mask[1:2, :3])[0], run(ids, mask)[1]) < (1e-3 if runner.on_gpu else 1e-5)
 
 
 def test_real_sentence_encoder(runner, tmp_path, record_property):
@@ -126,7 +127,7 @@ def test_real_sentence_encoder(runner, tmp_path, record_property):
     ids = np.array([[101, 1037, 4937, 25126, 102], [101, 15768, 3062, 102, 0]])  # "a cat sleeps", "stocks fell"
     mask, reference = np.sign(ids), trained(transformers.BertModel, config, weights, tmp_path)
     run = runner(td.trace(zoo.load("all_minilm_l6_v2", weights), *TOKENS))
-    check(run(ids, mask), embed(reference, ids, mask), runner, record_property)
+    check(run(ids, mask), embed(reference, ids, mask), runner, record_property, gpu_limit=1.2e-3)
 
 
 def test_sentences_from_the_command(tmp_path, monkeypatch, capsys):

@@ -55,7 +55,7 @@ def test_matches_torch_at_odd_sizes(bilinear, runner, record_property):
     reference = seed(Reference(3, bilinear), x)
     shape = td.Dim("batch", 1, 2, 4), 3, td.Dim("height", 16, 48, 96), td.Dim("width", 16, 64, 96)
     run = runner(td.trace(zoo.load("unet", reference), td.Input("image", shape)))
-    check(run(x), reference(torch.tensor(x)), runner, record_property)
+    check(run(x), reference(torch.tensor(x)), runner, record_property, gpu_limit=4.5e-3)
 
 
 @pytest.mark.parametrize("classes", [1, 3])

@@ -60,15 +60,15 @@ def lively(name, **options):
     return zoo.load(name, lively_weights(name), **options)
 
 
-@pytest.mark.parametrize("name", ["yolov8n", "yolo11n"])
-def test_matches_ultralytics(name, runner, record_property):
+@pytest.mark.parametrize(("name", "gpu_limit"), [("yolov8n", 1.2e-3), ("yolo11n", 2e-3)])
+def test_matches_ultralytics(name, gpu_limit, runner, record_property):
     x = images(2, 96, 160)
     reference = seed(upstream(name, 80), x)
     run = runner(td.trace(zoo.load(name, reference, nms=False), INPUT))
     for batch in images(3, 64, 32), x:
         actual, expected = run(batch), reference(torch.tensor(batch))[0]
-        assert relative_error(actual[:, :4], expected[:, :4]) < (1e-2 if runner.on_gpu else 1e-5)
-    check(actual[:, 4:], expected[:, 4:], runner, record_property)
+        assert relative_error(actual[:, :4], expected[:, :4]) < (1e-3 if runner.on_gpu else 1e-5)
+    check(actual[:, 4:], expected[:, 4:], runner, record_property, gpu_limit)
 
 
 @pytest.mark.parametrize("name", [f"yolo{version}{scale}" for version in ("v8", "11") for scale in "smlx"])
@@ -87,8 +87,8 @@ def test_engine_matches_the_simulator(record_property):
     network, x = td.trace(lively("yolo11n", nms=False), INPUT), photos()
     actual, expected = network.build()(x), network.simulate(x)
     record_property("error", error := float(relative_error(actual[:, 4:], expected[:, 4:])))
-    assert error < 1e-2 < 0.05 < relative_error(expected[0, 4:], expected[1, 4:])
-    assert relative_error(actual[:, :4], expected[:, :4]) < 1e-2
+    assert error < 1.2e-3 < 0.05 < relative_error(expected[0, 4:], expected[1, 4:])
+    assert relative_error(actual[:, :4], expected[:, :4]) < 6e-4
 
 
 def test_each_of_four_images_gets_its_own_detections(runner):
