@@ -1,11 +1,11 @@
 """What an editor shows from the source alone, through jedi."""
 
-import jedi
 import pytest
 
 import trtdsl as td
 from tests.support import ROOT
 
+jedi = pytest.importorskip("jedi")
 HEADER = "import trtdsl as td\nfrom trtdsl import nn, functional as F\nx = td.Tensor(2)\n"
 MEMBERS = {name for name in dir(td.Tensor) if not name.startswith("_")}
 

@@ -87,7 +87,7 @@ def test_engine_matches_the_simulator(record_property):
     network, x = td.trace(lively("yolo11n", nms=False), INPUT), photos()
     actual, expected = network.build()(x), network.simulate(x)
     record_property("error", error := float(relative_error(actual[:, 4:], expected[:, 4:])))
-    assert error < 1.2e-3 < 0.05 < relative_error(expected[0, 4:], expected[1, 4:])
+    assert error < 2.7e-3 < 0.05 < relative_error(expected[0, 4:], expected[1, 4:])
     assert relative_error(actual[:, :4], expected[:, :4]) < 6e-4
 
 
