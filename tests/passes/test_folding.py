@@ -60,3 +60,21 @@ def test_folded_weights_that_overflow_name_the_module_and_the_advice_works():
         td.trace(model, spec, precision="fp16")
     network = td.trace(model, spec, precision="fp16", module_precision={"0": "fp32"})
     assert network.simulate(np.ones((1, 1, 1, 1))).item() == 300
+
+
+@pytest.mark.parametrize("mark", ["mark_output", "mark_debug"])
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_tensor_that_was_marked_by_hand_is_still_computed(mark, index):
+    model, _ = pair(lambda nn: nn.Sequential(nn.Conv2d(4, 6, 3), nn.BatchNorm2d(6)))
+
+    def forward(x):
+        results = [y := model[0](x), model[1](y)]
+        results[index].raw.name = "marked"
+        getattr(x.network.raw, mark)(results[index].raw)
+        return results[1].relu()
+
+    network = td.trace(forward, td.Input("x", (1, 4, 5, 5)))
+    (marked,) = [node.outputs[0] for node in live(network) if node.outputs[0].name == "marked"]
+    assert marked.is_network_output if mark == "mark_output" else network.raw.is_debug_tensor(marked)
+    assert len(live(network, "CONVOLUTION")) == 1 and len(live(network, "ELEMENTWISE")) == (0 if index else 2)
+    network.build(cache=False)

@@ -39,9 +39,9 @@ def typed(layer: Any) -> Any:
     return layer
 
 
-def walk(network: Any, start: int = 0) -> Iterator[Any]:
-    """Every layer, in the order of adding."""
-    return (typed(network.get_layer(index)) for index in range(start, network.num_layers))
+def walk(raw: Any, start: int = 0) -> Iterator[Any]:
+    """Every layer of an INetworkDefinition, in the order of adding."""
+    return (typed(raw.get_layer(index)) for index in range(start, raw.num_layers))
 
 
 def inputs(layer: Any) -> list[Any]:

@@ -35,17 +35,17 @@ _CALLS = {
 }  # fmt: skip
 
 
-def copy_nodes(nodes: Sequence[Node], network: Any, copies: dict[Any, Any]) -> None:
-    """`copies` maps the tensors that the nodes take from outside to the network's, and gains those that they make."""
+def copy_nodes(nodes: Sequence[Node], target: Any, copies: dict[Any, Any]) -> None:
+    """`copies` maps the tensors that the nodes take from outside to the target's, and gains those that they make."""
     recurrences = []
     for node in nodes:
         if node.owner and node.owner not in copies:
-            copies[node.owner] = network.add_loop() if hasattr(node.layer, "loop") else network.add_if_conditional()
+            copies[node.owner] = target.add_loop() if hasattr(node.layer, "loop") else target.add_if_conditional()
         source = getattr(node.layer, "attention", node.layer)
         # An attribute that is None is unset, or an input replaces it.
         settings = {name: value for name, value in layers.settings(source).items() if value is not None}
         settings.pop("num_inputs")
-        layer = _add(node, settings, copies.get(node.owner, network), copies)
+        layer = _add(node, settings, copies.get(node.owner, target), copies)
         for name, value in _differences(settings, layer, copies).items():
             if getattr(layer.__class__, name).fset and name != "padding_nd":  # it would overwrite uneven padding
                 setattr(layer, name, value)

@@ -79,13 +79,20 @@ class Graph:
     def replace(self, old: Any, new: Any) -> None:
         """Makes the tensors that stood for one ITensor stand for another, as the network's outputs do."""
         self._replacements[old] = new
-        if old.is_network_output:
+        if self.is_exposed(old):
             outputs, name = layers.outputs(self.raw), old.name
+            if self.raw.is_debug_tensor(old):
+                self.raw.unmark_debug(old)
+                self.raw.mark_debug(new)
             for tensor in outputs:  # all of them, to keep their order
                 self.raw.unmark_output(tensor)
             old.name, new.name = f"{name}/replaced", name
             for tensor in outputs:
                 self.raw.mark_output(self.latest(tensor))
+
+    def is_exposed(self, raw: Any) -> bool:
+        """Whether an ITensor is an output, or is marked for a debug listener."""
+        return bool(raw.is_network_output or self.raw.is_debug_tensor(raw))
 
     def latest(self, raw: Any) -> Any:
         """An ITensor, or what passes have put in its place."""

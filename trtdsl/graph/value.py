@@ -20,7 +20,7 @@ class Value:
     """What a tensor holds at one moment. It never changes; an in-place write gives the tensor a new Value."""
 
     array: Any = None  # a constant's numbers
-    network: Any = None  # None for a constant
+    network: Graph | None = None  # None for a constant
     unloaded: frozenset[Value] = frozenset()  # the never-loaded parameters that a constant comes from
     given = False  # whether a constant is the user's data, and not an initial value such as zeros
     source: Value | None = None  # what it was converted from, without the user asking
@@ -61,7 +61,7 @@ class Value:
     def raw(self) -> Any:
         if self.emit:
             self._raw, self.emit = self.emit(), None
-        return self.network.latest(self._raw)
+        return self.network and self.network.latest(self._raw)
 
     @property
     def unconverted(self) -> Value:
@@ -78,4 +78,4 @@ class Value:
 
     @functools.cached_property
     def shape_raw(self) -> Any:
-        return self.network.emit("shape", self.like).raw
+        return self.network and self.network.emit("shape", self.like).raw

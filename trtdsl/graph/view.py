@@ -132,7 +132,7 @@ class View:
         """Whether replacing the last of these nodes leaves the others dead, but for readers of the ignored kind."""
         tensors = [tensor for node in nodes[:-1] for tensor in node.outputs]
         readers = {node for tensor in tensors for node in self.readers[tensor] if node.kind != ignoring}
-        return readers & self.live <= set(nodes) and not any(tensor.is_network_output for tensor in tensors)
+        return readers & self.live <= set(nodes) and not any(map(self.graph.is_exposed, tensors))
 
     def replace(self, old: Any, emit: Callable[[], Tensor], origin: Origin | None = None) -> Any:
         """Puts the result of `emit()` in the place of an ITensor, and returns it. The old layers stay, but are dead."""

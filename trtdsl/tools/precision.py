@@ -102,8 +102,8 @@ def _units(trace: Trace, twin: Trace) -> Iterator[_Unit]:
         narrow, exact = _Ends([], []), _Ends([], [])
         for side in ("inputs", "outputs"):
             for ours, theirs in zip(getattr(call, side), getattr(others[label], side)):
-                if ours.unconverted in trace.folds:  # then the fp32 twin has folded it too
-                    ours, theirs = trace.folds[ours.unconverted], twin.folds[theirs.unconverted]
+                if ours.unconverted in trace.folds:
+                    ours, theirs = trace.folds[ours.unconverted], twin.folds.get(theirs.unconverted, theirs)
                 if ours.network:
                     getattr(narrow, side).append(ours.like)
                     getattr(exact, side).append(theirs.like)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...graph import Node, Tensor, View
 from ...ops.conv_layer import Geometry
+
+_read: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()  # five rewrites ask, and reading a layer is slow
 
 
 class Match(NamedTuple):
@@ -25,10 +28,15 @@ def _is_plain(node: Node, kind: str) -> bool:
     return is_16_bit(node.inputs[0]) and node.layer.padding_mode.name == "EXPLICIT_ROUND_DOWN"
 
 
-def convolution(view: View, node: Node | None) -> tuple[Tensor, np.ndarray, np.ndarray, Geometry] | None:
+def convolution(view: View, node: Node) -> tuple[Tensor, np.ndarray, np.ndarray, Geometry] | None:
     """The arguments that `convolve` would make this node from, if it is a plain convolution with constant weights."""
-    if node is None or not _is_plain(node, "CONVOLUTION"):
-        return None
+    if node not in _read:
+        _read[node] = _weights_and_geometry(view, node) if _is_plain(node, "CONVOLUTION") else None
+    found = _read[node]
+    return found and (view.graph.wrap(node.inputs[0]), *found)
+
+
+def _weights_and_geometry(view: View, node: Node) -> tuple[np.ndarray, np.ndarray, Geometry] | None:
     layer = node.layer
     weight, bias = (view.graph.weights(layer, name) for name in ("kernel", "bias"))
     if weight is None or bias is None:
@@ -36,7 +44,7 @@ def convolution(view: View, node: Node | None) -> tuple[Tensor, np.ndarray, np.n
     sizes = layer.kernel_size_nd, layer.stride_nd, layer.dilation_nd, layer.pre_padding, layer.post_padding
     kernel, stride, dilation, before, after = map(tuple, sizes)
     geometry = Geometry(kernel, stride, dilation, before, after, layer.num_groups)
-    return view.graph.wrap(node.inputs[0]), weight.reshape(layer.num_output_maps, -1, *kernel), bias, geometry
+    return weight.reshape(layer.num_output_maps, -1, *kernel), bias, geometry
 
 
 def is_max_pool(node: Node, size: int, stride: int, padding: int) -> bool:
