@@ -5,7 +5,10 @@ import re
 import pytest
 
 import trtdsl as td
+import zoo
 from tests.support import ROOT, python
+from trtdsl import command
+from trtdsl.passes import rewrites
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -44,3 +47,12 @@ def test_the_readme_lists_every_page():
 def test_the_reference_lists_every_export():
     own = set(td.__all__) - set(td.compat.torch_names.__all__)
     assert not {name for name in own if not re.search(rf"`td\.{name}\b", (ROOT / "docs/api.md").read_text())}
+
+
+def test_the_reference_lists_every_public_member():
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]*)`", (ROOT / "docs/api.md").read_text()))))
+    spaces = td.nn.init, td.linalg, td.jit, td.fx, command, zoo
+    classes = td.Network, td.Calibration, td.nn.Module, td.CustomNode
+    names = {name for space in spaces for name in space.__all__} | {name for cls in classes for name in dir(cls)}
+    names |= {*td.BuildOptions.__annotations__, *rewrites.NAMES}
+    assert {name for name in names if not name.startswith("_")} - words == set()

@@ -18,10 +18,11 @@ import zoo
 from tests.released import models, surface
 from tests.support import noise
 from trtdsl import backend
+from trtdsl.passes import rewrites
 
 INTERNAL = {"value", "write", "view_of", "is_view", "become", "is_constant", "assign", "weights_from", "replayer", "at"}
 MEMBERS = {
-    "net": "raw inputs outputs precision calibration simulate fetch add_output summary draw retrace build",
+    "net": "raw inputs outputs model sites precision calibration simulate fetch add_output summary draw retrace build",
     "x.network": "raw wrap constant",
     "net.outputs[0]": "name shape dtype",
     "engine": "map save to refit benchmark profile device from_cache notes inputs outputs",
@@ -32,10 +33,6 @@ MEMBERS = {
     "report": "error rows costliest overflows warnings save",
     "report.rows[0]": "path own total peak",
 }
-FAMILIES = (
-    "alexnet bert convnext densenet detr efficientnet googlenet inception mnasnet mnist mobilenet resnet shufflenet "
-    "squeezenet swin unet vgg vit yolo"
-)
 
 
 def names():
@@ -49,11 +46,11 @@ def names():
     for space in ("linalg", "jit", "fx"):
         yield from (f"trtdsl:{space}.{name}" for name in getattr(td, space).__all__)
     yield "trtdsl.backend:trt"
-    for family in FAMILIES.split():
-        for name, value in vars(importlib.import_module(f"zoo.{family}")).items():
+    for family in zoo.models.FAMILIES:
+        for name, value in vars(importlib.import_module(f"zoo.models.{family}")).items():
             own = inspect.isclass(value) and value.__module__.endswith(family) and not name.startswith("_")
             if own or name in zoo.names():
-                yield f"zoo.{family}:{name}"
+                yield from (f"{package}.{family}:{name}" for package in ("zoo", "zoo.models"))
 
 
 def members(cls):
@@ -78,10 +75,6 @@ def write_json(path, sections):
 
 def record_surface(folder):
     objects = surface.results()
-    try:
-        td.trace(td.relu, models.SPEC, rewrites=["?"])
-    except td.ArgumentError as error:
-        rewrites = str(error).partition("the rewrites are ")[2].split(", ")
     sections = {
         "names": {name: surface.parameters(surface.resolve(name)) for name in names()},
         "members": {
@@ -90,7 +83,7 @@ def record_surface(folder):
             for name in listed.split()
         },
         "flags": {f"{command} {flag}": v for command, flags in surface.commands().items() for flag, v in flags.items()},
-        "choices": {"zoo": zoo.names(), "rewrites": rewrites},
+        "choices": {"zoo": zoo.names(), "rewrites": rewrites.NAMES},
     }
     write_json(folder / "surface.json", sections)
 

@@ -14,6 +14,8 @@ from tests.released import models, surface
 from tests.support import noise, relative_error
 from trtdsl import backend
 from trtdsl.cli import main
+from trtdsl.graph import View
+from trtdsl.simulator import Simulator
 
 HERE = Path(__file__).parent
 releases = pytest.mark.parametrize("release", [path.parent.name for path in sorted(HERE.glob("*/surface.json"))])
@@ -115,9 +117,14 @@ def test_a_calibration_has_the_same_keys_and_meaning(release):
     assert td.calibrate(model, models.SPEC, batches=models.batches(), method="max").ranges == pytest.approx(
         stored.ranges, rel=1e-4
     )
-    # One range in another's place, or one pair more or fewer, moves the result by more than this.
-    result = td.trace(model, models.SPEC, precision="int8", calibration=path).simulate(X)
-    assert relative_error(result, np.load(HERE / release / "int8.npy")) < 1e-3
+    network = td.trace(model, models.SPEC, precision="int8", calibration=path)
+    assert relative_error(network.simulate(X), np.load(HERE / release / "int8.npy")) < 1e-3
+    # Each range has to go to the activation that it was measured on.
+    quantized = network._trace.quantized
+    simulator = Simulator(View(network._trace.graph), [value.like for value in quantized.values()])
+    peaks = np.max([[y.abs().max().item() for y in simulator.run({"image": x})] for x in models.batches()], axis=0)
+    expected = {key: largest for key, largest in stored.ranges.items() if not key.startswith("unused/")}
+    assert dict(zip(quantized, peaks)) == pytest.approx(expected, rel=0.03)
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: f"{path.parent.name}/{path.name}")

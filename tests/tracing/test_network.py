@@ -12,6 +12,7 @@ from tests.plugins.nodes import Add
 from tests.released import models
 from tests.support import ROOT, noise
 from trtdsl import backend, nn
+from trtdsl.backend import trt
 from trtdsl.builder import BuildKeywords
 from trtdsl.graph.fingerprint import fingerprint
 from trtdsl.network.network import TraceKeywords
@@ -89,3 +90,16 @@ def test_only_the_back_end_asks_which_tensorrt_is_loaded():
     assert [path.relative_to(ROOT).as_posix() for path in asking] == [
         backend.__name__.replace(".", "/") + "/__init__.py"
     ]
+
+
+def test_a_layer_may_be_renamed_at_any_time(runner):
+    def model(x):
+        layer = x.network.raw.add_unary(x.raw, trt.UnaryOperation.NEG)
+        y = x.network.wrap(layer)
+        layer.name = "mine"
+        return td.functional.gelu(y)
+
+    network = td.trace(model, td.Input("x", (1,)), precision="fp16")
+    network.raw.get_layer(0).name = "first"
+    assert [row.path for row in network.summary().rows][:2] == ["first", "mine"]
+    assert runner(network)(np.float32([-9])).tolist() == [9]

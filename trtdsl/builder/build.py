@@ -43,7 +43,7 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
         profiles=profiles,
         kernels=[call.kernel for call in graph.node_calls],
         plugins=list(graph.required_plugins),
-        modules={name: origin.scope.path for name, origin in graph.origins.items()},
+        modules={layer.name: origin.scope.path for layer, origin in graph.walk()},
         precision=trace.precision,
         rewrites=trace.rewrites,
         target=options.target(),
@@ -101,11 +101,11 @@ def _check_valid(graph: Graph, sizes: Mapping[str, int]) -> None:
     if _valid(layers.outputs(graph.raw)):
         return
     messages.take_errors()
-    layer = next(layer for layer in layers.walk(graph.raw) if not _valid(layers.outputs(layer)))
+    layer, origin = next(found for found in graph.walk() if not _valid(layers.outputs(found[0])))
     given = " and ".join(str(tuple(t.shape)) for t in layers.reads(layer) if _valid([t]))
     where = ", ".join(f"{name} = {size}" for name, size in sizes.items())
     error = ShapeError(f"with {where}, the layer {layer.name} can't take {given}: {messages.take_errors()}")
-    raise located(error, graph.origins[layer.name])
+    raise located(error, origin)
 
 
 def _plan(graph: Graph, raw: Any, options: BuildOptions, ranges: Ranges) -> bytes:

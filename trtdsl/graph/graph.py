@@ -31,7 +31,7 @@ class Graph:
         self.raw = new_network(self.builder)
         self.scope = scope or Scope()
         self.inputs: list[Input] = []
-        self.origins: dict[str, Origin] = {}  # by the layer's name
+        self.origins: list[Origin] = []  # by the layer's index, since the user may rename it
         self.buffers: dict[tuple[str, str], np.ndarray] = {}  # TensorRT only points at weights
         self.unloaded: set[Value] = set()
         self.operations: list[Operation] = []
@@ -40,7 +40,7 @@ class Graph:
         self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
         self._raw_inputs: list[Any] = []
         self._constants: dict[Any, Any] = {}
-        self._registered = 0
+        self._names: set[str] = set()
         self._replacing: Origin | None = None
         self._replacements: dict[Any, Any] = {}
 
@@ -163,17 +163,22 @@ class Graph:
 
     def register(self, by_hand: bool = True) -> None:
         """Names the layers added since the last call after the current module, and notes their origin."""
-        for index in range(self._registered, self.raw.num_layers):
+        for index in range(len(self.origins), self.raw.num_layers):
             layer = self.raw.get_layer(index)
             # A default name follows the layer's, but comes out of the builder garbled.
             unnamed = [(n, out) for n, out in enumerate(layers.outputs(layer)) if _has_default_name(out, layer)]
-            if layer.name.startswith("(Unnamed") or layer.name in self.origins:
+            if layer.name.startswith("(Unnamed") or layer.name in self._names:
                 layer.name = f"{self.scope.path or 'model'}/{layers.kind(layer).lower()}_{index}"
             for number, output in unnamed:
                 output.name = f"{layer.name}:{number}"
             layer.metadata = layer.metadata or layer.name  # it outlasts fusion, for `Engine.profile`
-            self.origins[layer.name] = self.origin(index, by_hand)
-            self._registered = index + 1
+            self.origins.append(self.origin(index, by_hand))
+            self._names.add(layer.name)
+
+    def walk(self, start: int = 0) -> Iterator[tuple[Any, Origin]]:
+        """Every layer, live or not, with its origin."""
+        self.register()
+        return zip(layers.walk(self.raw, start), self.origins[start:])
 
     def weights(self, layer: Any, name: str) -> np.ndarray | None:
         """A layer's weights, flat. None for bf16 and fp8 ones that we didn't add, which TensorRT can't give back."""
@@ -280,10 +285,10 @@ class Graph:
     def blame(self, error: Error, text: str) -> Error:
         """Points an error at the source of the first layer that TensorRT's `text` names."""
         for match in re.finditer(r"/[a-z_0-9]+_(\d+)", text):
-            layer = self.raw.get_layer(int(match[1])) if int(match[1]) < self.raw.num_layers else None
-            if layer is not None and layer.name in text and layer.name in self.origins:
+            layer = self.raw.get_layer(int(match[1])) if int(match[1]) < len(self.origins) else None
+            if layer is not None and layer.name in text:
                 error.args = (f"{error.args[0]}\nat {self.describe(layer)}",)
-                return located(error, self.origins[layer.name])
+                return located(error, self.origins[int(match[1])])
         return error
 
     def own(self, tensor: Tensor) -> None:

@@ -72,9 +72,8 @@ class View:
             self.boundaries[owner].append(node)
 
     def _add_new_layers(self) -> None:
-        self.graph.register()
         first = len(self.nodes)
-        for layer in layers.walk(self.graph.raw, self._layer_count):
+        for layer, origin in self.graph.walk(self._layer_count):
             kind, inputs, outputs = layers.kind(layer), layers.inputs(layer), layers.outputs(layer)
             if kind == "ATTENTION_INPUT":
                 self._attention_inputs[layer.attention] = layer
@@ -82,7 +81,7 @@ class View:
                 inputs = (
                     layers.inputs(self._attention_inputs[layer.attention]) if kind == "ATTENTION_OUTPUT" else inputs
                 )
-                self._add(Node(kind, layer, self.graph.origins[layer.name], inputs, outputs, len(self.nodes)))
+                self._add(Node(kind, layer, origin, inputs, outputs, len(self.nodes)))
         self._layer_count = self.graph.raw.num_layers
         self.live |= self.upstream((node for node in self.nodes[first:] if node.kind == "ASSERTION"), self.live)
 

@@ -165,11 +165,11 @@ def precision_report(network: Network, /, *inputs: Any, **named: Any) -> Precisi
 def _first_overflows(graph: Graph, peaks: Mapping[str, float]) -> list[str]:
     """The modules with an fp16 layer that turns finite numbers into infinities, which may be deep inside them."""
     paths = []
-    for layer in layers.walk(graph.raw):
+    for layer, origin in graph.walk():
         given = [peaks.get(raw.name, 0.0) for raw in layers.reads(layer)]
         made = [peaks.get(raw.name, 0.0) for raw in layers.outputs(layer) if raw.dtype.name == "HALF"]
         if given and math.inf in made and math.inf not in given:
-            paths.append(graph.origins[layer.name].scope.path)
+            paths.append(origin.scope.path)
     return paths
 
 
