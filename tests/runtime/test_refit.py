@@ -1,10 +1,13 @@
 """Swapping an engine's weights."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
 
 import trtdsl as td
+from tests.plugins.nodes import Add
 from tests.support import noise, relative_error
 from trtdsl import backend
 from trtdsl.backend.datatypes import as_weights
@@ -83,3 +86,20 @@ def test_a_refitted_engine_equals_a_fresh_build(precision, tmp_path):
     with pytest.raises(td.ArgumentError, match="that the engine was built with"):
         loaded.refit(td.trace(own, SPEC, precision="bf16"))
     np.testing.assert_array_equal(loaded.refit(td.trace(own, SPEC, precision=precision))(x), before)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("between", [td.nn.Identity, functools.partial(Add, 1)], ids=["whole", "split"])
+def test_refit_reaches_a_layer_that_is_called_with_and_without_its_norm(between, precision):
+    if reason := backend.refit_refusal():
+        pytest.skip(reason)
+
+    def shared(seed):
+        conv = td.nn.Conv2d(3, 3, 3, padding=1)
+        return td.nn.Sequential(conv, td.nn.ReLU(), between(), conv, td.nn.BatchNorm2d(3)).init_random(seed)
+
+    x, engine = noise(*SPEC.shape), td.build(shared(0), SPEC, precision=precision, refittable=True)
+    network = td.trace(shared(1), SPEC, precision=precision)
+    assert relative_error(engine(x), network.simulate(x)) > 0.1
+    assert relative_error(engine.refit(network)(x), network.simulate(x)) < 5e-3

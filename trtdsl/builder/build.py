@@ -111,8 +111,9 @@ def _check_valid(graph: Graph, sizes: Mapping[str, int]) -> None:
 def _plan(graph: Graph, raw: Any, options: BuildOptions, ranges: Ranges) -> bytes:
     """The plan for an INetworkDefinition: the graph's own, or a piece of it."""
     if options.refittable:
-        for name, array in refit.named_weights(graph, layers.walk(raw)).items():
+        for name, array in refit.named_weights(graph).items():
             raw.set_weights_name(as_weights(array), name)
+        messages.take_errors()  # of weights that lie in another piece
     builder = graph.builder
     config = builder.create_builder_config()
     options.apply(config)

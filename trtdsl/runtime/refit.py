@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,9 @@ MARK = "2:"  # begins the `structure` of an engine whose layers are numbered as 
 _MISFIT = "refit needs the model, inputs, precision and rewrites that the engine was built with"
 
 
-def named_weights(graph: Graph, layers: Iterable[Any]) -> dict[str, np.ndarray]:
-    """The weights that we gave these layers, under the names that a refittable plan knows them by."""
-    keys = [(layer.name, attribute) for layer in layers for attribute in ("weights", "kernel", "bias")]
-    return {".".join(key): graph.buffers[key] for key in keys if key in graph.buffers and graph.buffers[key].size}
+def named_weights(graph: Graph) -> dict[str, np.ndarray]:
+    """The weights under their names in a refittable plan. A dead layer's count too: a live one may share them."""
+    return {".".join(key): array for key, array in graph.buffers.items() if array.size}
 
 
 def check(serialized: SerializedEngine, trace: Trace) -> None:
@@ -58,10 +57,16 @@ def renamed(arrays: Mapping[str, np.ndarray], held: Mapping[str, Any]) -> dict[s
     return {before: arrays[now] for key in old for before, now in zip(old[key], new[key])}
 
 
+def _in_use(graph: Graph) -> dict[str, np.ndarray]:
+    """The live layers' weights, in the order of the model's own code."""
+    arrays, nodes = named_weights(graph), sorted(View(graph).live, key=lambda node: node.place)
+    names = [f"{node.layer.name}.{part}" for node in nodes if node.layer for part in ("weights", "kernel", "bias")]
+    return {name: arrays[name] for name in names if name in arrays}
+
+
 def apply(executor: Executor, graph: Graph) -> SerializedEngine:
     serialized = executor.serialized
-    nodes = sorted(View(graph).live, key=lambda node: node.place)
-    arrays = named_weights(graph, (node.layer for node in nodes if node.layer))
+    arrays = named_weights(graph)
     executor.keep(0)  # graphs and contexts hold the old weights
     with executor.device:
         messages.take_errors()
@@ -69,7 +74,7 @@ def apply(executor: Executor, graph: Graph) -> SerializedEngine:
         if not (serialized.structure or "").startswith(MARK):
             names = [(each, name) for each in refitters for name in each.get_all_weights()]
             ours = [(each, name) for each, name in names if name.rpartition(".")[0] in serialized.modules]
-            arrays = renamed(arrays, {name: each.get_weights_prototype(name) for each, name in ours})
+            arrays = renamed(_in_use(graph), {name: each.get_weights_prototype(name) for each, name in ours})
         for refitter in refitters:
             own = [name for name in refitter.get_all_weights() if name in arrays]
             accepted = all(refitter.set_named_weights(name, as_weights(arrays[name])) for name in own)
