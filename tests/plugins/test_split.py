@@ -143,7 +143,8 @@ def test_the_pieces_compute_what_the_whole_network_does(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_engine_computes_what_the_whole_network_does(model):
     network = traced(model)
-    engine = network.build()
+    # RTX runs a conditional only at exact sizes; see docs/tested.md.
+    engine = network.build(profiles=[[td.Dim(BATCH.name, n, n, n)] for n in (1, 3) if model is branches])
     for x in noise(3, 2, 8, 16), noise(1, 2, 8, 16, seed=1), noise(3, 2, 8, 16, seed=2):
         for result, expected in zip(listed(engine(x)), listed(network.simulate(x)), strict=True):
             assert relative_error(result, expected) < 5e-3

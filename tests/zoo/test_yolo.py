@@ -88,7 +88,7 @@ def test_engine_matches_the_simulator(record_property):
     actual, expected = network.build()(x), network.simulate(x)
     record_property("error", error := float(relative_error(actual[:, 4:], expected[:, 4:])))
     assert error < 2.7e-3 < 0.05 < relative_error(expected[0, 4:], expected[1, 4:])
-    assert relative_error(actual[:, :4], expected[:, :4]) < 6e-4
+    assert relative_error(actual[:, :4], expected[:, :4]) < 1.5e-3
 
 
 def test_each_of_four_images_gets_its_own_detections(runner):

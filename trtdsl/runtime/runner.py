@@ -101,9 +101,7 @@ class Runner:
             context.set_tensor_address(
                 name, self._allocate(name, self._shape_of(context, name), plan.dtypes[name]).pointer
             )
-        # With a conditional and dynamic shapes, RTX asks for terabytes. The profile's own bound is right.
-        most = plan.raw.get_device_memory_size_for_profile_v2(self._profile)
-        self._scratch.append((context, min(context.update_device_memory_size_for_shapes(), most)))
+        self._scratch.append((context, context.update_device_memory_size_for_shapes()))
         self.contexts.append(context)
         in_order = self._in_order  # with `self` in the closure, a dropped runner would hold its memory until collected
 
