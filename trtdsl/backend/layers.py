@@ -49,9 +49,9 @@ def inputs(layer: Any) -> list[Any]:
     return [layer.get_input(index) for index in range(layer.num_inputs)]
 
 
-def reads(*readers: Any) -> list[Any]:
-    """The input tensors that these layers have, without the absent ones."""
-    return [tensor for layer in readers for tensor in inputs(layer) if tensor is not None]
+def reads(layer: Any) -> list[Any]:
+    """A layer's input tensors, without the absent ones."""
+    return [tensor for tensor in inputs(layer) if tensor is not None]
 
 
 def outputs(layer: Any) -> list[Any]:

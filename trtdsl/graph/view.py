@@ -85,14 +85,14 @@ class View:
         self._layer_count = self.graph.raw.num_layers
         self.live |= self.upstream((node for node in self.nodes[first:] if node.kind == "ASSERTION"), self.live)
 
-    def sources(self, node: Node) -> list[Node]:
+    def _sources(self, node: Node) -> list[Node]:
         """The nodes that this one needs. Those of one boundary need each other, with no tensor between them."""
         makers = [self.makers[tensor] for tensor in node.reads if tensor in self.makers]
         return makers + self.boundaries.get(node.owner, []) if self.boundaries else makers
 
     def upstream(self, nodes: Iterable[Node], known: set[Node] | frozenset[Node] = frozenset()) -> set[Node]:
         """These nodes and all that they need, short of the `known` ones."""
-        return _reached(nodes, self.sources, known)
+        return _reached(nodes, self._sources, known)
 
     def downstream(self, tensors: Iterable[Any], stop: Callable[[Node], bool]) -> set[Node]:
         """The nodes that are computed from these tensors, short of those that `stop` picks."""
@@ -151,7 +151,8 @@ class View:
             self._redirected.append((node, index))
             self.readers[old].remove(node)
             self.readers[new].append(node)
-        self.live |= self.upstream([self.makers[new]], self.live) if self._is_needed(new) else set()
+        if self._is_needed(new):
+            self.live |= self.upstream([self.makers[new]], self.live)
         pending = [self.makers[old]]
         while pending:
             if (node := pending.pop()) in self.live and not any(map(self._is_needed, node.outputs)):

@@ -24,10 +24,14 @@ def named_weights(graph: Graph) -> dict[str, np.ndarray]:
     return {".".join(key): array for key, array in graph.buffers.items() if array.size}
 
 
+def _numbered_as_now(serialized: SerializedEngine) -> bool:
+    return (serialized.structure or "").startswith(MARK)
+
+
 def check(serialized: SerializedEngine, trace: Trace) -> None:
     """Refuses a network that doesn't fit, before the engine is touched."""
     trace.require_weights()
-    if (serialized.structure or "").startswith(MARK):
+    if _numbered_as_now(serialized):
         fits = MARK + fingerprint(trace.graph).structure == serialized.structure
     else:
         ours = trace.graph.inputs, trace.outputs, trace.precision, trace.rewrites
@@ -71,7 +75,7 @@ def apply(executor: Executor, graph: Graph) -> SerializedEngine:
     with executor.device:
         messages.take_errors()
         refitters = [trt.Refitter(plan.raw, messages.logger()) for plan in executor.plans]
-        if not (serialized.structure or "").startswith(MARK):
+        if not _numbered_as_now(serialized):
             names = [(each, name) for each in refitters for name in each.get_all_weights()]
             ours = [(each, name) for each, name in names if name.rpartition(".")[0] in serialized.modules]
             arrays = renamed(_in_use(graph), {name: each.get_weights_prototype(name) for each, name in ours})

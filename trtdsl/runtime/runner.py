@@ -92,7 +92,7 @@ class Runner:
             context.set_optimization_profile_async(self._profile, self._own_stream)
         for name in plan.inputs:
             buffer = self._buffers.get(stage.carried.get(name, name))
-            # An input with no buffer is a spare, or a later node's output, which this piece never reads.
+            # A bundle from an earlier release has inputs that its piece never reads, and those have no buffer.
             shape = buffer.shape if buffer else plan.any_shape(name, self._profile)
             if not context.set_input_shape(name, shape):
                 raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {messages.take_errors()}")
