@@ -136,6 +136,11 @@ def has_sound_deconvolution() -> bool:
     return not is_rtx()
 
 
+def fuses_soundly() -> bool:
+    """RTX gets some epilogues and some concatenations wrong; see `passes.workarounds`."""
+    return not is_rtx()
+
+
 def can_capture(context: Any, stream: int) -> bool:
     """Whether a CUDA graph may be recorded. Only RTX says so beforehand."""
     return not is_rtx() or bool(context.is_stream_capturable(stream))

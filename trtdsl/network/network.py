@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
-from .. import builder, display
+from .. import builder, display, passes
 from ..backend import layers
 from ..builder import BuildKeywords, BuildOptions
 from ..core import dtypes
@@ -96,6 +96,7 @@ class Network:
                 float_type = self._arguments["output_dtype"]
                 mark(self._trace.graph, tensors[0] if len(tensors) == 1 else tensors, float_type, path)
                 self._added.append(path)
+                passes.work_around_faults(self._trace)
         return self
 
     def fetch(self, path: str, /, *args: Any, **kwargs: Any) -> Any:

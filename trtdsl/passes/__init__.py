@@ -5,17 +5,25 @@ stays in the network as dead layers, which can still be simulated.
 """
 
 from ..graph import Trace, View
-from . import folding, quantization, rewrites
+from . import folding, quantization, rewrites, workarounds
 from .calibration import Calibration
 
 
 def run(trace: Trace, chosen: rewrites.Choice, calibration: Calibration | None = None) -> None:
-    """Folds, quantizes and rewrites, and notes in the trace what was done."""
+    """Folds, quantizes, rewrites and works around faults, and notes in the trace what was done."""
     view = View(trace.graph)
     activations = quantization.activations(view) if calibration else []  # named as they are in the model's own layers
     trace.folds = folding.fold_batch_norms(view)
     if calibration:
         trace.quantized = quantization.quantize_network(view, activations, calibration.ranges)
     trace.sites = rewrites.rewrite(view, chosen)
+    workarounds.apply(view)
     view.commit()
     trace.graph.operations.clear()  # they hold float32 weights
+
+
+def work_around_faults(trace: Trace) -> None:
+    """The last pass again, for a network that has gained outputs."""
+    view = View(trace.graph)
+    workarounds.apply(view)
+    view.commit()
