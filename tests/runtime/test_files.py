@@ -109,7 +109,7 @@ def test_metadata_that_is_newer_damaged_or_stale(path):
     beside.write_text(json.dumps(data)[:100])
     with pytest.raises(td.EngineError, match="net.plan.json is damaged"):
         td.load(path)
-    beside.write_text(json.dumps(data | {"checksum": storage.digest(b"another")}))
+    beside.write_text(json.dumps(data | {"checksum": storage.digest(b"another"), "size": 7}))
     with pytest.warns(UserWarning, match="describes another plan"):
         assert td.load(path).notes == {}
 

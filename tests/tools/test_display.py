@@ -158,7 +158,7 @@ def test_saving(tmp_path):
     drawing.save(tmp_path / "net.html")
     assert ET.parse(tmp_path / "net.svg").getroot().tag == f"{SVG}svg"
     assert "http" not in (tmp_path / "net.html").read_text().replace(SVG[1:-1], "")  # nothing to fetch
-    for path, words in ("net.png", ".svg or .html"), ("no/net.svg", "can't write"):
+    for path, words in ("net.png", ".svg or .html"), ("net.svg/net.svg", "can't write"):
         with pytest.raises(td.Error, match=words):
             drawing.save(tmp_path / path)
     with pytest.raises(td.Error, match="1 or more"):

@@ -1,13 +1,12 @@
 """Describe a plan or a checkpoint, without running any of its code."""
 
 import argparse
-import contextlib
 import json
 import os
 import zipfile
 from pathlib import Path
 
-from .. import backend, cuda
+from .. import cuda
 from ..checkpoints import read_checkpoint
 from ..core.signature import show
 from ..display.table import Table
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     path = Path(os.path.expanduser(args.source))
-    if _is_engine(path):
+    if files.is_engine(path) or (path.suffix.lower() in files.SUFFIXES and not zipfile.is_zipfile(path)):
         print("\n".join(map(visible, _engine(path))))
         return
     checkpoint = read_checkpoint(args.source, entry=args.entry)
@@ -32,13 +31,6 @@ def run(args: argparse.Namespace) -> None:
     numbers, size = (sum(getattr(array, what) for array in checkpoint.values()) for what in ("size", "nbytes"))
     entry = f", under {checkpoint.entry!r}" if checkpoint.entry else ""
     print(f"{len(checkpoint)} tensors, {numbers:,} numbers, {size / 2**20:.1f} MiB{entry}")
-
-
-def _is_engine(path: Path) -> bool:
-    """By its content where that tells, since torch's files are zips as our bundles are."""
-    with contextlib.suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
-        return bool(backend.describe_plan(file.read(28))) or "engine.json" in zipfile.ZipFile(file).namelist()
-    return path.suffix.lower() in (".plan", ".engine", ".trt")
 
 
 def _engine(path: Path) -> list[str]:

@@ -1,16 +1,15 @@
-"""Files that are replaced in one step, and the size-bounded cache on disk."""
+"""Checksums, and the size-bounded cache on disk."""
 
 import contextlib
 import os
-import uuid
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import platformdirs
 import xxhash
 
 from ..errors import ArgumentError
+from .writing import replacing
 
 _DIGEST = 16
 
@@ -21,23 +20,6 @@ def digest(*parts: Any) -> str:
     for part in parts:
         state.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
     return state.hexdigest()
-
-
-@contextlib.contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. After a failure, `path` is as it was."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def cache_folder() -> Path:
@@ -75,10 +57,9 @@ def remember(key: str, data: bytes) -> None:
             file.write(bytes.fromhex(digest(data)))
             file.write(data)
         entries = []
-        for path in cache_folder().iterdir():
+        for path in cache_folder().glob("*.trtdsl"):
             with contextlib.suppress(OSError):
-                if path.suffix in (".trtdsl", ".partial"):
-                    entries.append((path.stat().st_mtime_ns, path.stat().st_size, path))
+                entries.append((path.stat().st_mtime_ns, path.stat().st_size, path))
         for _, size, path in sorted(entries, reverse=True):
             room -= size
             if room < 0:

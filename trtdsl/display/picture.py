@@ -2,8 +2,8 @@
 
 import abc
 import os
-from pathlib import Path
 
+from ..core import writing
 from ..errors import ArgumentError
 
 
@@ -19,14 +19,15 @@ class Picture(abc.ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the picture as .svg, or all that a notebook would show as .html."""
-        path = Path(path).expanduser()
-        if path.suffix.lower() == ".svg":
+        suffix = writing.as_path(path).suffix.lower()
+        if suffix == ".svg":
             content = self.svg
-        elif path.suffix.lower() in (".html", ".htm"):
+        elif suffix in (".html", ".htm"):
             content = f'<!DOCTYPE html><meta charset="utf-8"><title>trtdsl</title>{self._repr_html_()}'
         else:
-            raise ArgumentError(f"a {type(self).__name__} is saved as .svg or .html, but got {path.name!r}")
+            raise ArgumentError(f"a {type(self).__name__} is saved as .svg or .html, but got {os.fspath(path)!r}")
         try:
-            path.write_text(content, encoding="utf-8")
+            with writing.replacing(path) as file:
+                file.write(content.encode())
         except OSError as error:
             raise ArgumentError(f"can't write {path}: {error.strerror}") from None

@@ -5,13 +5,12 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..backend import layers
-from ..core import storage
+from ..core import writing
 from ..core.signature import Input, bind, check_shapes, host_array, split_batch
 from ..errors import ArgumentError, CalibrationError, Error
 from ..graph import View
@@ -39,7 +38,7 @@ class Calibration:
         """Writes it as JSON."""
         data = {"format": FORMAT, "version": VERSION, "method": self.method, "batches": self.batches}
         try:
-            with storage.replacing(Path(path).expanduser()) as file:
+            with writing.replacing(path) as file:
                 file.write(json.dumps(data | {"ranges": dict(self.ranges)}, indent=1).encode())
         except OSError as error:
             raise CalibrationError(f"can't write {path}: {error.strerror}") from None
@@ -48,7 +47,7 @@ class Calibration:
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
         """Reads what `save` wrote, in this release or an earlier one."""
         try:
-            data = json.loads(Path(path).expanduser().read_bytes())
+            data = json.loads(writing.as_path(path).read_bytes())
             if data["format"] != FORMAT:
                 raise KeyError("format")
             if data["version"] > VERSION:

@@ -4,11 +4,11 @@ import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
 from .. import backend, cuda, display
 from ..core.signature import Input, Output, assemble, bind, host_inputs
+from ..core.writing import as_path
 from ..errors import ArgumentError
 from ..graph import Trace
 from ..plugins import requirements
@@ -76,7 +76,7 @@ class Engine:
 
     def save(self, path: str | os.PathLike[str]) -> Self:
         """Writes a plain plan, with its metadata in `<path>.json`. A failure leaves an earlier engine there usable."""
-        files.save(self.serialized, Path(path).expanduser())
+        files.save(self.serialized, path)
         return self
 
     def to(self, device: int | None = None, *, max_graphs: int | None = None) -> "Engine":
@@ -162,7 +162,7 @@ def load(path: str | os.PathLike[str], device: int = 0, *, max_graphs: int = 8, 
     It keeps a CUDA graph for each of the last `max_graphs` input shapes. Only with `allow_code` does it import the
     Python modules and load the plugin libraries that the file names.
     """
-    serialized = files.read(Path(path).expanduser())
+    serialized = files.read(as_path(path))
     for plan in serialized.plans:
         files.check_release(plan, str(path), strict=False)
     kernels = requirements.satisfy(serialized.kernels, serialized.plugins, allow_code)

@@ -4,21 +4,45 @@ import contextlib
 import dataclasses
 import io
 import json
+import re
 import warnings
 import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from .. import backend
-from ..core import storage
+from ..core import storage, writing
 from ..errors import EngineError
 from .serialized import FORMAT, SerializedEngine, Stage, check_version
 
-_DAMAGED = (ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile)
+SUFFIXES = (".plan", ".engine", ".trt")
+_DAMAGED = (ValueError, LookupError, TypeError, EOFError, OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_OURS = re.compile(rb'"format"\s*:\s*"%s"' % FORMAT.encode())  # it finds even metadata that is cut off
 
 
 def sidecar(path: Path) -> Path:
     return path.with_name(path.name + ".json")
+
+
+def _sidecars(path: Path) -> list[Path]:
+    """Where a plan's metadata may lie: beside the file itself, then beside each link that leads to it."""
+    names = [path]
+    while names[0].is_symlink():
+        names.insert(0, names[0].parent / names[0].readlink())
+    return list(map(sidecar, names))
+
+
+def _is_ours(beside: Path) -> bool:
+    return beside.is_file() and _OURS.search(beside.read_bytes()) is not None
+
+
+def is_engine(path: Path) -> bool:
+    """Whether a file begins as a plan or is a bundle. torch's files are zips too."""
+    with contextlib.suppress(OSError, *_DAMAGED), path.open("rb") as file:
+        return bool(backend.describe_plan(file.read(28))) or "engine.json" in zipfile.ZipFile(file).namelist()
+    return False
 
 
 def _zip(file: BinaryIO, plans: list[bytes], data: Any) -> None:
@@ -30,8 +54,12 @@ def _zip(file: BinaryIO, plans: list[bytes], data: Any) -> None:
 
 def _unzip(content: bytes) -> tuple[list[bytes], Any]:
     with zipfile.ZipFile(io.BytesIO(content)) as bundle:
-        count = sum(name.endswith(".plan") for name in bundle.namelist())
-        return [bundle.read(f"{index}.plan") for index in range(count)], json.loads(bundle.read("engine.json"))
+        data = json.loads(bundle.read("engine.json"))
+        if isinstance(data, dict):
+            check_version(data)
+        # By the stages, since no checksum covers the zip's own list of its files.
+        count = sum(stage["plan"] is not None for stage in (data["steps"] if isinstance(data, dict) else data))
+        return [bundle.read(f"{index}.plan") for index in range(count)], data
 
 
 def pack_plans(plans: list[bytes], stages: list[Stage]) -> bytes:
@@ -44,47 +72,70 @@ def unpack_plans(content: bytes) -> tuple[list[bytes], list[Stage]]:
     return plans, [Stage(**stage) for stage in stages]
 
 
-def save(serialized: SerializedEngine, path: Path) -> None:
+@contextlib.contextmanager
+def _writing(path: writing.PathLike) -> Iterator[None]:
     try:
-        if path.is_dir():
-            raise EngineError(f"can't write {path}: it is a folder")
-        if serialized.is_bundle or serialized.inputs is None:
-            with storage.replacing(path) as file:
-                _zip(file, serialized.plans, serialized.to_json()) if serialized.is_bundle else file.write(
-                    serialized.plans[0]
-                )
-            if _entries(path):
-                sidecar(path).unlink()
-        else:
-            _save_pair(serialized, path)
+        yield
     except OSError as error:
         raise EngineError(f"can't write {path}: {error.strerror}") from None
+
+
+def check_destination(path: writing.PathLike, described: bool = True) -> None:
+    """Refuses a place where an engine can't be saved, or where its metadata would replace another's file."""
+    with _writing(path):
+        writing.check_writable(path)
+        beside = _sidecars(writing.as_path(path))[0]
+    if described:
+        with _writing(beside):
+            writing.check_writable(beside)
+            if beside.exists() and beside.stat().st_size and not _is_ours(beside):
+                raise EngineError(
+                    f"can't write {path}: its metadata would replace {beside}, which isn't an engine's; "
+                    "choose another name, or move that file"
+                )
+
+
+def save(serialized: SerializedEngine, path: writing.PathLike) -> None:
+    described = not serialized.is_bundle and serialized.inputs is not None
+    check_destination(path, described)
+    try:
+        data = json.loads(json.dumps(serialized.to_json()))
     except (TypeError, ValueError) as error:
         raise EngineError(f"an engine's notes must be JSON: {error}") from None
+    with _writing(path), writing.alone(writing.destination(path)):
+        sidecars = _sidecars(writing.as_path(path))
+        ours = list(filter(_is_ours, sidecars))
+        if described:
+            return _save_pair(serialized.plans[0], data, path, list(dict.fromkeys([sidecars[0], *ours])))
+        with writing.replacing(path) as file:
+            _zip(file, serialized.plans, data) if serialized.is_bundle else file.write(serialized.plans[0])
+        for beside in ours:
+            beside.unlink(missing_ok=True)
 
 
-def _entries(path: Path) -> list[Any]:
-    """The metadata that lies beside a plan now, if it is ours and whole."""
+def _entries(beside: Path) -> list[Any]:
+    """The metadata in a file, if it is ours and whole."""
     with contextlib.suppress(OSError, *_DAMAGED):
-        data = json.loads(sidecar(path).read_bytes())
+        data = json.loads(beside.read_bytes())
         if data["format"] == FORMAT:
             return [*data.pop("earlier", []), data]
     return []
 
 
-def _save_pair(serialized: SerializedEngine, path: Path) -> None:
+def _save_pair(plan: bytes, data: dict[str, Any], path: writing.PathLike, sidecars: list[Path]) -> None:
     """Two files can't be replaced in one step, so in between the metadata describes both the old plan and the new."""
-    plan = serialized.plans[0]
-    data = serialized.to_json() | {"checksum": storage.digest(plan), "size": len(plan)}
+    data = data | {"checksum": storage.digest(plan), "size": len(plan)}
 
-    def describe(content: Any) -> None:
-        with storage.replacing(sidecar(path)) as file:
+    def describe(beside: Path, content: Any) -> None:
+        with writing.replacing(beside) as file:
             file.write(json.dumps(content, indent=1).encode())
 
-    with storage.replacing(path) as file:
+    with writing.replacing(path) as file:
         file.write(plan)
-        describe(data | {"earlier": _entries(path)})
-    describe(data)
+        file.flush()  # a full disk should show before the metadata changes
+        describe(sidecars[0], data | {"earlier": _entries(sidecars[0])})
+    for beside in sidecars:
+        describe(beside, data)
 
 
 def read(path: Path) -> SerializedEngine:
@@ -95,9 +146,9 @@ def read(path: Path) -> SerializedEngine:
             plans, data = _unzip(content)
             return SerializedEngine.from_json(data, plans)
         _check_whole(content)
-        return _described(content, path)
+        return _described(content, path) or read(path)
     except OSError as error:
-        raise EngineError(f"can't read {error.filename}: {error.strerror}") from None
+        raise EngineError(f"can't read {error.filename or path}: {error.strerror}") from None
     except EngineError as error:
         raise EngineError(f"can't load {path}: {error}") from None
     except _DAMAGED:
@@ -115,21 +166,32 @@ def _check_whole(plan: bytes) -> None:
         raise EngineError(f"it is cut off after {len(plan)} bytes; copy or build it again")
 
 
-def _described(plan: bytes, path: Path) -> SerializedEngine:
-    if not sidecar(path).exists():
-        return SerializedEngine([plan])
-    try:
-        data = json.loads(sidecar(path).read_bytes())
-        if not isinstance(data, dict) or data.get("format") != FORMAT:  # another tool's file
-            return SerializedEngine([plan])
-        check_version(data)
-        checksum = storage.digest(plan)
-        for entry in [data, *data.get("earlier", [])]:
-            if entry["checksum"] == checksum:
-                return SerializedEngine.from_json(entry, [plan])
-    except _DAMAGED:
-        raise EngineError(f"{sidecar(path).name} is damaged; build again, or delete it to load the bare plan") from None
-    warnings.warn(f"{sidecar(path)} describes another plan than {path.name}, and is ignored", stacklevel=4)
+def _described(plan: bytes, path: Path) -> SerializedEngine | None:
+    """A plan with its metadata. None if a save has replaced both since the plan was read."""
+    others: dict[Path, list[int]] = {}  # the sizes of the other plans that each file describes
+    for beside in filter(Path.is_file, _sidecars(path)):
+        try:
+            data = json.loads(beside.read_bytes())
+            if not isinstance(data, dict) or data.get("format") != FORMAT:  # another tool's file
+                continue
+            check_version(data)
+            checksum, entries = storage.digest(plan), [data, *data.get("earlier", [])]
+            for entry in entries:
+                if entry["checksum"] == checksum:
+                    return SerializedEngine.from_json(entry, [plan])
+            others[beside] = [entry["size"] for entry in entries]
+        except _DAMAGED:
+            raise EngineError(f"{beside} is damaged; delete it, then build again or load the bare plan") from None
+    if others and path.is_file() and path.read_bytes() != plan:
+        return None
+    for beside, sizes in others.items():
+        # Only a plan of another size, and of the size that its own header gives, is surely a new one.
+        if len(plan) in sizes or backend.plan_size(plan) not in (0, len(plan)):
+            raise EngineError(
+                f"its bytes have changed since it was saved, by the checksum in {beside}; copy or build it again. "
+                "If another tool has rebuilt it, delete that file to load the bare plan"
+            )
+        warnings.warn(f"{beside} describes another plan than {path.name}, and is ignored", stacklevel=4)
     return SerializedEngine([plan])
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import backend
-from ..core import storage
+from ..core import writing
 from ..core.signature import Dim
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..runtime import Engine
@@ -45,15 +45,17 @@ def export_triton(
             "build it on standard TensorRT, with aot = True on the node"
         )
     config = _config(engine, name, max_queue_delay_microseconds)
-    folder = Path(repository).expanduser() / name
+    folder = writing.as_path(repository) / name
     # The plan first: a server that polls the repository acts on the config.
     files = {folder / str(version) / "model.plan": serialized.plans[0], folder / "config.pbtxt": config.encode()}
-    for path, content in files.items():
-        try:
-            with storage.replacing(path) as file:
+    try:
+        for path in files:  # or a new plan could be left under an old config
+            writing.check_writable(path)
+        for path, content in files.items():
+            with writing.replacing(path) as file:
                 file.write(content)
-        except OSError as error:
-            raise EngineError(f"can't write {path}: {error.strerror}") from None
+    except OSError as error:
+        raise EngineError(f"can't write {path}: {error.strerror}") from None
     owner, release = backend.describe_plan(serialized.plans[0][:28]) or ("", "")
     if owner != "tensorrt":
         warnings.warn(
