@@ -111,6 +111,11 @@ def compute_capabilities() -> dict[str, Any]:
     return {name.lower(): value for name, value in trt.ComputeCapability.__members__.items() if name != "NONE"}
 
 
+def targets_of(config: Any) -> tuple[Any, ...]:
+    """The GPUs that a builder config names. None are named for the default ones, or on standard TensorRT."""
+    return tuple(map(config.get_compute_capability, range(config.num_compute_capabilities))) if is_rtx() else ()
+
+
 def int8_refusal() -> str | None:
     """Why this release can't build INT8 convolutions, if it can't."""
     old = is_rtx() and version() < (1, 7)

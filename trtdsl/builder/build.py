@@ -1,6 +1,8 @@
 """`build`: a trace to plans and their description, through the engine cache."""
 
 import contextlib
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +21,8 @@ from ..runtime import Engine, files, refit
 from ..runtime.serialized import SerializedEngine, Stage
 from .options import BuildOptions
 from .progress import supervise
+from .turns import turn
+from .weights import unsound
 
 Ranges = Sequence[Mapping[str, list[tuple[int, ...]]]]  # for each profile, each tensor's min, opt and max shape
 
@@ -26,6 +30,8 @@ Ranges = Sequence[Mapping[str, list[tuple[int, ...]]]]  # for each profile, each
 def build(trace: Trace, options: BuildOptions) -> Engine:
     graph = trace.graph
     trace.require_weights()
+    if fault := unsound(trace):
+        warnings.warn(fault, stacklevel=3)
     options.check(graph.builder, trace.precisions)
     profiles, prints = options.ranges(graph.inputs), fingerprint(graph)
     cacheable = options.cache and options.configure is None and prints.whole
@@ -137,14 +143,26 @@ def _plan(graph: Graph, raw: Any, options: BuildOptions, ranges: Ranges) -> byte
     def work() -> tuple[Any, str]:
         if options.configure:  # last, so that it can replace anything, the progress monitor too
             options.configure(config)
-        with cuda.device(options.device) if options.needs_gpu() else contextlib.nullcontext():
+        device = cuda.device(options.device) if options.needs_gpu() else contextlib.nullcontext()
+        with turn(backend.targets_of(config)), device:
             plan = builder.build_serialized_network(raw, config)
         failures.raise_pending()
         return plan, messages.take_errors()
 
     plan, errors = supervise(config, work, options.progress)
     if plan is None:
-        raise graph.blame(BuildError(f"{backend.release()} can't build this network: {errors}"), errors)
+        raise graph.blame(BuildError(_failure(graph, options, errors)), errors)
     if timings:
         storage.remember(timings, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)
+
+
+def _failure(graph: Graph, options: BuildOptions, errors: str) -> str:
+    """TensorRT's errors, after their cause where that is a lack of memory."""
+    head = f"{backend.release()} can't build this network"
+    if not re.search("workspace|OutOfMemory|out of memory|bad_alloc", errors, re.IGNORECASE):
+        return f"{head}: {errors}"
+    if options.workspace is not None:
+        return f"{head} within workspace={options.workspace} bytes; raise `workspace`, or leave it out\n{errors}"
+    inputs = "; ".join(map(str, graph.inputs[:4]))
+    return f"{head} in the memory that there is; lower the batch or other sizes of {inputs}\n{errors}"
