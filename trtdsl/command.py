@@ -1,7 +1,10 @@
 """The options that `python -m zoo` and `python -m trtdsl build` share, for any script that builds a model."""
 
 import argparse
+import errno
+import math
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,11 +14,13 @@ from typing import Any
 
 from . import cuda, display
 from .builder import BuildOptions
-from .core.signature import Dim, Input
-from .errors import ArgumentError, CalibrationError, Error
+from .builder.weights import unsound
+from .core.signature import Dim, Input, corner, dims_of
+from .core.writing import as_path
+from .errors import ArgumentError, CalibrationError, CheckpointError, Error
 from .frontends.precision import FLOATS, QUANTIZED
 from .network import Network, trace
-from .runtime import Engine
+from .runtime import Engine, files
 from .runtime.timing import sample_inputs
 from .tools import compare
 
@@ -99,6 +104,9 @@ def execute(
     }
     # Whatever is going to be refused should be refused before a calibration or a build.
     BuildOptions().changed(options)
+    saves, path = args.build or args.output, args.output or f"{name}.plan"
+    if saves:
+        _check_output(path, args)
     if args.bench or args.profile:
         cuda.device(args.device)
     modules = dict(map(_exception, args.module_precision))
@@ -107,16 +115,20 @@ def execute(
 
     if args.summary:
         print(network.summary())
+    if saves or args.verify or args.bench or args.profile:
+        _check_size(inputs)
+    elif args.summary:
+        return Result(network, None)
+    if fault := unsound(network._trace):
+        raise CheckpointError(fault)
     if args.verify:  # first, so that a wrong network is never saved
         _verify(network, reference, sample_inputs(inputs) if sample is None else sample, options)
-    saves = args.build or args.output
     if not (saves or args.bench or args.profile):
         return Result(network, None)
     start = time.perf_counter()
     engine = network.build(**options)
     engine.notes.update(notes or {})
     if saves:
-        path = args.output or f"{name}.plan"
         how = "from the engine cache" if engine.from_cache else f"built in {time.perf_counter() - start:.1f} s"
         engine.save(path)
         print(f"Saved {name} to {path} ({how})\n{engine}")
@@ -125,6 +137,29 @@ def execute(
     if args.profile:
         print(engine.profile())
     return Result(network, engine)
+
+
+def _check_output(output: str, args: argparse.Namespace) -> None:
+    """A model's code may read any file, so all are spared but engines, and what is named as one and is no input."""
+    files.check_destination(output)
+    path = as_path(output).resolve()
+    if not path.exists() or files.is_engine(path):
+        return
+    for option, value in vars(args).items():
+        for item in value if isinstance(value, list) else [value]:
+            given = os.path.expanduser(item) if isinstance(item, str | os.PathLike) and option != "output" else ""
+            if os.path.exists(given) and path.samefile(given):
+                flag = f"--{option.replace('_', '-')}"
+                raise ArgumentError(f"saving to {output} would replace the file given as {flag}; choose another -o")
+    if path.stat().st_size and path.suffix.lower() not in files.SUFFIXES:
+        raise ArgumentError(f"saving to {output} would replace {path}, which is no engine; choose another -o")
+
+
+def _check_size(inputs: Sequence[Input]) -> None:
+    """Inputs so large are a slip of the hand, and TensorRT's builder can crash on them."""
+    sizes = corner(dims_of(inputs), "opt")
+    if (total := sum(math.prod(spec.at(sizes)) * spec.dtype.itemsize for spec in inputs) / 2**30) > 64:
+        raise ArgumentError(f"the inputs alone would take {total:,.0f} GiB; lower --batch, or their other sizes")
 
 
 def _exception(text: str) -> tuple[str, str]:
@@ -159,17 +194,44 @@ def _verify(network: Network, reference: Any, sample: Sequence[Any], options: di
 
 
 def guarded(function: Callable[[], Any]) -> int:
-    """Runs a command and returns its exit code. A td.Error or Ctrl-C gives a short message, not a traceback."""
+    """Runs a command and returns its exit code.
+
+    A td.Error, Ctrl-C, or a lack of memory or disk space gives a short message, not a traceback.
+    """
     try:
-        code = function()
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has had enough; Python would flush and fail again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        try:
+            code = function()
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        _drop_output()
         return 141
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _drop_output()
+        return _failed(f"Can't write {error.filename or 'the output'}: {error.strerror}")
     except Error as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
-        return 1
+        return _failed(f"{type(error).__name__}: {error}")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise  # torch has no class for it on the host
+        return _failed("Out of memory; lower --batch, or the inputs' other sizes")
     except KeyboardInterrupt:
         print("Interrupted", file=sys.stderr)
         return 130
     return code if isinstance(code, int) else 0
+
+
+def _failed(message: str) -> int:
+    print(message, file=sys.stderr)
+    return 1
+
+
+def _drop_output() -> None:
+    """Drops what can't be written, or Python would flush it and fail again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
 
 from .. import __version__
 from ..command import guarded
@@ -20,5 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    return guarded(lambda: args.run(args))
+
+    def run() -> Any:
+        args = parser.parse_args(argv)
+        return args.run(args)
+
+    return guarded(run)
