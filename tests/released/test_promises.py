@@ -15,6 +15,7 @@ from tests.support import noise, relative_error
 from trtdsl import backend
 from trtdsl.cli import main
 from trtdsl.graph import View
+from trtdsl.runtime import files
 from trtdsl.simulator import Simulator
 
 HERE = Path(__file__).parent
@@ -155,6 +156,16 @@ def test_stored_metadata_is_read_whole_with_any_tensorrt(engines, capsys):
         "custom nodes: Shift",
         "split into 2 plans, so only td.load runs it",
     }
+
+
+def test_stored_engines_pass_their_checksums_until_a_byte_changes(engines):
+    for path in engines.glob("*.plan"):
+        content, stored = path.read_bytes(), files.read(path)
+        assert stored.inputs and stored.plans and all(plan in content for plan in stored.plans)
+        place = content.index(stored.plans[0]) + len(stored.plans[0]) // 2
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        with pytest.raises(td.EngineError, match="bytes have changed|damaged"):
+            files.read(path)
 
 
 def test_stored_engines_load_and_save_without_loss(engines, tmp_path):

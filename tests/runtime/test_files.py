@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import trtdsl as td
+from tests.released.models import around_a_node
 from tests.support import ROOT, noise, python
 from trtdsl import backend
 from trtdsl.core import storage
+from trtdsl.runtime import files
 from trtdsl.runtime.serialized import SerializedEngine
 
 BATCH = td.Dim("batch", 1, 2, 4)
@@ -86,6 +88,43 @@ def test_a_damaged_plan_is_named_as_such(path, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(td.EngineError, match=message):
         td.load(path)
+
+
+def flipped(content, place):
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+def test_a_plan_whose_bytes_changed_is_refused(path):
+    plan = path.read_bytes()
+    for place in np.linspace(28, len(plan) - 1, 20, dtype=int):
+        path.write_bytes(flipped(plan, place))
+        with pytest.raises(td.EngineError, match="bytes have changed.*net.plan.json"):
+            td.load(path)
+
+
+def test_a_plan_that_another_tool_replaced_loads_bare(path):
+    (plan,) = td.build(td.relu, td.Input("x", (2,))).serialized.plans
+    path.write_bytes(plan)
+    with pytest.warns(UserWarning, match="describes another plan"):
+        assert td.load(path).serialized == SerializedEngine([plan])
+
+
+@pytest.mark.skipif(backend.has_plugins(), reason="custom nodes split an engine only where there are no plugins")
+def test_a_changed_bundle_is_refused_or_still_the_same(path):
+    engine = td.build(around_a_node, td.Input("x", (4,))).save(path)
+    assert os.listdir(path.parent) == ["net.plan"]
+    content, whole, refused = path.read_bytes(), files.read(path), 0
+    assert whole.plans == engine.serialized.plans
+    places = [*range(0, len(content), len(content) // 50), *range(len(content) - 200, len(content))]
+    for place in places:  # the end of a zip is its list of files, which no checksum covers
+        path.write_bytes(flipped(content, place))
+        try:
+            found = files.read(path)
+        except td.EngineError:
+            refused += 1
+        else:
+            assert (found.plans, found.to_json()) == (whole.plans, whole.to_json())
+    assert refused > 50
 
 
 def test_a_plan_from_another_release_names_both(path):

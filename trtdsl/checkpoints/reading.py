@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import to_numpy
+from ..core.paths import as_path
 from ..errors import ArgumentError, CheckpointError
 from . import hub
 from .checkpoint import Checkpoint
@@ -53,7 +54,7 @@ def _read(name: str, may_be_id: bool) -> tuple[Path, Any]:
         else:
             if "://" in name:
                 raise CheckpointError(f"{name} is a URL; download the file and pass its path")
-            path = Path(os.path.expanduser(name))
+            path = as_path(name)
             path = main_file(path) if path.is_dir() else path
             locate = path.parent.joinpath
         return path, read_shards(path, locate) if path.suffix.lower() == ".json" else read_file(path)

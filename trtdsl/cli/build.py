@@ -2,6 +2,7 @@
 
 import argparse
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import command
+from ..core.paths import as_path
 from ..core.signature import Dim, Input, host_inputs, split_batch
 from ..errors import ArgumentError, CalibrationError
 from ..nn import Module
@@ -99,12 +101,12 @@ def _reference(target: str, model: Any) -> Any:
 def _arrays(path: Path) -> Any:
     """The array of a .npy file, or the arrays of a .npz file by input name."""
     try:
-        with path.expanduser().open("rb") as file:
+        with as_path(path).open("rb") as file:
             data = np.load(file)
             return data if isinstance(data, np.ndarray) else dict(data)
     except OSError as error:
         raise ArgumentError(f"can't read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise ArgumentError(f"{path} is no .npy or .npz file of numbers, or it is damaged") from None
 
 

@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import os
 import zipfile
 from pathlib import Path
 
 from .. import cuda
 from ..checkpoints import read_checkpoint
+from ..core.paths import as_path
 from ..core.signature import show
 from ..display.table import Table
 from ..display.text import visible
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    path = Path(os.path.expanduser(args.source))
+    path = as_path(args.source)
     if files.is_engine(path) or (path.suffix.lower() in files.SUFFIXES and not zipfile.is_zipfile(path)):
         print("\n".join(map(visible, _engine(path))))
         return

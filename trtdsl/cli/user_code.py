@@ -6,10 +6,10 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..core.paths import as_path
 from ..errors import ArgumentError, Error, Location
 from ..frontends.precision import suggest
 
@@ -40,7 +40,7 @@ def _import(source: str) -> ModuleType:
     if not source.endswith(".py"):
         sys.path.insert(0, "")
         return importlib.import_module(source)
-    path = Path(source).expanduser().resolve()
+    path = as_path(source).resolve()
     if not path.is_file():
         raise ArgumentError(f"there is no file {path}")
     # As when Python runs it, its neighbours can be imported. Under its own name, engines can find its custom nodes.

@@ -13,22 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import ArgumentError
+from .paths import PathLike, as_path
 
-PathLike = str | os.PathLike[str]
 # A writer holds a lock on its partial file. Earlier releases didn't, and theirs lack the prefix.
 _PARTIAL = re.compile(r"\.(trtdsl-)?[0-9a-f]{32}\.partial")
 _DAY = 24 * 3600
-
-
-def as_path(path: PathLike) -> Path:
-    """A path that the user gave, with `~` expanded."""
-    name = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if isinstance(name, bytes | bytearray | memoryview):
-        raise ArgumentError("a path is needed, but got bytes; if they are a file's contents, write them to one first")
-    if not isinstance(name, str) or "\0" in name:
-        raise ArgumentError(f"a path is needed, but got {name!r:.80}")
-    return Path(os.path.expanduser(name))
 
 
 def destination(path: PathLike) -> Path:

@@ -4,6 +4,7 @@ import abc
 import os
 
 from ..core import writing
+from ..core.paths import as_path
 from ..errors import ArgumentError
 
 
@@ -19,7 +20,7 @@ class Picture(abc.ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the picture as .svg, or all that a notebook would show as .html."""
-        suffix = writing.as_path(path).suffix.lower()
+        suffix = as_path(path).suffix.lower()
         if suffix == ".svg":
             content = self.svg
         elif suffix in (".html", ".htm"):

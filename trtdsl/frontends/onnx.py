@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ..backend import layers, messages, trt
 from ..backend.datatypes import from_trt
+from ..core.paths import as_path
 from ..core.signature import UNBOUNDED, Dim, Input, show
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Graph, Trace
@@ -19,7 +19,7 @@ def parse(source: str | os.PathLike[str] | bytes, inputs: Sequence[Input]) -> Tr
     if isinstance(source, bytes):
         parsed = parser.parse(source)
     else:
-        path = Path(source).expanduser()
+        path = as_path(source)
         try:
             parsed = parser.parse(path.read_bytes(), str(path))
         except OSError as error:

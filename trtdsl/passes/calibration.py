@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backend import layers
 from ..core import writing
+from ..core.paths import as_path
 from ..core.signature import Input, bind, check_shapes, host_array, split_batch
 from ..errors import ArgumentError, CalibrationError, Error
 from ..graph import View
@@ -46,8 +47,9 @@ class Calibration:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
         """Reads what `save` wrote, in this release or an earlier one."""
+        file = as_path(path)
         try:
-            data = json.loads(writing.as_path(path).read_bytes())
+            data = json.loads(file.read_bytes())
             if data["format"] != FORMAT:
                 raise KeyError("format")
             if data["version"] > VERSION:

@@ -5,11 +5,11 @@ import difflib
 import functools
 import os
 import threading
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import backend
 from ..backend import messages, trt
+from ..core.paths import as_path
 from ..errors import PluginError
 
 Key = tuple[str, str, str]  # name, version, namespace
@@ -79,7 +79,7 @@ def load_plugins(path: str | os.PathLike[str]) -> list[PluginInfo]:
 
     It may register them itself, or export `getCreators` or `getPluginCreators`. Loading it again changes nothing.
     """
-    file = Path(path).expanduser().resolve()
+    file = as_path(path).resolve()
     if not file.is_file():
         raise PluginError(f"there is no plugin library at {file}")
     with _loading:

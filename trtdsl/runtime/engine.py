@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from .. import backend, cuda, display
+from ..core.paths import as_path
 from ..core.signature import Input, Output, assemble, bind, host_inputs
-from ..core.writing import as_path
 from ..errors import ArgumentError
 from ..graph import Trace
 from ..plugins import requirements

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from .. import backend
 from ..core import storage, writing
+from ..core.paths import PathLike, as_path
 from ..errors import EngineError
 from .serialized import FORMAT, SerializedEngine, Stage, check_version
 
@@ -73,18 +74,18 @@ def unpack_plans(content: bytes) -> tuple[list[bytes], list[Stage]]:
 
 
 @contextlib.contextmanager
-def _writing(path: writing.PathLike) -> Iterator[None]:
+def _writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise EngineError(f"can't write {path}: {error.strerror}") from None
 
 
-def check_destination(path: writing.PathLike, described: bool = True) -> None:
+def check_destination(path: PathLike, described: bool = True) -> None:
     """Refuses a place where an engine can't be saved, or where its metadata would replace another's file."""
     with _writing(path):
         writing.check_writable(path)
-        beside = _sidecars(writing.as_path(path))[0]
+        beside = _sidecars(as_path(path))[0]
     if described:
         with _writing(beside):
             writing.check_writable(beside)
@@ -95,7 +96,7 @@ def check_destination(path: writing.PathLike, described: bool = True) -> None:
                 )
 
 
-def save(serialized: SerializedEngine, path: writing.PathLike) -> None:
+def save(serialized: SerializedEngine, path: PathLike) -> None:
     described = not serialized.is_bundle and serialized.inputs is not None
     check_destination(path, described)
     try:
@@ -103,7 +104,7 @@ def save(serialized: SerializedEngine, path: writing.PathLike) -> None:
     except (TypeError, ValueError) as error:
         raise EngineError(f"an engine's notes must be JSON: {error}") from None
     with _writing(path), writing.alone(writing.destination(path)):
-        sidecars = _sidecars(writing.as_path(path))
+        sidecars = _sidecars(as_path(path))
         ours = list(filter(_is_ours, sidecars))
         if described:
             return _save_pair(serialized.plans[0], data, path, list(dict.fromkeys([sidecars[0], *ours])))
@@ -122,7 +123,7 @@ def _entries(beside: Path) -> list[Any]:
     return []
 
 
-def _save_pair(plan: bytes, data: dict[str, Any], path: writing.PathLike, sidecars: list[Path]) -> None:
+def _save_pair(plan: bytes, data: dict[str, Any], path: PathLike, sidecars: list[Path]) -> None:
     """Two files can't be replaced in one step, so in between the metadata describes both the old plan and the new."""
     data = data | {"checksum": storage.digest(plan), "size": len(plan)}
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import backend
 from ..core import writing
+from ..core.paths import as_path
 from ..core.signature import Dim
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..runtime import Engine
@@ -45,7 +46,7 @@ def export_triton(
             "build it on standard TensorRT, with aot = True on the node"
         )
     config = _config(engine, name, max_queue_delay_microseconds)
-    folder = writing.as_path(repository) / name
+    folder = as_path(repository) / name
     # The plan first: a server that polls the repository acts on the config.
     files = {folder / str(version) / "model.plan": serialized.plans[0], folder / "config.pbtxt": config.encode()}
     try:
