@@ -14,11 +14,11 @@ from typing import Any
 
 from . import cuda, display
 from .builder import BuildOptions
-from .builder.weights import unsound
+from .core.paths import as_path
 from .core.signature import Dim, Input, corner, dims_of
-from .core.writing import as_path
 from .errors import ArgumentError, CalibrationError, CheckpointError, Error
 from .frontends.precision import FLOATS, QUANTIZED
+from .graph.weights import unsound
 from .network import Network, trace
 from .runtime import Engine, files
 from .runtime.timing import sample_inputs
@@ -140,7 +140,7 @@ def execute(
 
 
 def _check_output(output: str, args: argparse.Namespace) -> None:
-    """A model's code may read any file, so all are spared but engines, and what is named as one and is no input."""
+    """Only an engine may be replaced, or a file that is empty or named like a plan and isn't given as an input."""
     files.check_destination(output)
     path = as_path(output).resolve()
     if not path.exists() or files.is_engine(path):
@@ -172,7 +172,7 @@ def _exception(text: str) -> tuple[str, str]:
 def _calibration(source: str | None, precisions: set[str], batches: Any) -> Any:
     if bool(precisions & set(QUANTIZED)) != (source is not None):
         raise CalibrationError("int8 or fp8 and --calibration go together; give it a folder of real inputs")
-    if source is None or not (folder := Path(source).expanduser()).is_dir():
+    if source is None or not (folder := as_path(source)).is_dir():
         return source
     if batches is None:
         raise CalibrationError("this command can't read a folder; give --calibration a saved td.Calibration")
@@ -180,7 +180,6 @@ def _calibration(source: str | None, precisions: set[str], batches: Any) -> Any:
 
 
 def _verify(network: Network, reference: Any, sample: Sequence[Any], options: dict[str, Any]) -> None:
-
     if reference is None:
         # With no rewrites, so that even an fp32 network is compared with something other than itself.
         expected = network.retrace(precision="fp32", module_precision=None, calibration=None, rewrites=False)

@@ -1,9 +1,12 @@
 """Options, errors and interruption."""
 
 import _thread
+import concurrent.futures
 import signal
+import threading
 import time
 
+import numpy as np
 import pytest
 
 import trtdsl as td
@@ -65,6 +68,48 @@ def test_what_rtx_cannot_do_is_refused_with_an_alternative(options, advice):
 def test_targets_are_built_and_reported():
     engine = small().build(targets=["SM86", "sm120"])
     assert "for GPUs of sm86, sm120" in repr(engine) and engine.serialized.plans != small().build().serialized.plans
+
+
+@rtx_only
+def test_threads_build_for_different_targets():
+    choices = [[], ["sm86"], ["sm89"], ["sm86", "sm120"]] * 2
+    networks, together = [small() for _ in choices], threading.Barrier(len(choices), timeout=60)
+
+    def build(network, targets):
+        return network.build(targets=targets, cache=False, configure=lambda config: together.wait())
+
+    with concurrent.futures.ThreadPoolExecutor(len(choices)) as pool:
+        engines = list(pool.map(build, networks, choices))
+    sizes = [len(small().build(targets=targets).serialized.plans[0]) for targets in choices[:4]]
+    assert [len(engine.serialized.plans[0]) for engine in engines] == sizes * 2
+
+
+@rtx_only
+@pytest.mark.parametrize("workspace", [0, "1K"])
+@pytest.mark.parametrize(
+    "model", [nn.Conv1d(8, 8, 3).init_random(), lambda x: x.topk(100).values], ids=["conv", "topk"]
+)
+def test_a_workspace_that_is_too_small_is_named_with_advice_that_works(model, workspace):
+    network = td.trace(lambda x: model(model(x).relu()), td.Input("x", (2, 8, 5000)))
+    with pytest.raises(td.BuildError, match=r"workspace=\d+ bytes; raise `workspace`, or leave it out"):
+        network.build(workspace=workspace)
+    assert network.build(workspace="64M").serialized.plans and network.build().serialized.plans
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize(("key", "value"), [("0.weight", np.nan), ("0.weight", np.inf), ("1.running_var", np.nan)])
+def test_weights_of_a_diverged_run_are_named(precision, key, value):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)).init_random()
+    state = {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
+    state[key].flat[1] = value
+    with pytest.warns(UserWarning, match=f"NaN or infinity: {key};"):
+        td.build(model.load(state), td.Input("x", (1, 3, 2, 2)), precision=precision)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_may_hold_infinity():
+    model = nn.Linear(2, 2).load({"weight": np.ones((2, 2), "f"), "bias": np.float32([0, -np.inf])})
+    assert td.build(lambda x: model(x).softmax(1), td.Input("x", (1, 2))).serialized.plans
 
 
 @rtx_only

@@ -124,6 +124,7 @@ def test_calibration_from_a_folder_or_a_file(cli, tmp_path):
         (f"{BUILD} --precision int8", "--calibration"),
         (f"{BUILD} --workspace lots", "workspace must be"),
         (f"{BUILD} --verify --sample mlp.py", "no .npy or .npz file"),
+        (f"{BUILD} --batch 2000000000", "119 GiB; lower --batch"),
         ("inspect nothing.plan", "can't read"),
         ("inspect mlp.py", "mlp.py"),
         ("bench mlp.py", "no TensorRT plan"),
@@ -131,6 +132,54 @@ def test_calibration_from_a_folder_or_a_file(cli, tmp_path):
 )
 def test_mistakes_get_a_message_and_an_exit_code(cli, line, words):
     assert words in cli(line, code=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("-o w.safetensors", "given as --weights"),
+        ("-o link.plan", "given as --weights"),
+        ("-o hard.plan", "given as --weights"),
+        ("--weights . -o w.safetensors", "which is no engine"),
+        ("--verify --sample x.npy -o x.npy", "given as --sample"),
+        ("-o mlp.py", "which is no engine"),
+        ("-o config", "config.json, which isn't an engine's"),
+        ("-o pipe", "a pipe"),
+        ("-o new/", "names a folder"),
+        ("-o .", "is a folder"),
+        ("-o mlp.py/net.plan", "Not a directory"),
+        (f"-o {'n' * 300}", "too long"),
+    ],
+)
+def test_a_bad_output_is_refused_before_the_model_is_traced(cli, tmp_path, monkeypatch, options, words):
+    os.symlink("w.safetensors", "link.plan")
+    os.link("w.safetensors", "hard.plan")
+    os.mkfifo("pipe")
+    np.save("x.npy", noise(1, 16))
+    (tmp_path / "config.json").write_text("{}")
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+
+    before = contents()
+    monkeypatch.setattr(command, "trace", lambda *args, **kwargs: pytest.fail("it was traced"))
+    assert words in cli(f"{BUILD} {options}", code=1)
+    assert contents() == before
+
+
+def test_an_earlier_engine_is_replaced_under_any_name_or_if_damaged(cli):
+    for name in "model.bin", "model.plan":
+        cli(f"{BUILD} -o {name}")
+    os.truncate("model.plan", 2)
+    for name in "model.bin", "model.plan":
+        cli(f"{BUILD} --batch 2 -o {name}")
+        assert td.load(name).inputs[0].shape == (2, 16)
+
+
+def test_nan_weights_are_not_saved(cli, tmp_path):
+    save_file(WEIGHTS | {"fc.bias": np.full(16, np.nan, np.float32)}, "w.safetensors")
+    assert "NaN or infinity: fc.bias" in cli(BUILD, code=1)
+    assert "272 parameters" in cli(f"{BUILD} --summary") and not list(tmp_path.glob("*.plan"))
 
 
 def test_inspect_lists_a_checkpoint(cli):
@@ -193,6 +242,24 @@ def test_ctrl_c_is_quiet(capsys):
         raise KeyboardInterrupt
 
     assert command.guarded(interrupted) == 130 and capsys.readouterr().err == "Interrupted\n"
+
+
+def test_a_lack_of_memory_gets_a_short_message(capsys):
+    import torch
+
+    for allocate in lambda: np.empty(2**60, np.uint8), lambda: torch.empty(2**60, dtype=torch.uint8):
+        assert command.guarded(allocate) == 1 and "Out of memory; lower --batch" in capsys.readouterr().err
+    with pytest.raises(RuntimeError, match="negative"):
+        command.guarded(lambda: torch.empty(-1))
+
+
+@pytest.mark.parametrize("line", ["trtdsl inspect weights/mnist.safetensors", "trtdsl --help", "zoo"])
+def test_a_full_disk_gives_no_traceback(line):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with open("/dev/full", "w") as full:
+        command = sys.executable, "-m", *line.split()
+        result = subprocess.run(command, cwd=ROOT, env=environment, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (1, "Can't write the output: No space left on device\n")
 
 
 def test_a_closed_pipe_gives_no_traceback():

@@ -15,6 +15,7 @@ from ..errors import BuildError, ShapeError
 from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
 from ..graph.graph import located
+from ..graph.weights import unsound
 from ..passes.splitting import split
 from ..plugins import failures
 from ..runtime import Engine, files, refit
@@ -22,7 +23,6 @@ from ..runtime.serialized import SerializedEngine, Stage
 from .options import BuildOptions
 from .progress import supervise
 from .turns import turn
-from .weights import unsound
 
 Ranges = Sequence[Mapping[str, list[tuple[int, ...]]]]  # for each profile, each tensor's min, opt and max shape
 

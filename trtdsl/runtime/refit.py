@@ -1,6 +1,7 @@
 """Replacing the weights of a built engine."""
 
 import dataclasses
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from ..backend.datatypes import as_weights
 from ..errors import ArgumentError, EngineError
 from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
+from ..graph.weights import unsound
 from .executor import Executor
 from .serialized import SerializedEngine
 
@@ -38,6 +40,8 @@ def check(serialized: SerializedEngine, trace: Trace) -> None:
         fits = ours == (serialized.inputs, serialized.outputs, serialized.precision, serialized.rewrites)
     if not fits:
         raise ArgumentError(_MISFIT)
+    if fault := unsound(trace):
+        warnings.warn(fault, stacklevel=3)
 
 
 def renamed(arrays: Mapping[str, np.ndarray], held: Mapping[str, Any]) -> dict[str, np.ndarray]:

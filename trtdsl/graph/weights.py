@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core import dtypes
-from ..graph import Trace
+from .trace import Trace
 
 
 def _is_finite(array: np.ndarray) -> bool:
