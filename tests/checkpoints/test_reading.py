@@ -1,3 +1,4 @@
+import contextlib
 import json
 import pickle
 import subprocess
@@ -47,6 +48,28 @@ def test_dtypes_are_kept_exactly(write, tmp_path, assert_same):
     if write:
         write(state, tmp_path / "model.bin")
     assert_same(read_checkpoint(tmp_path / "model.bin" if write else state), state)
+
+
+@pytest.mark.parametrize("name", ["model.pth", "model.npz"])
+def test_changed_bytes_are_refused_where_there_are_checksums(name, tmp_path):
+    WRITERS[name]({"w": torch.full((64,), 3.0)}, path := tmp_path / name)
+    content = path.read_bytes()
+    path.write_bytes(content.replace(np.float32(3).tobytes(), np.float32(4).tobytes(), 1))
+    with pytest.raises(CheckpointError, match="damaged.*CRC"):
+        read_checkpoint(path)
+    for place in range(0, len(content), 5):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :])
+        with contextlib.suppress(CheckpointError):  # some bytes are only padding
+            assert {key: array.tolist() for key, array in read_checkpoint(path).items()} == {"w": [3] * 64}, place
+
+
+def test_a_torch_file_that_was_saved_without_checksums_loads(tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({"w": torch.ones(2)}, tmp_path / "model.pth")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert read_checkpoint(tmp_path)["w"].tolist() == [1, 1]
 
 
 def test_safetensors_are_mapped_and_survive_a_new_save(tmp_path):

@@ -1,5 +1,6 @@
 """Telling a file's format, or what is wrong with it, from its first bytes. Suffixes such as .bin say little."""
 
+import contextlib
 import zipfile
 import zlib
 from pathlib import Path
@@ -55,7 +56,7 @@ def refuse_placeholder(path: Path, head: bytes) -> None:
 
 def _read_archive(path: Path) -> Any:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with _checked(path) as archive:
             names = archive.namelist()
             if all(name.endswith(".npy") for name in names):
                 return _read_npz(path)
@@ -70,6 +71,22 @@ def _read_archive(path: Path) -> Any:
             return read_zip(path, archive.read(f"{folder}/data.pkl"))
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise CheckpointError(f"{path} is cut off or damaged ({error}); download or save it again") from None
+
+
+def _checked(path: Path) -> zipfile.ZipFile:
+    """A zip whose members match their CRCs, which torch's reader ignores."""
+    try:
+        with contextlib.ExitStack() as stack:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            for info in archive.infolist():
+                info.CRC = info.CRC or None  # type: ignore[assignment]  # 0 after torch's set_crc32_options(False)
+                with archive.open(info) as member:
+                    while info.CRC and member.read(2**20):
+                        pass
+            stack.pop_all()
+            return archive
+    except (RuntimeError, ValueError, OverflowError) as error:  # from flags, names and offsets that make no sense
+        raise zipfile.BadZipFile(error) from None
 
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
