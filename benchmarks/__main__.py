@@ -7,7 +7,7 @@ import trtdsl as td
 from trtdsl import backend
 
 ON_GPU = ["models", "calls", "precision"]
-ANYWHERE = ["building", "accuracy"]
+ANYWHERE = ["building", "scaling", "accuracy"]
 
 
 def main() -> None:

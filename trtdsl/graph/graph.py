@@ -224,6 +224,9 @@ class Graph:
     @contextlib.contextmanager
     def fixed(self, sizes: Mapping[str, int]) -> Iterator[None]:
         """Fixes the Dims for a while, so that TensorRT infers every tensor's shape at these sizes."""
+        if not sizes:  # after any assignment of a shape, TensorRT infers them all again
+            yield
+            return
         calls = [call for call in self.node_calls if call.splits]
         changed = [(raw, raw.shape) for raw in [*self._raw_inputs, *(raw for call in calls for raw in call.outputs)]]
         try:
@@ -252,11 +255,22 @@ class Graph:
         dims = dims_of(self.inputs)
         high = {dim.name: 64 * (i + 2) if dim.max == UNBOUNDED else dim.max for i, dim in enumerate(dims)}
         low = corner(dims, "min")
-        points = [low, corner(dims, "opt"), high, *({**high, name: low[name]} for name in low)]
-        results = []
-        for sizes in {tuple(point.values()): point for point in points}.values():
-            with contextlib.suppress(RuntimeError, ValueError, ZeroDivisionError), self.fixed(sizes):
-                results.append((sizes, read()))
+
+        def attempt(lowered: list[list[str]]) -> tuple[list[tuple[dict[str, int], T]], bool]:
+            points = [low, corner(dims, "opt"), high, *(high | {name: low[name] for name in some} for some in lowered)]
+            results, distinct = [], {tuple(point.values()): point for point in points}
+            for sizes in distinct.values():
+                with contextlib.suppress(RuntimeError, ValueError, ZeroDivisionError), self.fixed(sizes):
+                    results.append((sizes, read()))
+            return results, len(results) == len(distinct)
+
+        # Many Dims are lowered by halves, in which any two still differ both ways. Where some must be equal, the
+        # network is invalid at too many of those corners, so each Dim is lowered alone.
+        bits = itertools.product(range(len(low).bit_length()), (0, 1))
+        halves = [[name for index, name in enumerate(low) if index >> bit & 1 == side] for bit, side in bits]
+        results, all_valid = attempt(halves) if len(halves) < len(low) else ([], False)
+        if not all_valid:
+            results, _ = attempt([[name] for name in low])
         messages.take_errors()
         return results
 

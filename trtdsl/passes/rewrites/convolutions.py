@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ...graph import Node, Tensor, View
+from ...graph import Graph, Node, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.linalg import product
 from ...ops.padding import pad
 from ...ops.shapes import cat
-from .matching import Match, convolution
+from .matching import Match, convolution, measured
 
 
 def split_kernel(view: View, node: Node) -> Match | None:
@@ -67,8 +67,8 @@ def merge_shortcut(view: View, node: Node) -> Match | None:
     shape, other = (tuple(raw.shape) for raw in node.inputs)
     if shape != other or min(shape[1:]) < 1 or sum(x.shape[1] for x in inputs) > min(shape[1], 768):
         return None
-    if shape[0] < 0 and len(set(view.graph.shapes(node.inputs))) > 1:  # one batch may be broadcast over the other
-        return None
+    if shape[0] < 0 and len({measured(view, raw, Graph.shapes) for raw in node.inputs}) > 1:
+        return None  # one batch may be broadcast over the other
 
     def emit() -> Tensor:
         joined = cat([x[:, :, :: each.stride[0], :: each.stride[1]] for x, each in zip(inputs, geometries)], 1)

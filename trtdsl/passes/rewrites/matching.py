@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...graph import Node, Tensor, View
+from ...graph import Graph, Node, Tensor, View
 from ...ops.conv_layer import Geometry
 
 _read: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()  # five rewrites ask, and reading a layer is slow
+_measured: WeakKeyDictionary[View, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Match(NamedTuple):
@@ -19,6 +20,16 @@ class Match(NamedTuple):
 
 def is_16_bit(raw: Any) -> bool:
     return raw.dtype.name in ("HALF", "BF16")
+
+
+def measured(view: View, raw: Any, measure: Callable[[Graph, list[Any]], Sequence[Any]]) -> Any:
+    """What `measure` finds for a tensor. It gets every image at once, since each call infers all shapes again."""
+    known = _measured.setdefault(view, {}).setdefault(measure, {})
+    if raw not in known:
+        others = {tensor for node in view.live for tensor in node.outputs if tensor not in known}
+        tensors = [raw, *(tensor for tensor in others if len(tensor.shape) == 4)]
+        known.update(zip(tensors, measure(view.graph, tensors)))
+    return known[raw]
 
 
 def _is_plain(node: Node, kind: str) -> bool:

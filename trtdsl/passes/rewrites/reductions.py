@@ -8,17 +8,17 @@ from ...backend.datatypes import from_trt
 from ...graph import Graph, Node, Tensor, View
 from ...ops.elementwise import maximum
 from ...ops.pooling import avg_pool2d
-from .matching import Match, is_16_bit, is_max_pool
+from .matching import Match, is_16_bit, is_max_pool, measured
 
 
-def _elements(graph: Graph, raw: Any) -> int:
-    return graph.at_opt(lambda: math.prod(raw.shape)) or 0
+def _elements(graph: Graph, tensors: list[Any]) -> list[int]:
+    return graph.at_opt(lambda: [math.prod(raw.shape) for raw in tensors]) or [0] * len(tensors)
 
 
 def pool_by_slices(view: View, node: Node) -> Match | None:
     """A large 2×2 max pool, as the maximum of four slices, which comes nearer to the memory's bandwidth."""
     raw = node.inputs[0]
-    if not is_max_pool(node, 2, 2, 0) or min(tuple(raw.shape)[1:]) < 1 or _elements(view.graph, raw) < 2**24:
+    if not is_max_pool(node, 2, 2, 0) or min(tuple(raw.shape)[1:]) < 1 or measured(view, raw, _elements) < 2**24:
         return None
 
     def emit() -> Tensor:
@@ -36,8 +36,8 @@ def staged_mean(view: View, node: Node) -> Match | None:
     if node.layer.op.name != "AVG" or node.layer.axes != 0b1100 or not is_16_bit(source):
         return None
     shape = tuple(source.shape)
-    if len(shape) != 4 or min(shape[1:]) < 2 or _elements(view.graph, source) < 2**20:  # the extra launch costs more
-        return None
+    if len(shape) != 4 or min(shape[1:]) < 2 or measured(view, source, _elements) < 2**20:
+        return None  # on fewer, the extra launch costs more
 
     def emit() -> Tensor:
         height, width = shape[2:]
