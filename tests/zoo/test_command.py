@@ -94,9 +94,111 @@ def test_run_uses_the_saved_engine_while_it_fits(command):
     assert "another --precision" in command("mnist --plan mnist.plan --precision fp16 --run", DIGIT, code=1)
     assert "wasn't built by" in command("resnet18 --plan mnist.plan --run", DIGIT, code=1)
     os.utime("shifted.safetensors", (0, 0))
+    assert "Not using" not in command("mnist --weights shifted.safetensors --run", DIGIT)
+    save_file(state, "shifted.safetensors")
     assert "weights last changed" in command("mnist --weights shifted.safetensors --run", DIGIT)
     os.truncate("mnist.plan", 100)
     assert "cut off" in command("mnist --run", DIGIT)
+
+
+def mnist_weights(path, shift=0, **changes):
+    """Weights that add `shift` to each digit."""
+    state = dict(td.read_checkpoint(MNIST_WEIGHTS))
+    Path(path).parent.mkdir(exist_ok=True)
+    save_file(state | {key: np.roll(state[key], shift, 0) for key in ("fc2.weight", "fc2.bias")} | changes, path)
+
+
+@pytest.mark.parametrize("source", ["run", "run/model.safetensors"])
+@pytest.mark.parametrize("repeated", [True, False])
+def test_run_notices_new_weights_of_the_same_size_and_time(command, source, repeated):
+    mnist_weights("run/model.safetensors", 1)
+    command(f"mnist --build --weights {source}")
+    line = f"mnist --weights {source}" if repeated else "mnist"
+    Path("run/log.txt").write_text("epoch 2")
+    assert "Not using" not in command(f"{line} --run", DIGIT)
+    times = {path: os.stat(path).st_mtime_ns for path in ("run/model.safetensors", "run")}
+    mnist_weights("run/model.safetensors", 2)
+    for path, time in times.items():
+        os.utime(path, ns=(time, time))
+    printed = command(f"{line} --run", DIGIT)
+    assert "weights last changed" in printed and "Digit: 9" in printed
+    assert "command that built it again" in command(f"{line} --plan mnist.plan --run", DIGIT, code=1)
+    command(f"mnist --weights {source} --build")
+    assert "Digit: 9" in command(f"{line} --plan mnist.plan --run", DIGIT)
+
+
+def test_a_stale_plan_names_its_weights(command):
+    mnist_weights("my run/model.safetensors", 1)
+    command("mnist --build --batch 2 -o a.plan --weights", "my run")
+    mnist_weights("my run/model.safetensors", 2)
+    assert os.path.abspath("my run") in command("mnist --plan a.plan --run", DIGIT, code=1)
+
+
+@pytest.mark.gpu
+def test_a_plan_runs_where_its_weights_are_absent(command):
+    mnist_weights("run/model.safetensors", 1)
+    command("mnist --build --weights run")
+    shutil.rmtree("run")
+    assert "Digit: 8" in command("mnist --run", DIGIT)
+
+
+@pytest.mark.parametrize("source", ["run", "run/model.safetensors"])
+def test_a_plan_with_the_first_releases_notes_is_checked_by_time(command, source):
+    mnist_weights("run/model.safetensors", 1)
+    command(f"mnist --build --weights {source}")
+    engine = td.load("mnist.plan")
+    del engine.notes["zoo"]["checksums"]
+    engine.notes["zoo"]["modified"] = os.stat(source).st_mtime_ns
+    engine.save("mnist.plan")
+    assert "Digit: 8" in command("mnist --plan mnist.plan --run", DIGIT)
+    os.utime("run/model.safetensors", (2**32, 2**32))
+    assert "weights last changed" in command("mnist --run", DIGIT)
+
+
+def test_run_notices_other_calibration_pictures(command):
+    if reason := td.backend.int8_refusal():
+        pytest.skip(reason)
+    os.mkdir("digits")
+    shutil.copy(DIGIT, "digits")
+    command("mnist --build --precision int8 --calibration digits")
+    assert "Not using" not in command("mnist --run", DIGIT)
+    shutil.copy(DIGIT, "digits/another.pgm")
+    assert "calibration last changed" in command("mnist --run", DIGIT)
+
+
+def test_the_output_never_replaces_an_input(command):
+    mnist_weights("w.safetensors")
+    shutil.copy(DIGIT, "digit.pgm")
+    before = {name: Path(name).read_bytes() for name in os.listdir()}
+    assert "given as --weights" in command("mnist --weights w.safetensors -o w.safetensors", code=1)
+    assert "given as --run" in command("mnist -o digit.pgm --run digit.pgm", code=1)
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_nan_weights_are_an_error(command):
+    mnist_weights("nan.safetensors", **{"fc2.bias": np.full(10, np.nan, np.float32)})
+    assert "NaN or infinity: fc2.bias" in command("mnist --weights nan.safetensors --build", code=1)
+    assert "NaN or infinity: fc2.bias" in command("mnist --weights nan.safetensors --run", DIGIT, code=1)
+    assert not Path("mnist.plan").exists()
+
+
+@pytest.mark.skipif(td.has_gpu(), reason="an engine's ReLU may turn NaN into 0")
+def test_a_result_that_overflows_gets_advice_that_works(command):
+    line = "mnist --mean 0 --std 0.00001"
+    assert "try --precision fp32" in command(f"{line} --run", DIGIT, code=1)
+    assert "Digit: 7" in command(f"{line} --precision fp32 --run", DIGIT)
+
+
+@pytest.mark.skipif(td.has_gpu(), reason="an engine does run the whole batch")
+def test_the_simulator_does_not_fill_a_huge_batch(command):
+    assert "Digit: 7" in command("mnist --batch 100000 --run", DIGIT)
+
+
+def test_an_animation_is_noted_once(command):
+    digit = Image.open(DIGIT)
+    digit.save("moving.gif", save_all=True, append_images=[digit.rotate(90)])
+    printed = command("mnist --run moving.gif")
+    assert printed.count("Note: moving.gif has 2 frames, and only the first is used") == 1 and "Digit: 7" in printed
 
 
 @pytest.mark.parametrize(
@@ -115,6 +217,8 @@ def test_run_uses_the_saved_engine_while_it_fits(command):
         (f"mnist --plan missing.plan --run {DIGIT}", "missing.plan"),
         (f"mnist --labels two.txt --run {DIGIT}", "but the model 10 classes"),
         ("all_minilm_l6_v2 --build --size 2:16:600", "at most 512 tokens"),
+        ("resnet18 --random-weights --build --batch 1000000", "561 GiB; lower --batch"),
+        (f"unet --save-to two.txt/out --run {DIGIT}", "choose another --save-to"),
         ("mnist --build --size 32", "only takes --size 28"),
         ("mnist --build --batch 8:4:1", "min <= opt <= max"),
         ("mnist --build --std 0", "positive"),

@@ -11,21 +11,23 @@ from trtdsl.command import execute, guarded
 
 from .. import factory, registry
 from ..tasks import task_class
-from ..tasks.base import Base
+from ..tasks.base import Base, span
 from . import arguments, saved
 
 ACTIONS = ("build", "output", "summary", "verify", "bench", "profile")
 
 
 def main(argv: Sequence[str] | None = None, name: str | None = None) -> int:
-    parser = arguments.parser(name)
+    return guarded(lambda: start(arguments.parser(name), argv))
+
+
+def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
     args = parser.parse_args(argv)
     if args.name is None:
-        print(arguments.listing())
-        return 0
+        return print(arguments.listing())
     # argparse fills in no default over an attribute that exists, so this tells what was typed.
     typed = parser.parse_args(argv, argparse.Namespace(**dict.fromkeys([*saved.SETTINGS, *arguments.EXTRAS])))
-    return guarded(lambda: perform(args, {option for option, value in vars(typed).items() if value is not None}))
+    return perform(args, {option for option, value in vars(typed).items() if value is not None})
 
 
 def perform(args: argparse.Namespace, given: set[str]) -> None:
@@ -41,8 +43,6 @@ def perform(args: argparse.Namespace, given: set[str]) -> None:
     args.size = args.size or str(spec.preprocessing.size)
 
     engine = None if acts else saved.find(args, given)
-    if engine:
-        vars(args).update(engine.notes["zoo"]["settings"])
     if args.random_weights:
         print("The weights are random, so the results mean nothing")
     task = kind(args.name, spec, args)
@@ -61,9 +61,17 @@ def perform(args: argparse.Namespace, given: set[str]) -> None:
         return None
     if not td.has_gpu():
         print("There is no GPU, so this runs on the simulator, not on an engine")
+        if span(task.batch)[0] > len(args.run):  # filling the batch up would only cost time and memory
+            network = with_batch(task, network, len(args.run))
     elif engine is None:
         engine = network.build(cache=not args.no_cache, device=args.device, workspace=args.workspace, tune=args.tune)
     return task.report(task.results(engine if td.has_gpu() else network.simulate, args.run))
+
+
+def with_batch(task: Base, network: td.Network, batch: int) -> td.Network:
+    task.batch, modules = batch, dict(text.rsplit("=", 1) for text in task.args.module_precision)
+    kept: dict[str, Any] = {"precision": network.precision, "calibration": network.calibration}
+    return td.trace(network.model, *task.inputs(), module_precision=modules, **kept)
 
 
 def load(task: Base) -> nn.Module:
@@ -88,8 +96,9 @@ def make(task: Base, model: nn.Module) -> tuple[td.Network, td.Engine | None]:
         "batches": task.calibration,
         "reference": task.reference(model),
         "sample": next(task.batches(task.read(args.run)))[1] if args.verify and args.run else None,
-        "notes": saved.describe(args, preprocessing=preprocessing, found=task.found),
     }
+    if args.build or args.output:
+        shared["notes"] = saved.describe(args, preprocessing=preprocessing, found=task.found)
     if args.verify and (checked := task.comparable(model)) is not model:
         only_verify = argparse.Namespace(**vars(args) | {action: action == "verify" for action in ACTIONS})
         execute(only_verify, task.wrap(checked), task.inputs(), **shared)

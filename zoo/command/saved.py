@@ -8,6 +8,8 @@ from typing import Any
 
 import trtdsl as td
 
+from .. import registry
+from . import stamps
 from .arguments import flag
 
 # The options that decide what an engine computes.
@@ -26,18 +28,25 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
     return found
 
 
-def modified(weights: str | None) -> int | None:
-    return os.stat(weights).st_mtime_ns if weights and os.path.exists(weights) else None
+def checksums(name: str, chosen: dict[str, Any]) -> dict[str, str | None]:
+    weights = None if chosen["random_weights"] else chosen["weights"] or registry.find(name).weights
+    return {
+        "weights": stamps.of_weights(weights and str(weights)),
+        "calibration": stamps.of_calibration(chosen["calibration"], name),
+    }
 
 
 def describe(args: argparse.Namespace, **more: Any) -> dict[str, Any]:
     """An engine's notes."""
     chosen = settings(args)
-    return {"zoo": {"name": args.name, "settings": chosen, "modified": modified(chosen["weights"]), **more}}
+    return {"zoo": {"name": args.name, "settings": chosen, "checksums": checksums(args.name, chosen), **more}}
 
 
 def find(args: argparse.Namespace, given: Collection[str]) -> td.Engine | None:
-    """The saved engine, if it agrees with every option that was given. Only one that --plan names has to."""
+    """The saved engine, if it is up to date and agrees with every given option, as one that --plan names must.
+
+    `args` takes the other options from an engine that agrees, so that one which is out of date is built again alike.
+    """
     path = args.plan or f"{args.name}.plan"
     if not args.plan and not Path(path).exists():
         return None
@@ -45,6 +54,12 @@ def find(args: argparse.Namespace, given: Collection[str]) -> td.Engine | None:
         engine = td.load(path, args.device)
         if reason := misfit(engine.notes.get("zoo", {}), args, given):
             raise td.EngineError(f"{path} {reason}")
+        vars(args).update(engine.notes["zoo"]["settings"])
+        if option := changed(engine.notes["zoo"], path):
+            source = getattr(args, option) or registry.find(args.name).weights
+            raise td.EngineError(
+                f"{path} was built before the {option} last changed ({source}); run the command that built it again"
+            )
     except td.EngineError as error:
         if args.plan:
             raise
@@ -60,6 +75,19 @@ def misfit(notes: dict[str, Any], args: argparse.Namespace, given: Collection[st
     for option, value in settings(args).items():
         if option in given and value != notes["settings"].get(option):
             return f"was built with another {flag(option)}"
-    if "weights" in given and modified(notes["settings"]["weights"]) != notes["modified"]:
-        return "was built before the weights last changed"
     return None
+
+
+def changed(notes: dict[str, Any], plan: str) -> str | None:
+    """The option whose files are no longer those that the engine was built from."""
+    if "checksums" in notes:
+        now = checksums(notes["name"], notes["settings"])
+        return next(
+            (option for option, then in notes["checksums"].items() if then and now[option] not in (None, then)), None
+        )
+    # Earlier releases noted the time of the weights, which for a folder doesn't follow its files.
+    if not (weights := notes["settings"]["weights"]) or not (path := Path(weights)).exists():
+        return None
+    built = os.stat(os.path.expanduser(plan)).st_mtime_ns
+    newer = any(file.stat().st_mtime_ns > built for file in stamps.weight_files(path) if file != path)
+    return "weights" if newer or (path.is_file() and path.stat().st_mtime_ns != notes["modified"]) else None

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -29,7 +30,7 @@ def span(size: int | td.Dim) -> tuple[int, int, int]:
 
 def read_lines(path: str | Path) -> list[str]:
     try:
-        text = Path(path).expanduser().read_text("utf-8-sig")
+        text = Path(os.path.expanduser(path)).read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise td.ArgumentError(f"can't read {path}: {getattr(error, 'strerror', 'it is no UTF-8 text')}") from None
     return [line.strip() for line in text.splitlines() if line.strip()]
@@ -42,6 +43,13 @@ class Base(ABC):
         self.name, self.spec, self.args, self.preprocessing = name, spec, args, spec.preprocessing
         self.found: dict[str, Any] = {}  # the model's options that its checkpoint set
         self.batch = dim("batch", args.batch)
+        self.noted: set[str] = set()
+
+    def note(self, text: str) -> None:
+        """Says something once, though an input is read several times."""
+        if text not in self.noted:
+            self.noted.add(text)
+            print(f"Note: {text}")
 
     @abstractmethod
     def inputs(self) -> list[td.Input]: ...
@@ -93,4 +101,8 @@ class Base(ABC):
         for group, arrays in self.batches(self.read(items)):
             outputs = network(*arrays)
             for row, sample in enumerate(group):
-                yield sample, {k: v[row] for k, v in outputs.items()} if isinstance(outputs, dict) else outputs[row]
+                result = {k: v[row] for k, v in outputs.items()} if isinstance(outputs, dict) else outputs[row]
+                if not all(np.isfinite(v).all() for v in (result.values() if isinstance(result, dict) else [result])):
+                    advice = "" if self.args.precision == "fp32" else "; try --precision fp32"
+                    raise td.Error(f"the result for {sample.name} holds NaN or infinity{advice}")
+                yield sample, result

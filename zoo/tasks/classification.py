@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 import trtdsl as td
@@ -31,6 +32,9 @@ class Task(ImageTask):
         wide = max(least_width, image.width * least_height // image.height)
         high = max(least_height, image.height * least_width // image.width)
         left, top = round((wide - width) / 2), round((high - height) / 2)
+        if wide * high > 16 * least_width * least_height:  # of a long strip, only what is kept is enlarged
+            box = np.array([left, top, left + width, top + height]) * (image.size * 2) / ((wide, high) * 2)
+            return self.resized(image, width, height, tuple(box))
         return self.resized(image, wide, high).crop((left, top, left + width, top + height))
 
     def reference(self, model: nn.Module) -> Callable[[], Any] | None:

@@ -43,5 +43,7 @@ class DetectionTask(ImageTask):
             detections = self.detections(sample.source, outputs)
             print(sample.name if detections else f"{sample.name}\n  Nothing scores above {self.threshold}")
             for found in detections:
-                print(f"  {found.score:6.1%}  {found.name} at ({', '.join(f'{side:.0f}' for side in found.box)})")
+                box = ", ".join(f"{side:.0f}" for side in found.box)
+                remark = ", which is inverted and isn't drawn" if found.is_inverted else ""
+                print(f"  {found.score:6.1%}  {found.name} at ({box}){remark}")
             self.save(sample, with_boxes(sample.source, detections))

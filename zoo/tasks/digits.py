@@ -27,7 +27,7 @@ class Task(ImageTask):
     def open(self, path: str) -> Image.Image:
         """The ink, light on black."""
         # On a transparent background, the ink may have any colour.
-        views = [np.asarray(pictures.read(path, paper).convert("F")) for paper in ("white", "black")]
+        views = [np.asarray(pictures.read(path, paper, self.note).convert("F")) for paper in ("white", "black")]
         gray = max(views, key=lambda view: view.std())
         ink = gray - np.median(np.concatenate([gray[0], gray[-1], gray[:, 0], gray[:, -1]]))
         ink = ink if ink.max() > -ink.min() else -ink

@@ -13,6 +13,10 @@ class Detection(NamedTuple):
     score: float
     box: tuple[float, ...]  # x1, y1, x2, y2, in the picture's pixels
 
+    @property
+    def is_inverted(self) -> bool:
+        return self.box[0] > self.box[2] or self.box[1] > self.box[3]
+
 
 def colour(label: int) -> tuple[int, ...]:
     """Steps of the golden angle keep nearby classes apart."""
@@ -22,7 +26,8 @@ def colour(label: int) -> tuple[int, ...]:
 def with_boxes(image: Image.Image, detections: Iterable[Detection]) -> Image.Image:
     image, unit = image.copy(), max(1, round(max(image.size) / 300))
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(max(12, 7 * unit))
-    ordered = sorted(detections, key=lambda found: found.score)  # the best on top
+    drawn = (found for found in detections if not found.is_inverted)
+    ordered = sorted(drawn, key=lambda found: found.score)  # the best on top
     for found in ordered:
         draw.rectangle(found.box, outline=colour(found.label), width=unit)  # type: ignore[arg-type]
     for found in ordered:

@@ -2,9 +2,11 @@
 
 import argparse
 import itertools
+import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -36,14 +38,18 @@ class ImageTask(Base):
         height, cross, width = args.size.lower().partition("x")
         self.height, self.width = dim("height", height), dim("width", width if cross else height)
         self.labels = read_lines(args.labels) if args.labels else None
-        self.written: set[Path] = set()
+        self.folder = Path(os.path.expanduser(args.save_to or "."))
+        if "save_to" in self.extras and args.run:
+            pictures.check_folder(self.folder)
+        given = [*(args.run or ()), args.labels, args.weights, args.calibration]
+        self.taken = {pictures.identity(path) for path in given if path} - {None}  # never written over
 
     @abstractmethod
     def fit(self, image: Image.Image) -> Image.Image:
         """The picture in a size that the network takes."""
 
-    def resized(self, image: Image.Image, width: int, height: int) -> Image.Image:
-        return image.resize((width, height), Image.Resampling[self.preprocessing.interpolation.upper()])
+    def resized(self, image: Image.Image, width: int, height: int, box: Any = None) -> Image.Image:
+        return image.resize((width, height), Image.Resampling[self.preprocessing.interpolation.upper()], box)
 
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's mean and standard deviation."""
@@ -65,7 +71,7 @@ class ImageTask(Base):
         return with_uint8_input(model, mean.tolist(), std.tolist()) if self.args.uint8 else model
 
     def open(self, path: str) -> Image.Image:
-        return pictures.read(path)
+        return pictures.read(path, note=self.note)
 
     def read(self, items: Iterable[str]) -> Iterator[Sample]:
         mean, std = self.statistics()
@@ -85,9 +91,9 @@ class ImageTask(Base):
         return self.labels or (usual if len(usual) == count else [f"class {label}" for label in range(count)])
 
     def save(self, sample: Sample, annotated: Image.Image) -> None:
-        stem, folder = Path(sample.name).stem, Path(self.args.save_to or ".").expanduser()
-        numbered = (folder / f"{stem}{f'-{n}' * (n > 1)}.{self.name}.jpg" for n in itertools.count(1))
-        path = next(path for path in numbered if path not in self.written)
-        self.written.add(path)
+        stem = Path(sample.name).stem
+        numbered = (self.folder / f"{stem}{f'-{n}' * (n > 1)}.{self.name}.jpg" for n in itertools.count(1))
+        path = next(path for path in numbered if pictures.identity(path) not in self.taken)
         pictures.write(annotated, path)
+        self.taken.add(pictures.identity(path))
         print(f"  Wrote {path}")

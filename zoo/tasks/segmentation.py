@@ -24,9 +24,11 @@ class Task(ImageTask):
             # A single logit is for the foreground, against a background of 0.
             planes = [np.zeros_like(logits[0]), *logits] if len(logits) == 1 else logits
             names, size = self.class_names(len(planes)), sample.source.size
-            scaled = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in planes)
-            labels = np.argmax([np.asarray(plane) for plane in scaled], 0)
+            labels, best = np.zeros(size[::-1], np.int32), np.full(size[::-1], -np.inf, np.float32)
+            for label, plane in enumerate(planes):  # one at a time, since the picture may be large
+                scaled = np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
+                labels[scaled > best], best = label, np.maximum(best, scaled)
             print(sample.name)
-            for label, count in zip(*np.unique(labels, return_counts=True)):
-                print(f"  {count / labels.size:6.1%}  {names[label]}")
+            for found, count in zip(*np.unique(labels, return_counts=True)):
+                print(f"  {count / labels.size:6.1%}  {names[found]}")
             self.save(sample, with_mask(sample.source, labels))

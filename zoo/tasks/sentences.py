@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ class Task(Base):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from tokenizers import Tokenizer
 
-        weights = Path(self.args.weights or self.spec.weights or "")
+        weights = Path(os.path.expanduser(self.args.weights or self.spec.weights or ""))
         beside = (weights if weights.is_dir() else weights.parent) / "tokenizer.json"
         remote = str(self.spec.weights if weights.exists() else weights.as_posix()), "tokenizer.json"
         try:

@@ -1,0 +1,56 @@
+"""Checksums of what an engine was made from, by which a later --run tells that it has changed."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import xxhash
+
+from ..tasks import pictures
+
+_ENDINGS = (".safetensors", ".pth", ".pt", ".ckpt", ".bin", ".tar", ".npz", ".wts", ".index.json", "config.json")
+_ON_THE_HUB = [name + index for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")]
+
+
+def _contents(paths: Iterable[Path]) -> str | None:
+    """By content, so that a copy, or a file that was only touched, counts as the same."""
+    total = xxhash.xxh3_128()
+    try:
+        for path in sorted(paths):
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+    except OSError:
+        return None
+    return total.hexdigest()
+
+
+def weight_files(path: Path) -> list[Path]:
+    """A checkpoint's file, or the checkpoints and configs in a folder or beside an index of shards."""
+    if path.is_file() and path.suffix.lower() != ".json":
+        return [path]
+    found = (path if path.is_dir() else path.parent).glob("[!.]*")
+    return [file for file in found if file.is_file() and (file == path or file.name.lower().endswith(_ENDINGS))]
+
+
+def of_weights(source: str | None) -> str | None:
+    """None if they aren't on this machine, as where only the plan was deployed."""
+    if not source:
+        return None
+    if os.path.exists(source):
+        return _contents(weight_files(Path(source)))
+    from huggingface_hub import try_to_load_from_cache
+
+    parts = source.removeprefix("hf://").split("/", 2)
+    for name in parts[2:] or _ON_THE_HUB:
+        if parts[0] and isinstance(cached := try_to_load_from_cache("/".join(parts[:2]), name), str):
+            return _contents(weight_files(Path(cached)))
+    return None
+
+
+def of_calibration(source: str | None, name: str) -> str | None:
+    """Likewise. The pictures that the model `name` annotated don't count, since a run may put them there."""
+    if not source or not (path := Path(source)).is_dir():
+        return _contents([Path(source)]) if source else None
+    shown = (Path(file) for file in pictures.in_folder(path) if not file.endswith(f".{name}.jpg"))
+    return _contents([*shown, *filter(Path.is_file, path.rglob("*.txt"))])
