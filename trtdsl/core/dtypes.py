@@ -56,6 +56,18 @@ def largest(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else int(np.iinfo(dtype).max)
 
 
+def overflows_fp16(array: np.ndarray) -> bool:
+    """Whether fp16 would make a finite element infinite."""
+    magnitudes = np.abs(array)
+    return bool(((magnitudes >= 65520) & (magnitudes < np.inf)).any())
+
+
+def vanishes_in_fp16(array: np.ndarray) -> bool:
+    """Whether an array is one number, perhaps broadcast, that is too small for fp16's normal numbers."""
+    uniform = array.size == 1 or (array.size and not any(array.strides))
+    return bool(uniform and 0 < abs(array.flat[0]) < 2**-14)
+
+
 def to_numpy(value: Any) -> np.ndarray:
     """A host array from a torch tensor or anything that numpy reads. It imports no torch."""
     if not hasattr(value, "untyped_storage"):

@@ -9,6 +9,7 @@ from ..core.dtypes import DType
 from ..core.signature import Input, leaves, map_structure
 from ..errors import ArgumentError, Error, TraceError
 from ..graph import Graph, ModuleCall, Tensor, Trace, Value
+from ..graph.widening import Widening
 from ..nn import Module
 from ..ops.casts import convert
 from .outputs import mark
@@ -35,6 +36,7 @@ class _Recorder(Graph):
     def __init__(self, precisions: Precisions) -> None:
         super().__init__(precisions.scope(None))
         self.precisions = precisions
+        self.widening = None if precisions.names == {"fp32"} else Widening(self)
         self.calls: list[ModuleCall] = []
         self._paths: dict[int, str] = {}
         self._roots: dict[str, Module] = {}
@@ -99,6 +101,7 @@ def record(model: Any, inputs: Sequence[Input], precisions: Precisions, output_d
     except Error as error:
         error.locate("")
         raise
+    graph.widening = None  # passes choose their own types
     if not graph.raw.num_outputs:
         raise TraceError("the model returned no tensor; does forward end in a return statement?")
     precisions.check_matched(call.path for call in graph.calls)

@@ -44,7 +44,8 @@ class Cell:
             if self.view is None or self.view.read is None:
                 raise TraceError(
                     "this tensor may share memory, in PyTorch, with one that was since written in place, "
-                    "as after reshape, flatten, contiguous or expand; use view() to share, or clone() to copy"
+                    "as after reshape, flatten, contiguous, expand or a change of float type; "
+                    "use view() to share, or clone() the tensor before the write to copy"
                 )
             self.value, self._seen = self.view.read(self.view.base.current()), self._writes[0]
         return self.value

@@ -19,6 +19,7 @@ from .records import NodeCall, Operation, Origin, Scope
 from .sizes import SymInt, name_size
 from .tensor import Tensor
 from .value import Value
+from .widening import Widening
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Graph:
         self.node_calls: list[NodeCall] = []
         self.plugins: list[Any] = []  # the bindings don't keep these alive
         self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
+        self.widening: Widening | None = None  # only while a model runs in 16 bits
         self._raw_inputs: list[Any] = []
         self._constants: dict[Any, Any] = {}
         self._names: set[str] = set()
@@ -140,6 +142,8 @@ class Graph:
 
     def emit(self, method: str, /, *args: Any, **options: Any) -> Tensor:
         """`add`, and the first output as a tensor."""
+        if self.widening:
+            return self.widening.emit(method, args, options)
         return self.wrap(self.add(method, *args, **options))
 
     def wrap(self, raw: Any) -> Tensor:
@@ -192,16 +196,19 @@ class Graph:
         """An array or a constant tensor as a tensor of this network."""
         value = data.value if isinstance(data, Tensor) else None
         array = dtypes.to_numpy(data) if value is None else value.array
-        dtype = dtypes.as_dtype(dtype or (dtypes.float32 if array.dtype == np.float64 else array.dtype))
+        own = array.dtype if value is None else value.dtype
+        dtype = dtypes.as_dtype(dtype or (dtypes.float32 if own == np.float64 else own))
         key = (value, array.shape, dtype)
         if key not in self._constants or value is None:
             self.unloaded.update(value.unloaded if value else ())
             with np.errstate(over="ignore"):
-                array = array.astype(dtype, copy=value is None)
+                stored = array.astype(dtype, copy=value is None)
             if dtype.itemsize == 1 and dtype != dtypes.bool_:  # TensorRT reserves these for quantized weights
-                wide = self.emit("constant", array.shape, weights={"weights": array.astype(np.float32)})
+                wide = self.emit("constant", array.shape, weights={"weights": stored.astype(np.float32)})
                 return self.emit("cast", wide.raw, to_trt(dtype))
-            self._constants[key] = self.emit("constant", array.shape, weights={"weights": array}).value
+            self._constants[key] = self.emit("constant", array.shape, weights={"weights": stored}).value
+            if self.widening and (array.ndim == 0 if value is None else not data._is_weight):
+                self.widening.note_constant(self._constants[key].raw, array if value else array.copy(), stored)
         return Tensor(self._constants[key])
 
     def sizes(self, sizes: Sequence[Any]) -> Any:

@@ -47,6 +47,7 @@ class Tensor(Methods):
     device = "cuda"
     is_cuda = True
     requires_grad = False
+    _is_weight = False  # a parameter, which has the network's precision even where it is only moved
 
     def __init__(self, *args: Any) -> None:
         self._cell = Cell(args[0] if len(args) == 1 and isinstance(args[0], Value) else _from_arguments(args))
@@ -161,7 +162,8 @@ class Tensor(Methods):
             )
         if self.value.unloaded:
             raise TraceError(f"{use} needs the values of a parameter that was never loaded")
-        return self.value.array
+        with np.errstate(over="ignore"):
+            return self.value.array.astype(self.dtype, copy=False)
 
     def _number(self, use: str) -> Any:
         array = self._numbers(use)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Value:
     """What a tensor holds at one moment. It never changes; an in-place write gives the tensor a new Value."""
 
-    array: Any = None  # a constant's numbers
+    array: Any = None  # a constant's numbers. They stay float32 in an fp16 constant that can't hold them
     network: Graph | None = None  # None for a constant
     unloaded: frozenset[Value] = frozenset()  # the never-loaded parameters that a constant comes from
     given = False  # whether a constant is the user's data, and not an initial value such as zeros
@@ -32,8 +32,8 @@ class Value:
         self._raw: Any = None
 
     @classmethod
-    def constant(cls, array: np.ndarray) -> Value:
-        value = cls(array.shape, array.dtype)
+    def constant(cls, array: np.ndarray, dtype: DType | None = None) -> Value:
+        value = cls(array.shape, array.dtype if dtype is None else dtype)
         value.array = array
         return value
 
@@ -53,7 +53,7 @@ class Value:
         """Copies of a module share their arrays, but each has its own never-loaded parameters."""
         if self not in self.unloaded:
             return self
-        twin = Value.constant(self.array)
+        twin = Value.constant(self.array, self.dtype)
         twin.unloaded = frozenset([twin])
         return twin
 

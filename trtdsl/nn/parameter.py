@@ -38,6 +38,8 @@ class Buffer(Tensor):
 class Parameter(Buffer):
     """A weight. Made from an array it is loaded; made from `td.zeros` and the like it waits for a checkpoint."""
 
+    _is_weight = True
+
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(data)
         if isinstance(data, Tensor) and not isinstance(data, Parameter) and not data.value.given:

@@ -18,7 +18,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def constant(array: Any, *sources: Tensor) -> Tensor:
     """A constant that was computed from `sources`. It is unloaded if any of them is."""
-    value = Value.constant(np.asarray(array))
+    array, floats = np.asarray(array), [source.value for source in sources if source.is_floating_point()]
+    # An fp16 constant that keeps a fill such as -1e9 in float32 hands that on.
+    kept = {x.dtype for x in floats} == {dtypes.float16} and any(x.array.dtype == dtypes.float32 for x in floats)
+    value = Value.constant(array, dtypes.float16 if kept and array.dtype == dtypes.float32 else None)
     value.unloaded = frozenset().union(*(source.value.unloaded for source in sources))
     return Tensor(value)
 

@@ -10,21 +10,38 @@ from ..backend.datatypes import to_trt
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..errors import UnsupportedError
-from ..graph import Graph, SymInt, Tensor
-from .base import as_operand, constant
+from ..graph import Graph, SymInt, Tensor, Value
+from .base import as_operand
 
 BYTES = (dtypes.uint8, dtypes.int8)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    value = x.value
-    if value.dtype == dtype:
+    if x.value.dtype == dtype:
         return x
     if x.is_constant:
-        with np.errstate(all="ignore"):
-            return constant(value.array.astype(dtype), x)
+        return _constant(x.value, dtype)
+    result = _traced(x, dtype)
+    # In an fp32 network `x.float()` is `x` itself, so here a write to either has no single meaning.
+    return result.view_of(x) if (x.dtype, dtype) == (x.network.dtype, dtypes.float32) else result
+
+
+def _constant(value: Value, dtype: DType) -> Tensor:
+    array = value.array
+    spoilt = dtype == dtypes.float16 and array.dtype == dtypes.float32
+    spoilt = spoilt and (dtypes.overflows_fp16(array) or dtypes.vanishes_in_fp16(array))
+    with np.errstate(all="ignore"):
+        result = Value.constant(array if spoilt else array.astype(dtype), dtype)
+    result.unloaded = value.unloaded
+    return Tensor(result)
+
+
+def _traced(x: Tensor, dtype: DType) -> Tensor:
+    value = x.value
     if value.source and (value.dtype in BYTES or value.source.dtype in (dtype, dtypes.float32)):
         return Tensor(cast(Tensor(value.source), dtype).value)  # skip a conversion that the user never asked for
+    if dtype not in value.derived and x.network.widening and (wide := x.network.widening.widened(x)) is not None:
+        value.derived[dtype] = cast(wide, dtype).value
     if dtype not in value.derived:
         # TensorRT converts bytes only to and from fp32 and fp16.
         direct = value.dtype not in BYTES or dtype in (dtypes.float32, dtypes.float16)
@@ -51,7 +68,14 @@ def convert(x: Tensor, dtype: DType) -> Tensor:
         return Tensor(value.converted(dtype, lambda: _layer(cast(Tensor(value), dtypes.float16), dtype).raw))
     if x.is_constant or value.dtype == dtype or value.source:
         return cast(x, dtype)
-    return Tensor(value.converted(dtype, lambda: cast(Tensor(value), dtype).raw))
+    return Tensor(value.converted(dtype, lambda: _converted(Tensor(value), dtype)))
+
+
+def _converted(x: Tensor, dtype: DType) -> Any:
+    raw = cast(x, dtype).raw
+    if x.network.widening:
+        x.network.widening.note_conversion(raw, x.raw)
+    return raw
 
 
 def raw_as(network: Graph, x: Tensor, dtype: DType) -> Any:
@@ -113,17 +137,17 @@ def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, **place
         raise UnsupportedError(f"to() doesn't support {', '.join(unknown)}")
     for arg in args:
         if isinstance(arg, Tensor):
-            # `x.to(self.weight)` means the model's float type.
-            weight = arg.is_constant and arg.dtype == dtypes.float32 and not input.is_constant
-            dtype = input.network.dtype if weight else arg.dtype
+            dtype = arg.dtype
         elif not isinstance(arg, bool | int) and not str(arg).startswith(("cuda", "cpu")):
             dtype = arg
     result = input if dtype is None else cast(input, dtypes.as_dtype(dtype))
+    if not input.is_constant and input.dtype == dtypes.float32 != result.dtype == input.network.dtype:
+        result = result.view_of(input)  # as in `cast`, for `.to(x.dtype)`
     return clone(result) if copy else result
 
 
 def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """The tensor in the type of `other`. For a traced tensor, a float32 weight stands for the network's precision."""
+    """The tensor in the type of `other`."""
     return to(input, other)
 
 
