@@ -122,6 +122,15 @@ def test_a_fully_masked_row_is_finite_however_the_fill_is_written(runner, dynami
     check(runner, "\n".join(lines), arrays, dynamic=dynamic, atol=2e-3)
 
 
+def test_a_fill_that_comes_in_with_an_input(runner):
+    source = """
+        (x @ x.T + m).softmax(-1)
+        (x @ x.T + m[0] - x[:, :2]).float().softmax(-1)
+        m.softmax(-1)
+    """
+    check(runner, source, {"x": noise(2, 4), "m": np.float32([[-1e9, -1e9], [0, -1e9]])}, atol=2e-3)
+
+
 def test_a_constant_that_overflows_fp16_reads_as_infinite():
     x = td.tensor([1e9, 1.0]).half()[None]
     assert x.dtype == x.numpy().dtype == td.float16

@@ -33,12 +33,13 @@ class Loss(enum.IntEnum):
     NONE = 0
     CONSTANT = 1  # elements of float32 constants, which 16 bits hold exactly
     TABLE = 2  # computed from float32 constants alone, which would stay float32 if the sizes were static
-    DIGITS = 3  # elements of a float32 tensor, which were only moved
-    INTEGERS = 4  # the same, for integers
-    SQUARE = 5  # it overflows from 256 on
-    ROOT = 6  # a root or the inverse of a SCALE, which is about to scale something
-    SCALE = 7  # a sum of squares, or a value that an epsilon keeps from 0
-    RANGE = 8  # it holds a fill such as -1e9, or indices beside floats
+    OFFSET = 3  # a sum with a float32 input, which may be a mask of -1e9. Only a softmax minds
+    DIGITS = 4  # elements of a float32 tensor, which were only moved
+    INTEGERS = 5  # the same, for integers
+    SQUARE = 6  # it overflows from 256 on
+    ROOT = 7  # a root or the inverse of a SCALE, which is about to scale something
+    SCALE = 8  # a sum of squares, or a value that an epsilon keeps from 0
+    RANGE = 9  # it holds a fill such as -1e9, or indices beside floats
 
 
 _CONSTANTS = Loss.CONSTANT, Loss.TABLE
@@ -69,6 +70,7 @@ class Widening:
         self._losses: dict[Any, Loss] = {}
         self._forms: dict[Any, _Form] = {}
         self._wide: dict[Any, Any] = {}
+        self._offsets: dict[Any, Any] = {}  # from the float32 cast of an OFFSET back to it
 
     def note_conversion(self, narrow: Any, source: Any) -> None:
         """For a cast that only the network's precision asks for."""
@@ -89,7 +91,7 @@ class Widening:
 
     def widened(self, x: Tensor) -> Tensor | None:
         """The float32 form of a 16-bit tensor, if that holds more than a cast of it would."""
-        if not _is_narrow(x.raw) or self._losses.get(x.raw, Loss.NONE) <= Loss.CONSTANT:
+        if not _is_narrow(x.raw) or self._losses.get(x.raw, Loss.NONE) in (Loss.NONE, Loss.CONSTANT, Loss.OFFSET):
             return None
         if self._losses[x.raw] == Loss.SQUARE:
             self._losses[self._widen(x.raw)] = Loss.SCALE
@@ -102,6 +104,8 @@ class Widening:
             return graph.wrap(graph.add(method, *args, **options))
         if method == "cast":
             return self._cast(*args)
+        if method == "softmax" and args[0] in self._offsets:
+            args = (self._widen(self._offsets[args[0]]),)
         inputs = [item for item in leaves([args, options]) if _is_float(item)]
         losses = [self._losses.get(raw, Loss.NONE) for raw in inputs]
         op = next((arg.name for arg in args if isinstance(arg, _OPERATIONS)), method)
@@ -131,6 +135,8 @@ class Widening:
                 self._note(result.raw, Loss.INTEGERS, _Form(lambda: self._plain_cast(source)))
             elif source.dtype == trt.float32 and self._losses.get(source, Loss.NONE) >= Loss.ROOT:
                 self._note(result.raw, self._losses[source], _Form(lambda: source))
+        elif dtype == trt.float32 and self._losses.get(source) == Loss.OFFSET:
+            self._offsets[result.raw] = source
         return result
 
     def _note(self, raw: Any, loss: Loss, form: _Form) -> None:
@@ -193,4 +199,6 @@ def _computed(op: str, inputs: list[Any], losses: list[Loss]) -> tuple[Loss, boo
     squares = op == "POW" or (op == "PROD" and inputs and inputs[0] is inputs[1])
     if (squares and inputs[0].dtype == trt.float16) or (loss == Loss.SQUARE and op not in ("softmax", "reduce")):
         return Loss.SQUARE, False
+    if loss in (Loss.OFFSET, Loss.DIGITS) and inputs[0].dtype == trt.float16:
+        return Loss.OFFSET if op in ("SUM", "SUB") else Loss.NONE, op == "softmax"
     return Loss.NONE, False

@@ -101,7 +101,7 @@ class MultiheadAttention(Module):
             mask = padding if mask is None else mask + padding
         k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
         mask = None if mask is None else pad(mask, (0, (self.bias_k is not None) + self.add_zero_attn))
-        weights = attention_weights(q * self.head_dim**-0.5, k, mask) if need_weights else None
+        weights = attention_weights(q, k, mask, self.head_dim**-0.5) if need_weights else None
         mixed = scaled_dot_product_attention(q, k, v, mask) if weights is None else weights @ v
         result = self.out_proj(mixed.permute((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)).flatten(2))
         if weights is not None:

@@ -1,18 +1,21 @@
 """Scaled dot-product attention."""
 
 import math
+from typing import Any
 
 from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .activations import softmax
-from .base import as_operand, differ, refuses
+from .base import as_operand, differ, is_number, network_of, refuses
 from .casts import cast
 from .creation import arange
 from .elementwise import clamp_min, where
-from .linalg import product
+from .linalg import product, product_type
 from .reductions import amax
 from .shapes import repeat_interleave, unsqueeze, with_rank
+
+_HEADROOM = 64  # how far past fp16's range scores may go
 
 
 @refuses("dropout_p")
@@ -38,25 +41,38 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = (repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     mask = causal_mask(query.shape[-2], key.shape[-2]) if is_causal else attn_mask
-    scaled = query * (query.shape[-1] ** -0.5 if scale is None else scale)
-    result = product(attention_weights(scaled, key, mask), value)
+    result = product(attention_weights(query, key, mask, query.shape[-1] ** -0.5 if scale is None else scale), value)
     if attn_mask is None:
         return result
     # torch gives zeros for a query that may attend to nothing.
     mask = as_operand(attn_mask)
-    return result * amax(mask if mask.dtype == dtypes.bool_ else mask > -math.inf, -1, True)
+    return result * amax(mask if mask.dtype == dtypes.bool_ else cast(mask, dtypes.float32) > -math.inf, -1, True)
 
 
 def causal_mask(queries: int, keys: int) -> Tensor:
     return arange(keys) < unsqueeze(arange(queries), 1) + 1
 
 
-def attention_weights(scaled_query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: Any) -> Tensor:
     """The softmax of the scores. A bool mask is true where a query may attend; a float one is added."""
-    scores = product(scaled_query, key, transposed=True)
-    if mask is not None:
+    network = network_of(query, key)
+    if network is None or product_type("attention", network, [query, key]) != dtypes.float16:
+        scores = product(query * scale, key, transposed=True)
         # Half the range is low enough for the softmax, and adding a score to it can't overflow into NaN.
-        lowest, mask = -dtypes.largest(scores.dtype) / 2, as_operand(mask)
-        bias = where(mask, 0.0, lowest) if mask.dtype == dtypes.bool_ else clamp_min(mask, lowest)
-        scores = scores + with_rank(cast(bias, scores.dtype), scores.ndim)
-    return softmax(scores, -1)
+        lowest = -dtypes.largest(scores.dtype) / 2
+        return softmax(_masked(scores, mask, lowest, lowest), -1)
+    # TensorRT fuses this form into one kernel, whose scores are then float32. Float32 operands would undo the fusion.
+    # The product is shrunk by a power of two, which rounds nothing, so that it fits fp16 where it isn't fused.
+    shrink = 2.0 ** math.floor(math.log2(abs(scale))) / _HEADROOM if is_number(scale) and scale else 1 / _HEADROOM
+    scores = cast(product(query * shrink, key, transposed=True), dtypes.float32) * (scale / shrink)
+    # A float mask's floor swallows ordinary scores, as -1e9 does in torch.
+    return cast(softmax(_masked(scores, mask, -(2.0**16) * _HEADROOM, -(2.0**29)), -1), dtypes.float16)
+
+
+def _masked(scores: Tensor, mask: Tensor | None, fill: float, floor: float) -> Tensor:
+    """`fill` is added where a bool mask is false, and a float mask is first raised to `floor`."""
+    if mask is None:
+        return scores
+    mask = as_operand(mask)
+    bias = where(mask, 0.0, fill) if mask.dtype == dtypes.bool_ else clamp_min(cast(mask, scores.dtype), floor)
+    return scores + with_rank(cast(bias, scores.dtype), scores.ndim)

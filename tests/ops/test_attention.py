@@ -1,0 +1,53 @@
+"""fp16 attention with scores that fp16 can't hold."""
+
+import numpy as np
+import pytest
+import torch
+
+import trtdsl as td
+from tests.support import noise, relative_error
+from trtdsl import functional as F
+from trtdsl import nn
+
+reference = torch.nn.functional.scaled_dot_product_attention
+
+
+def halves(*arrays):
+    return [array.astype(np.float16) for array in arrays]
+
+
+def attend(runner, arrays, **options):
+    """Our fp16 result, and torch's in float32."""
+    inputs = [td.Input(f"x{index}", array.shape, array.dtype) for index, array in enumerate(arrays)]
+    net = td.trace(lambda *tensors: F.scaled_dot_product_attention(*tensors, **options), *inputs, precision="fp16")
+    tensors = [torch.tensor(array, dtype=None if array.dtype == bool else torch.float32) for array in arrays]
+    return runner(net)(*arrays), reference(*tensors, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 1.0}])
+def test_scores_past_the_range_of_fp16(runner, options):
+    q, v = halves(noise(2, 2, 16, 64) * 120, noise(2, 2, 16, 64, seed=1))
+    assert relative_error(*attend(runner, [q, q, v], **options)) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["bool", "infinite", "finite"])
+def test_a_mask_hides_large_scores(runner, kind):
+    """Each query's largest score by far is with itself, which it may not see. The first blocks of keys are padding."""
+    q, v = halves(noise(1, 2, 200, 64) * 100, noise(1, 2, 200, 64, seed=1))
+    keep = np.arange(200) == 150 + np.arange(1, 201)[:, None] % 50
+    mask = keep if kind == "bool" else np.where(keep, 0, -np.inf if kind == "infinite" else -1e9).astype(np.float32)
+    assert relative_error(*attend(runner, [q, q, v, mask])) < 1e-3
+
+
+def test_rows_that_are_all_masked(runner):
+    q, k, v = halves(*noise(3, 1, 2, 3, 32))
+    mask = np.float32([[-1e9] * 3, [-np.inf] * 3, [0, -1e9, -np.inf]])
+    np.testing.assert_allclose(*attend(runner, [q, k, v, mask]), atol=2e-3)
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_multihead_attention_with_large_scores(runner, need_weights):
+    state = {"in_proj_weight": np.tile(np.eye(64, dtype=np.float32), (3, 1)), "out_proj.weight": np.eye(64)}
+    layer, x = nn.MultiheadAttention(64, 2, bias=False, batch_first=True).load(state), noise(1, 8, 64) * 200
+    net = td.trace(lambda x: layer(x, x, x, need_weights=need_weights)[0], td.Input("x", x.shape), precision="fp16")
+    assert relative_error(runner(net)(x), x) < 1e-3  # each position attends to itself alone
