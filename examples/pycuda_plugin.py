@@ -25,6 +25,9 @@ class Clip(td.CustomNode):
     limit: float
     arrays = "pycuda"
 
+    def forward(self, x):  # the kernel takes float32 in any precision
+        return super().forward(x.float())
+
     def kernel(self, x, y, stream):  # GPUArrays, with the engine's context current
         grid = ((x.size + 255) // 256, 1)
         compiled()(x, y, np.int32(x.size), np.float32(self.limit), block=(256, 1, 1), grid=grid, stream=stream)

@@ -101,3 +101,26 @@ def test_a_traced_network_keeps_its_attributes():
     network = td.trace(add, SPEC)
     add.value = 100
     np.testing.assert_array_equal(network.simulate(noise(2, 3)), noise(2, 3) + 1)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "precision", "dtype", "message"),
+    [
+        ("const float* x, int n, float* y", "fp16", "float32", r"input 0 as `float\*`, but it is float16.*`T\*`"),
+        ("const T* x, int n, float* __restrict__ y", "bf16", "float32", "output 0 as `float.*bfloat16"),
+        ("const __half* x, int n, T* y", "fp32", "float32", "`__half.*float32"),
+        ("const double* x, int n, T* y", "fp32", "float32", "`double.*float32"),
+        ("const int* x, int n, T* y", "fp32", "int64", r"`int\*`, but it is int64; declare it as `long long\*`"),
+        ("const float* x, int n, T* y", "fp32", "uint8", "`float.*uint8"),
+    ],
+)
+def test_a_pointer_of_the_wrong_type_is_refused(parameters, precision, dtype, message):
+    cuda = f"#include <cuda_fp16.h>\n__global__ void kernel({parameters}) {{}} // the end"
+    with pytest.raises(td.PluginError, match=message):
+        td.trace(node(cuda=cuda), td.Input("x", (4,), dtype), precision=precision)
+
+
+@pytest.mark.parametrize("pointee", ["__half", "__half2", "uint4", "unsigned short", "char", "void"])
+def test_a_kernel_may_read_vectors_bits_and_bytes(pointee):
+    layer = node(cuda=f"__global__ void kernel(const {pointee}* x, int n, {pointee}* y) {{}}")
+    assert td.trace(layer, SPEC, precision="fp16").outputs[0].shape == ("batch", 3)

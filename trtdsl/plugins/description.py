@@ -122,7 +122,10 @@ def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel
 
 def _check_source(kernel: Kernel) -> None:
     """Compiles it, and compares its parameters with what it will be given, so that mistakes show on any machine."""
-    ptx = nvrtc.compile_source(kernel.source, kernel.name, 80, ptx=True).decode()
+    try:
+        ptx = nvrtc.compile_source(f"{kernel.source}{source.pointee_probe()}", kernel.name, 80, ptx=True).decode()
+    except PluginError:  # for the message about the user's code alone
+        ptx = nvrtc.compile_source(kernel.source, kernel.name, 80, ptx=True).decode()
     entry = re.search(r"\.entry kernel\((.*?)\)", ptx, flags=re.DOTALL)
     found = re.findall(r"\.param\s+\.(\w+)", entry[1]) if entry else []
     counts = len(kernel.inputs), len(kernel.sizes), len(kernel.outputs)
@@ -132,6 +135,24 @@ def _check_source(kernel: Kernel) -> None:
             f"the kernel of {kernel.name} must take {counts[0]} input pointers, {counts[1]} ints and "
             f"{counts[2]} output pointers{', then the workspace' if kernel.workspace else ''}, in that order"
         )
+    if codes := re.search(r"trtdsl_pointees\[\d+\] = \{(.*?)\}", ptx):
+        pointees = [[None, None, *source.POINTEES][int(code)] for code in codes[1].split(",")]
+        _check_pointees(kernel, "input", kernel.inputs, pointees)
+        _check_pointees(kernel, "output", kernel.outputs, pointees[counts[0] + counts[1] :])
+
+
+def _check_pointees(kernel: Kernel, side: str, ports: Sequence[Port], pointees: Sequence[str | None]) -> None:
+    """Floats may be read as integers, for their bits, and anything as bytes or vectors."""
+    for index, (port, pointee) in enumerate(zip(ports, pointees)):
+        dtype = source.POINTEES.get(pointee or "", port.dtype)
+        packs = "int" in dtype and ("float" in port.dtype or dtypes.as_dtype(port.dtype).itemsize == 1)
+        if dtype != port.dtype and not packs:
+            advice = f"declare it as `{source.C_TYPES[port.dtype]}*`"
+            if "float" in port.dtype and "float" in dtype:
+                advice += ", or as `T*`, the type of the first float tensor in any precision"
+            raise PluginError(
+                f"the kernel of {kernel.name} takes {side} {index} as `{pointee}*`, but it is {port.dtype}; {advice}"
+            )
 
 
 def _bind(node: Any, method: str, count: int, order: str) -> list[str]:

@@ -16,6 +16,11 @@ C_TYPES = {
     "float32": "float", "float16": "__half", "bfloat16": "__nv_bfloat16", "int64": "long long", "int32": "int",
     "int8": "signed char", "uint8": "unsigned char", "bool": "bool",
 }  # fmt: skip
+POINTEES = {
+    "float": "float32", "__half": "float16", "__nv_bfloat16": "bfloat16", "double": "float64",
+    "long long": "int64", "unsigned long long": "int64", "long": "int64", "unsigned long": "int64",
+    "int": "int32", "unsigned": "int32", "short": "int16", "unsigned short": "int16",
+}  # fmt: skip
 _HEADERS = {"float16": "#include <cuda_fp16.h>", "bfloat16": "#include <cuda_bf16.h>"}
 _RESERVED = re.findall(
     r"\w+",
@@ -98,6 +103,27 @@ def whole_kernel(code: str, ports: Sequence[Port], attributes: Mapping[str, Any]
     if not re.search(r"__global__[^{;]*\bkernel\s*\(", body):
         raise PluginError("the cuda source must define `__global__ void kernel(inputs..., sizes..., outputs...)`")
     return "\n".join([*_header(ports), *includes, "namespace node {", *_constants(attributes), body, "}"])
+
+
+def pointee_probe() -> str:
+    """Code to follow a whole kernel. It defines `trtdsl_pointees`, with a code for each parameter's element type.
+
+    A code is 2 more than the type's index in POINTEES, or 1 for any other, such as `void` or a vector.
+    """
+    codes = (f"template <> constexpr char code<{name}*> = {code};" for code, name in enumerate(POINTEES, 2))
+    lines = [
+        "",
+        "struct __half; struct __nv_bfloat16;",
+        "namespace trtdsl {",
+        "template <class A> constexpr char code = 1;",
+        "template <class E> constexpr char code<const E*> = code<E*>;",
+        *codes,
+        "template <class F> struct Codes;",
+        "template <class... A> struct Codes<void(A...)> { char at[sizeof...(A)] = {code<A>...}; };",
+        "}",
+        "__device__ auto trtdsl_pointees = trtdsl::Codes<decltype(node::kernel)>{};",
+    ]
+    return "\n".join(lines)
 
 
 def elementwise_kernel(
