@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 import trtdsl as td
 from tests.support import noise
@@ -148,3 +149,38 @@ def test_each_row_of_a_batch_equals_its_single_run(runner):
     singles = np.concatenate([run(image[None]) for image in x])
     np.testing.assert_allclose(run(x), singles, atol=1e-3 if runner.on_gpu else 1e-6)
     assert np.ptp(singles, 0).max() > 0.05
+
+
+@pytest.mark.parametrize("factor", [0.7, 0.29, 0.57, 1 / 3, 1.1, 2.3, 0.75, 2**-0.5, np.float32(0.7)])
+def test_a_dynamic_scaled_size_is_rounded_as_torch_rounds_it(factor):
+    def model(x):
+        size = F.interpolate(x, scale_factor=factor).shape[2]
+        for length in range(10, 700, 10):
+            with x.network.fixed({"n": length}):
+                assert size.now() == math.floor(length * float(factor)), length
+        return x
+
+    td.trace(model, td.Input("x", (1, 1, td.Dim("n", 4, 8, 700))))
+
+
+def test_resizing_by_a_fraction_at_dynamic_sizes(runner):
+    shape = 1, 1, td.Dim("h", 8, 64, 128), td.Dim("w", 8, 64, 128)
+    run = runner(td.trace(lambda x: F.interpolate(x, scale_factor=0.7, mode="bilinear"), td.Input("x", shape)))
+    for x in noise(1, 1, 90, 70), noise(1, 1, 10, 127):  # 90 * 0.7 is just below 63
+        expected = torch.nn.functional.interpolate(torch.tensor(x), scale_factor=0.7, mode="bilinear")
+        np.testing.assert_allclose(run(x), expected.numpy(), atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "source"),
+    [
+        ((1, 2, 317, 317), "F.max_pool2d(x, 317), F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x - 9, 320, 150, 20)"),
+        ((1, 1, 700, 650), "F.avg_pool2d(x, 330, 200, 30, True, False), F.adaptive_avg_pool2d(x, 2)"),
+        ((1, 1, 250_000), "F.max_pool1d(x - 9, 10**5, 60_000, 500, 1, True), F.avg_pool1d(x, 10**5, None, 30_000)"),
+    ],
+)
+def test_pooling_windows_of_any_size(run, shape, source):
+    x = noise(*shape) + 1
+    expected = eval(source, {"F": torch.nn.functional, "x": torch.tensor(x).double()})
+    for actual, wanted in zip(run(lambda x: eval(source, {"F": F, "x": x}), x), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted.float().numpy(), rtol=1e-4, strict=True)

@@ -86,6 +86,31 @@ class Ratio(Tensor):
         raise TraceError("int() can't return a dynamic size; use //, math.floor, math.ceil, round or td.sym_int")
 
 
+def floored_product(size: SymInt, factor: float) -> SymInt:
+    """`math.floor(size * factor)` for a positive factor, as Python's floats give it: 90 * 0.7 is just below 63."""
+    top = max(1, *(value for _, value in size.network.probe(size.now)))
+    near = Fraction(factor).limit_denominator(top)  # no other multiple of 1 / size lies between the two
+    if near != factor and not size <= top:
+        raise TraceError(f"the size {size} has no largest value at the corners of the declared ranges")
+    above, whole = size * near.numerator, size * near.numerator // near.denominator
+    if near <= factor:
+        return whole
+    # Where `near` gives a whole number, the true product is just below it, and a float may round it back up.
+    # Between two powers of two, that happens up to this share of the higher one.
+    share = near / (near - Fraction(factor)) / 2**54
+    if share >= 1:
+        return whole
+    below: Any = 1
+    if share > 0.5:
+        powers = (2**bits for bits in range(math.ceil(top * near).bit_length() + 1))
+        below = sum(_exceeds(whole, math.floor(power * share)) - _exceeds(whole, power) for power in powers)
+    return (above - below) // near.denominator
+
+
+def _exceeds(size: SymInt, limit: int) -> SymInt:
+    return sym_min(sym_max(size - limit, 0), 1)
+
+
 def sym_int(a: Any) -> Any:
     """`int` for sizes, and fractions of them, that may be dynamic."""
     return math.trunc(a) if isinstance(a, SymInt | Ratio) else int(a)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 
 from ..backend import trt
-from ..core.expr import INTEGER_OPS, Expr, as_tree, evaluate
+from ..core.expr import INTEGER_OPS, Expr
 from ..core.signature import show
 from ..errors import TraceError, user_line
 
@@ -29,14 +28,35 @@ class SymInt(Expr):
 
     __hash__ = object.__hash__
 
-    @functools.cached_property
+    def __init__(self, op: str, left: Any, right: Any) -> None:
+        super().__init__(op, left, right)
+        self._network: Graph = (right if isinstance(left, int) else left).network
+        self._raw: Any = None
+
+    @property
     def network(self) -> Graph:
         """The network whose inputs decide this size."""
-        return (self.right if isinstance(self.left, int) else self.left).network
+        return self._network
 
-    @functools.cached_property
+    def _terms(self, known: Callable[[SymInt], bool]) -> Iterator[SymInt]:
+        """The sizes that this one is computed from and then itself, until each is `known`. It doesn't recurse."""
+        pending = [self]
+        while pending:
+            if known(size := pending[-1]):
+                pending.pop()
+            elif missing := [x for x in (size.right, size.left) if isinstance(x, SymInt) and not known(x)]:
+                pending += missing
+            else:
+                yield size
+
+    @property
     def raw(self) -> Any:
         """The size as an int64 ITensor of shape (1,)."""
+        for size in self._terms(lambda size: size._raw is not None):
+            size._raw = size._emit()
+        return self._raw
+
+    def _emit(self) -> Any:
         network = self.network
         if self.op == "size":
             return network.emit("gather", self.left.shape_raw, network.sizes([self.right]), 0).raw
@@ -49,7 +69,14 @@ class SymInt(Expr):
 
     def now(self) -> int:
         """The value while the network's sizes are fixed."""
-        return int(evaluate(as_tree(self), lambda value, axis: value.like.shape[axis]))
+        values: dict[int, int] = {}
+        for size in self._terms(lambda size: id(size) in values):
+            if size.op == "size":
+                values[id(size)] = int(size.left.like.shape[size.right])
+            else:
+                operands = (x if isinstance(x, int) else values[id(x)] for x in (size.left, size.right))
+                values[id(size)] = INTEGER_OPS[size.op](*operands)
+        return values[id(self)]
 
     def _decide(self, compare: Callable[[Any, Any], bool], symbol: str, other: Any) -> bool:
         if other is self:

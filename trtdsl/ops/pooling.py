@@ -20,8 +20,10 @@ from .padding import pad
 from .public import Ranked, ranked
 from .reductions import amax, mean, sum
 from .shapes import along, reshape, unsqueeze
+from .slicing import unfold
 
 OutputSize = Int | Sequence[Int | None] | None  # None keeps an axis as it is
+_WINDOW_LIMIT = {2: 10**5, 3: 10**8}  # TensorRT's, on a window's elements, by its axes
 
 
 def _whole_axes(x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any, reduce: Any) -> tuple[Tensor, Any, Any]:
@@ -57,10 +59,26 @@ def _counts(name: str, x: Tensor, spans: Any, stride: Any, padding: Any, ceil_mo
 
 
 def _pool(x: Tensor, kind: str, kernel: Any, stride: Any, before: Any, after: Any, **options: Any) -> Tensor:
+    if math.prod(kernel) >= _WINDOW_LIMIT[len(kernel)]:
+        for axis, window in enumerate(zip(kernel, stride, before, after), 2):
+            x = _pool_axis(x, kind, axis, *window, **options)
+        return x
     op = getattr(trt.PoolingType, kind)
     return x.network.emit(
         "pooling_nd", x.raw, op, kernel, stride_nd=stride, pre_padding=before, post_padding=after, **options
     )
+
+
+def _pool_axis(
+    x: Tensor, kind: str, axis: int, span: int, step: int, before: int, after: int, **options: Any
+) -> Tensor:
+    """One axis of a window that is too large for one layer."""
+    axes = range(2, x.ndim)
+    if span < _WINDOW_LIMIT[len(axes)]:
+        window = zip(*((span, step, before, after) if other == axis else (1, 1, 0, 0) for other in axes))
+        return _pool(x, kind, *window, **options)
+    x = pad(x, [0, 0] * (x.ndim - axis - 1) + [before, after], value=-math.inf if kind == "MAX" else 0)
+    return (amax if kind == "MAX" else mean)(unfold(x, axis, span, step), -1)
 
 
 def _after(kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[int]:

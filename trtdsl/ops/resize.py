@@ -8,7 +8,8 @@ from ..backend import trt
 from ..core import dtypes
 from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..graph import Tensor
+from ..graph import SymInt, Tensor
+from ..graph.ratios import floored_product
 from ..graph.sizes import Int, Sizes
 from . import unary
 from .base import as_operand, as_size, choice, differ, is_number, needs_network, same
@@ -31,7 +32,13 @@ def _spread(value: Any, x: Tensor, name: str) -> list[Any]:
 
 
 def _scaled(size: Any, factor: Any) -> Any:
-    return size * int(factor) if is_number(factor) and float(factor).is_integer() else math.floor(size * factor)
+    if not is_number(factor):
+        return math.floor(size * factor)
+    if not 0 < factor < math.inf:
+        raise ArgumentError(f"interpolate's scale_factor must be positive and finite, but got {factor}")
+    if float(factor).is_integer():
+        return size * int(factor)
+    return floored_product(size, float(factor)) if isinstance(size, SymInt) else math.floor(size * float(factor))
 
 
 def interpolate(
