@@ -113,3 +113,55 @@ def test_onnx_mistakes_are_named(exported, tmp_path):
     ]:
         with pytest.raises(td.Error, match=message):
             attempt()
+
+
+@pytest.mark.parametrize(
+    ("model", "names", "result"),
+    [
+        (lambda x, bias=0, mask=1: (x + bias) * mask, ["x", "mask"], 6),
+        (lambda x, *, mask: x * mask, ["x", "mask"], 6),
+        (lambda a, b: a - b, ["b", "a"], 1),
+        (lambda x, bias=0, mask=1: (x + bias) * mask, ["image", "mask"], 5),  # not every name is a parameter's
+        (lambda x, bias=0, mask=1: (x + bias) * mask, ["bias", "mask"], 5),  # by name, x would be missing
+        (lambda a, b, /: a - b, ["b", "a"], -1),
+    ],
+)
+def test_inputs_are_bound_by_name_if_all_are_named_after_parameters(model, names, result):
+    module = type("Model", (nn.Module,), {"forward": staticmethod(model)})()
+    for traced in model, module:
+        net = td.trace(traced, *(td.Input(name, (1,)) for name in names))
+        assert net.simulate(np.float32([2]), np.float32([3])).item() == result
+
+
+@pytest.mark.parametrize("source", ["n + n", "n - 1", "2 * n", "n // 2", "n / 2", "-n"])
+def test_a_dim_does_no_arithmetic(source):
+    with pytest.raises(td.ArgumentError, match="a Dim of its own"):
+        eval(source, {"n": td.Dim("n", max=4)})
+
+
+@pytest.mark.skipif(not td.backend.has_layer("kv_cache_update"), reason="this TensorRT has no such layer")
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", "float32"), ("fp16", "float16")])
+def test_an_updated_cache_is_an_output_as_it_is(precision, dtype):
+    def model(cache, update, position):
+        mode = td.backend.trt.KVCacheMode.LINEAR
+        layer = cache.network.raw.add_kv_cache_update(cache.raw, update.raw, position.raw, mode)
+        return {"updated": cache.network.wrap(layer), "doubled": update * 2}
+
+    inputs = td.Input("cache", (1, 2, 8, 4), dtype), td.Input("update", (1, 2, 1, 4), dtype)
+    engine = td.build(model, *inputs, td.Input("position", (1,), "int32"), precision=precision, cache=False)
+    assert [(out.name, out.dtype.name) for out in engine.outputs] == [("updated", dtype), ("doubled", "float32")]
+
+
+def test_calibration_takes_an_empty_input_where_a_dim_may_be_0():
+    layer = nn.Linear(4, 4).init_random()
+
+    def ranges(*batches, least=0):
+        inputs = td.Input("past", (td.Dim("n", least, 2, 4), 4)), SPEC
+        return td.calibrate(lambda past, x: layer(td.cat([past, x])), *inputs, batches=batches, method="max").ranges
+
+    x = noise(2, 4)
+    assert list(ranges((x[:0], x)).values()) == [np.abs(x).max()]
+    with pytest.raises(td.CalibrationError, match="'past' is empty"):
+        ranges((x[:0], x), least=1)
+    with pytest.raises(td.CalibrationError, match="data is empty"):
+        td.calibrate(layer, td.Input("x", (td.Dim("n", 0, 2, 4), 4)), batches=[x[:0]])

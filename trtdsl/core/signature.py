@@ -1,11 +1,13 @@
 """What a network takes and returns: `Dim`, `Input`, and the checks that simulator and engine share."""
 
+import contextlib
 import functools
+import inspect
 import numbers
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -47,6 +49,15 @@ class Dim:
 
     def __str__(self) -> str:
         return self.name
+
+    def _refuse(self, *other: Any) -> NoReturn:
+        raise ArgumentError(
+            f"the Dim {self.name!r} only declares a range, and does no arithmetic; give the other axis a Dim of its "
+            "own, and in forward compute with the sizes in x.shape"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _refuse
+    __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = __mod__ = __rmod__ = _refuse
 
 
 class Output(NamedTuple):
@@ -120,6 +131,19 @@ def bind(inputs: Sequence[Input], args: Sequence[Any], kwargs: Mapping[str, Any]
         given = f"{len(args)} by position" + (f" and {', '.join(kwargs)} by name" if kwargs else "")
         raise ArgumentError(f"the inputs are {', '.join(names) or 'none'}, but got {given}")
     return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+def bind_inputs(function: Callable[..., Any], inputs: Mapping[str, Any]) -> inspect.BoundArguments:
+    """A model's arguments: by name if each input is named after a parameter and none is missing, or else in order."""
+    signature = inspect.signature(function)
+    named = {name for name, p in signature.parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    if named.issuperset(inputs):
+        with contextlib.suppress(TypeError):
+            return signature.bind(**inputs)
+    try:
+        return signature.bind(*inputs.values())
+    except TypeError as error:
+        raise ArgumentError(f"the model can't be called with {len(inputs)} inputs: {error}") from None
 
 
 def check_shapes(inputs: Sequence[Input], shapes: Sequence[Sequence[int]]) -> dict[str, int]:

@@ -12,6 +12,14 @@ from ..ops.base import as_operand
 from ..ops.casts import BYTES, raw_as
 
 
+def _updates_cache(graph: Graph, x: Tensor) -> bool:
+    if x.is_constant or x.value.like.is_network_output:
+        return False
+    graph.register()
+    own = (graph.raw.get_layer(index) for index, origin in enumerate(graph.origins) if origin.by_hand)
+    return any(layers.kind(layer) == "KV_CACHE_UPDATE" and layer.get_output(0) is x.value.like for layer in own)
+
+
 def mark(graph: Graph, result: Any, float_type: DType, name: str = "output") -> Any:
     """Marks a tensor, or tuples, lists and dicts of them, as outputs, and returns their form."""
     if result is None:
@@ -33,7 +41,9 @@ def mark(graph: Graph, result: Any, float_type: DType, name: str = "output") -> 
     graph.own(x)
     dtype = float_type if x.is_floating_point() else x.dtype
     # A layer of its own, since the tensor may be an input or another output, and its name has to stay.
-    if dtype in BYTES:  # TensorRT allows no layer but the last to make bytes
+    if _updates_cache(graph, x):  # TensorRT writes it into the cache's memory, so nothing may come after it
+        raw = x.value.like
+    elif dtype in BYTES:  # TensorRT allows no layer but the last to make bytes
         raw = graph.emit("cast", raw_as(graph, x, dtypes.float16), to_trt(dtype)).raw
     else:
         raw = graph.emit("identity", raw_as(graph, x, dtype)).raw

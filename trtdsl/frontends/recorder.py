@@ -1,16 +1,16 @@
 """Running a model's forward once, following the calls of its modules."""
 
-import inspect
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from ..core.dtypes import DType
-from ..core.signature import Input, leaves, map_structure
+from ..core.signature import Input, bind_inputs, leaves, map_structure
 from ..errors import ArgumentError, Error, TraceError
 from ..graph import Graph, ModuleCall, Tensor, Trace, Value
 from ..graph.widening import Widening
 from ..nn import Module
+from ..nn.state import watching
 from ..ops.casts import convert
 from .outputs import mark
 from .precision import Precisions
@@ -90,14 +90,12 @@ def record(model: Any, inputs: Sequence[Input], precisions: Precisions, output_d
     graph = _Recorder(precisions)
     if is_module:
         graph.adopt(model, "")
+    tensors = {spec.name: graph.add_input(spec) for spec in inputs}
+    tensors = {name: convert(x, graph.dtype) if x.is_floating_point() else x for name, x in tensors.items()}
+    call = bind_inputs(model.forward if is_module else model, tensors)
     try:
-        inspect.signature(model.forward if is_module else model).bind(*inputs)
-    except TypeError as error:
-        raise ArgumentError(f"the model can't be called with {len(inputs)} inputs: {error}") from None
-    tensors = [graph.add_input(spec) for spec in inputs]
-    try:
-        result = model(*(convert(x, graph.dtype) if x.is_floating_point() else x for x in tensors))
-        form = mark(graph, result, output_dtype)
+        with watching():
+            form = mark(graph, model(*call.args, **call.kwargs), output_dtype)
     except Error as error:
         error.locate("")
         raise

@@ -39,15 +39,24 @@ class Cell:
     def __reduce__(self) -> Any:
         return Cell, (self.current(), None, self.fixed)
 
+    @property
+    def writes(self) -> int:
+        """How often its storage has been written."""
+        return self._writes[0]
+
     def current(self) -> Value:
-        if self._seen != self._writes[0]:
-            if self.view is None or self.view.read is None:
+        cell, outdated = self, []
+        while cell._seen != self._writes[0]:
+            if cell.view is None or cell.view.read is None:
                 raise TraceError(
                     "this tensor may share memory, in PyTorch, with one that was since written in place, "
                     "as after reshape, flatten, contiguous, expand or a change of float type; "
                     "use view() to share, or clone() the tensor before the write to copy"
                 )
-            self.value, self._seen = self.view.read(self.view.base.current()), self._writes[0]
+            outdated.append((cell, cell.view.read, cell.view.base))
+            cell = cell.view.base
+        for cell, read, base in reversed(outdated):
+            cell.value, cell._seen = read(base.value), self._writes[0]
         return self.value
 
     def write(self, value: Value) -> None:
@@ -56,8 +65,11 @@ class Cell:
             untouched += [other for other in view.disjoint if other._seen == self._writes[0]]
             cell, value = view.base, view.store(view.base.current(), value)
             updates.append((cell, value))
-        if cell.fixed and value.network is not None:
-            raise TraceError("an engine keeps no state, so a parameter or buffer can't be written from an input")
+        if any(cell.fixed and value.network is not None for cell, value in updates):
+            raise TraceError(
+                "an engine keeps no state, so a parameter, a buffer or a module's own tensor can't be written from "
+                "an input; write to a clone(), or take the state as an input and return its new value as an output"
+            )
         self._writes[0] += 1
         for cell, value in updates:
             cell.value = value

@@ -4,7 +4,7 @@ import inspect
 import numbers
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..graph import Tensor
 from ..ops.base import network_of
 from .init import random_values
 from .parameter import Buffer, Parameter
+from .state import current
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -73,7 +74,16 @@ class Module:
         old = self.__dict__.get(name)
         if type(old) is Buffer and isinstance(value, Tensor) and not isinstance(value, Buffer):
             value = Buffer(value, persistent=old.persistent)
+        if watch := current.get():
+            watch.assign(self, name, value)
         super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # or a checker would accept any name
+
+        def __getattribute__(self, name: str) -> Any:
+            if watch := current.get():
+                watch.read(self, name)
+            return object.__getattribute__(self, name)
 
     def add_module(self, name: str, module: "Module | None") -> None:
         """Adds a child under `name`."""

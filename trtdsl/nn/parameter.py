@@ -42,8 +42,14 @@ class Parameter(Buffer):
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(data)
-        if isinstance(data, Tensor) and not isinstance(data, Parameter) and not data.value.given:
+        if isinstance(data, Tensor) and not data.value.given and not _is_parameter(data):
             self._hold(_unloaded(data.value.array))
+
+
+def _is_parameter(data: Tensor) -> bool:
+    """Whether it is one, or the `data` of one."""
+    view = data._cell.view
+    return isinstance(data, Parameter) or bool(view and view.base.fixed and view.base.value is data.value)
 
 
 def _unloaded(array: np.ndarray) -> Value:

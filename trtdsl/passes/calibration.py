@@ -12,7 +12,7 @@ import numpy as np
 
 from ..backend import layers
 from ..core import storage
-from ..core.signature import Input, bind, check_shapes, host_array, split_batch
+from ..core.signature import Input, bind, check_shapes, corner, dims_of, host_array, split_batch
 from ..errors import ArgumentError, CalibrationError, Error
 from ..graph import View
 from .histogram import Histogram
@@ -95,7 +95,7 @@ def measure(view: View, batches: Iterable[Any], method: str, percentile: float) 
     simulator = Simulator(view, layers.outputs(view.graph.raw), device=device)
     names = {tensor: key for key, tensor in keys.items()}
     histograms = {tensor: Histogram() for tensor in names}
-    count, blank = 0, True
+    count, blank, empty = 0, True, True
 
     def observe(tensor: str, value: Any) -> None:
         if tensor in histograms and value.numel():
@@ -109,18 +109,20 @@ def measure(view: View, batches: Iterable[Any], method: str, percentile: float) 
         try:
             arrays = [host_array(spec, value) for spec, value in zip(inputs, bind(inputs, *split_batch(batch)))]
             for spec, array in zip(inputs, arrays):
-                if not array.size or not np.isfinite(array).all():
-                    raise CalibrationError(
-                        f"input {spec.name!r} {'holds NaN or infinity' if array.size else 'is empty'}"
-                    )
+                if not array.size and 0 not in spec.at(corner(dims_of(inputs), "min")):
+                    raise CalibrationError(f"input {spec.name!r} is empty")
+                if not np.isfinite(array).all():
+                    raise CalibrationError(f"input {spec.name!r} holds NaN or infinity")
             blank = blank and not any(array.any() for array in arrays)
+            empty = empty and not any(array.size for array in arrays)
             for part in _fitted(inputs, arrays):
                 check_shapes(inputs, [array.shape for array in part])
                 simulator.run({spec.name: array for spec, array in zip(inputs, part)}, observe)
         except Error as error:
             raise CalibrationError(f"calibration batch {count} is unusable: {error}") from None
     if blank:
-        reason = "holds only zeros" if count else "is empty (was it a generator that is used up?)"
+        reason = "is empty" if empty else "holds only zeros"
+        reason += "" if count else " (was it a generator that is used up?)"
         raise CalibrationError(f"the calibration data {reason}; give a few batches of real inputs")
     choose = {
         "max": lambda h: h.largest,

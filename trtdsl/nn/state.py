@@ -1,0 +1,123 @@
+"""What `forward` does to its modules' attributes. An engine keeps no state, and tracing leaves a model as it was."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from ..core.signature import leaves
+from ..errors import TraceError
+from ..graph import Origin, Tensor, View
+from ..graph.graph import located
+
+
+class _Held:
+    """A constant tensor of a module's, as it was before the trace."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.cell, self.value, self.fixed = tensor, tensor._cell, tensor.value, tensor._cell.fixed
+        self.writes = self.cell.writes
+        self.cell.fixed = True
+
+    def restore(self) -> bool:
+        """Undoes writes in place, and says whether there were any. What `load` put in its place stays."""
+        if written := self.cell.writes != self.writes:
+            self.cell.write(self.value)
+        if reshaped := self.tensor._cell is not self.cell and self.tensor._cell.view is not None:
+            self.tensor._cell = self.cell
+        self.cell.fixed = self.fixed
+        return written or reshaped
+
+
+class _Watched:
+    """One module's attributes before the trace, and what the trace did with each first."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        self.attributes, self.before = attributes, dict(attributes)
+        self.read_first: dict[str, bool] = {}
+        self.held: dict[str, _Held] = {}
+        for name, value in attributes.items():
+            if isinstance(value, Tensor) and value.is_constant:
+                with contextlib.suppress(TraceError):  # an earlier write made it unusable
+                    self.held[name] = _Held(value)
+
+    def kept(self) -> dict[str, Any]:
+        """The traced tensors that forward has put aside for the user, without reading what was there."""
+        stashed = (name for name, read in self.read_first.items() if not read and name in self.attributes)
+        return {name: self.attributes[name] for name in stashed if _traced(self.attributes[name])}
+
+    def restore_tensors(self) -> bool:
+        """Undoes writes in place, and says whether any constant was written or replaced."""
+        written = [held.restore() for held in reversed(self.held.values())]
+        replaced = {name for name, held in self.held.items() if self.attributes.get(name) is not held.tensor}
+        return any(written) or bool(replaced - set(self.kept()))
+
+    def restore_attributes(self) -> None:
+        if self.before:  # or the module was made during the trace
+            kept = self.kept()
+            self.attributes.clear()
+            self.attributes.update(self.before | kept)
+
+
+class Watch:
+    """The modules that one trace has touched."""
+
+    def __init__(self) -> None:
+        self._modules: dict[int, _Watched] = {}
+        self._rewritten: dict[tuple[_Watched, str], Origin] = {}
+
+    def _of(self, module: Any) -> _Watched:
+        attributes = object.__getattribute__(module, "__dict__")
+        if id(attributes) not in self._modules:
+            self._modules[id(attributes)] = _Watched(attributes)
+        return self._modules[id(attributes)]
+
+    def read(self, module: Any, name: str) -> None:
+        self._of(module).read_first.setdefault(name, True)
+
+    def assign(self, module: Any, name: str, value: Any) -> None:
+        watched = self._of(module)
+        if watched.read_first.setdefault(name, False) and (tensors := _traced(value)):
+            self._rewritten[watched, name] = tensors[0].network.origin(0)
+
+    def refuse_state(self) -> None:
+        """Raises if an attribute would carry the inputs' values to a next call. A grid cached by sizes doesn't."""
+        for (watched, name), origin in self._rewritten.items():
+            if any(map(_holds_data, _traced(watched.attributes.get(name)))):
+                error = TraceError(
+                    f"an engine keeps no state, so self.{name} can't be read and then written from an input; "
+                    "take the state as an input, and return its new value as an output"
+                )
+                raise located(error, origin)
+
+    def restore(self) -> None:
+        modules = list(reversed(self._modules.values()))
+        changed = [module.restore_tensors() for module in modules]
+        # With a constant go all other attributes, since one of them may say that the change was already made.
+        if any(changed) or self._rewritten:
+            for module in modules:
+                module.restore_attributes()
+
+
+def _traced(value: Any) -> list[Tensor]:
+    return [x for x in leaves(value) if isinstance(x, Tensor) and not x.is_constant]
+
+
+def _holds_data(x: Tensor) -> bool:
+    view, raw = View(x.network), x._value.like
+    return bool(raw.is_network_input) or view.makers[raw] in view.data_nodes()
+
+
+current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[None]:
+    """Follows modules' attributes while a model is traced, and then puts back what it changed."""
+    token = current.set(watch := Watch())
+    try:
+        yield
+        watch.refuse_state()
+    finally:
+        current.reset(token)
+        watch.restore()
