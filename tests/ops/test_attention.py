@@ -51,3 +51,12 @@ def test_multihead_attention_with_large_scores(runner, need_weights):
     layer, x = nn.MultiheadAttention(64, 2, bias=False, batch_first=True).load(state), noise(1, 8, 64) * 200
     net = td.trace(lambda x: layer(x, x, x, need_weights=need_weights)[0], td.Input("x", x.shape), precision="fp16")
     assert relative_error(runner(net)(x), x) < 1e-3  # each position attends to itself alone
+
+
+def test_scores_keep_their_digits(runner):
+    """Keys with a large bias, as wav2vec2 has, give scores near 700, which fp16 would round to halves."""
+    q, k, v = (noise(3, 2, 12, 197, 64) + np.float32([3, 30, 0]).reshape(3, 1, 1, 1, 1)).astype(np.float16)
+    inputs = (td.Input(name, q.shape, "float16") for name in "qkv")
+    run = runner(td.trace(lambda q, k, v: F.scaled_dot_product_attention(q, k, v), *inputs, precision="fp16"))
+    expected = torch.nn.functional.scaled_dot_product_attention(*(torch.tensor(x).float() for x in (q, k, v)))
+    assert relative_error(run(q, k, v), expected) < 2e-3

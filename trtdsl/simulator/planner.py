@@ -16,7 +16,7 @@ class Planner:
     """Knows what makes each tensor. Steps are made on demand, so that a layer that nothing needs can't fail."""
 
     def __init__(self, view: View, given: Sequence[str], device: str) -> None:
-        self._graph, self._device = view.graph, device
+        self._view, self._graph, self._device = view, view.graph, device
         self._scopes = find_scopes(view)
         self._assertions = [node for node in view.nodes if node.kind == "ASSERTION"]
         self._makers: dict[str, Node | Scope] = {t.name: node for t, node in view.makers.items() if t.name not in given}
@@ -50,4 +50,14 @@ class Planner:
             return conditional_step(maker, plan)
         if maker.call:
             return call_step(maker.call, self._device)
-        return layer_step(Layer(maker.layer, self._graph, self._device), maker.inputs)
+        return layer_step(Layer(maker.layer, self._graph, self._device), maker.inputs, not self._gives_scores(maker))
+
+    def _gives_scores(self, node: Node) -> bool:
+        """Whether it is a product that goes to a softmax in float32. Fused attention never rounds that to 16 bits."""
+        kinds = [node.kind]
+        while kinds[0] == "MATRIX_MULTIPLY" and (len(kinds) == 1 or node.kind in ("CAST", "ELEMENTWISE")):
+            readers = [r for r in self._view.readers[node.outputs[0]] if r in self._view.live and r.kind != "SHAPE"]
+            if len(readers) != 1 or node.outputs[0].is_network_output:
+                return False
+            kinds.append((node := readers[0]).kind)
+        return kinds[1:2] == ["CAST"] and node.kind == "SOFTMAX" and node.inputs[0].dtype.name == "FLOAT"

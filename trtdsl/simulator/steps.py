@@ -42,7 +42,7 @@ def explain(error: Exception, where: str, values: Sequence[torch.Tensor | None] 
     return failure(f"{where} failed{f' on inputs of shape {sizes}' if sizes else ''}: {error}")
 
 
-def layer_step(layer: Layer, inputs: Sequence[Any]) -> Step:
+def layer_step(layer: Layer, inputs: Sequence[Any], rounds: bool = True) -> Step:
     kind, outputs = layers.kind(layer.raw), layers.outputs(layer.raw)
     try:
         if kind not in RULES:
@@ -50,6 +50,8 @@ def layer_step(layer: Layer, inputs: Sequence[Any]) -> Step:
         declared = [Declared(tensor) for tensor in outputs]
     except Error as error:
         raise explain(error, layer.name) from None
+    if not rounds:
+        declared[0].dtype = torch.float32
 
     def run(values: Sequence[torch.Tensor | None], observe: Observer | None) -> list[torch.Tensor]:
         try:
