@@ -31,6 +31,7 @@ class Model(nn.Module):
         "z = x.float(); z += 1",
         "z = x.to(td.float32); z.relu_()",
         "y = x.float(); x += 1",
+        "z = x.half() if x.dtype == td.float16 else x.bfloat16(); z += 1",
         "y = x.float() * 2; z = y.to(x.dtype); z += 1",
         "y = x.float() * 2; z = y.type_as(x); z[0] = 1",
     ],
@@ -132,3 +133,15 @@ def test_long_chains_of_views_and_sizes():
         return y * n
 
     assert td.trace(model, td.Input("x", (td.Dim("n", max=2),))).simulate(X).tolist() == [2404, 3606]
+
+
+def test_data_shares_values_but_not_the_shape():
+    def model(x):
+        x.data.unsqueeze_(0).add_(1)
+        return x
+
+    assert td.trace(model, td.Input("x", (2,))).simulate(np.float32([1, 2])).tolist() == [2, 3]
+
+
+def test_a_parameter_made_from_the_data_of_a_loaded_one_is_loaded():
+    assert nn.Parameter(nn.Linear(2, 2).init_random().weight.data).loaded

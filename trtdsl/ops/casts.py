@@ -88,6 +88,11 @@ def moving(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     return convert(move(cast(x, dtypes.float16)), x.dtype) if x.dtype in BYTES else move(x)
 
 
+def to_narrow(x: Tensor, dtype: DType) -> Tensor:
+    """`x.half()`. It copies in an fp32 network, so where it changes nothing, a write has no single meaning."""
+    return x.view_of(x) if not x.is_constant and x.dtype == x.network.dtype == dtype else cast(x, dtype)
+
+
 def to_float(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else cast(x, dtypes.float32)
 

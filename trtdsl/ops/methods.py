@@ -209,8 +209,8 @@ class Filling:
 
     @property
     def data(self: Any) -> Tensor:
-        """This tensor itself, since there are no gradients. Assigning to it replaces its values."""
-        return self
+        """A view of the whole tensor, as `detach` gives. Assigning to it replaces the tensor's values."""
+        return casts.detach(self)
 
     @data.setter
     def data(self: Any, value: Any) -> None:
@@ -239,11 +239,11 @@ class Conversions:
 
     def half(self: Any) -> Tensor:
         """This tensor as float16."""
-        return casts.cast(self, dtypes.float16)
+        return casts.to_narrow(self, dtypes.float16)
 
     def bfloat16(self: Any) -> Tensor:
         """This tensor as bfloat16."""
-        return casts.cast(self, dtypes.bfloat16)
+        return casts.to_narrow(self, dtypes.bfloat16)
 
     def long(self: Any) -> Tensor:
         """This tensor as int64."""
