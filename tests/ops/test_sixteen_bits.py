@@ -107,6 +107,7 @@ def test_a_fully_masked_row_is_finite_however_the_fill_is_written(runner, dynami
         torch.where(m > 0, x, -1e9 * torch.ones_like(x))
         x + (1 - m) * -1e9
         x - 1e9 * (1 - m)
+        x - 10**9 * (1 - m.long())
         x + (1 - m) * torch.full_like(x, -1e9)
         x * m + (1 - m) * -1e30
         (x[:, None] + ((1 - m) * -1e9)[:, None]) / 2
@@ -142,6 +143,7 @@ def test_an_epsilon_keeps_zero_away(runner):
         x.clamp(min=1e-10).log10()
         x.clamp(1e-10, 1e3).T.log2()
         (x + 1e-12).log()
+        (x + 1e-12).relu().log()
         torch.maximum(x, torch.full_like(x, 1e-10)).log()
         (x + x.new_tensor(1e-10)).log()
         x * (x + 1e-9).log()
@@ -154,7 +156,8 @@ def test_an_epsilon_keeps_zero_away(runner):
     check(runner, source, {"x": np.float32([[0, 0, 0], [0, 1, 4]])}, rtol=3e-3, atol=1e-6)
 
 
-def test_a_hand_written_norm_does_not_overflow(runner):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_hand_written_norm_does_not_overflow(runner, dynamic):
     source = """
         x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
         x / (x * x).sum(-1, keepdim=True).sqrt()
@@ -164,8 +167,18 @@ def test_a_hand_written_norm_does_not_overflow(runner):
         x.abs().pow(4).sum(-1).pow(0.25)
         x**2 / (x**2).sum(-1, keepdim=True)
         (x**2).log()
+        (x - x.mean(-1, True)) / (x.var(-1, keepdim=True) + 1e-5).sqrt()
+        x * (x.var(-1, keepdim=True, unbiased=False) + 1e-3) ** -0.5
+        x.T / torch.var_mean(x.T, 0)[0].sqrt()
+        x / ((x - 1) * (x - 1)).mean(-1, True).sqrt()
+        x / (x * x.abs()).abs().sum(-1, True).sqrt()
+        (x[:, 0] * x[:, 0] + x[:, 1] * x[:, 1]).sqrt()
+        x / x.float().pow(2).mean(-1, True).to(x.dtype).sqrt()
+        x / x.pow(2).cumsum(-1).sqrt()
+        x / x.pow(2).amax(-1, True).relu().sqrt()
+        F.avg_pool1d(x[None].abs().clamp(min=1e-6).pow(3), 2).pow(1 / 3)
     """
-    check(runner, source, {"x": np.float32([[300, -300, 300, -300], [1, 2, -3, 5]])}, rtol=3e-3)
+    check(runner, source, {"x": np.float32([[300, -300, 300, -300], [1, 2, -3, 5]])}, dynamic=dynamic, rtol=3e-3)
 
 
 def test_a_hand_written_norm_hands_on_16_bits():
@@ -176,6 +189,18 @@ def test_a_hand_written_norm_hands_on_16_bits():
 
     net = td.trace(model, td.Input("x", (2, 4)), precision="fp16")
     assert [node.outputs[0].dtype.name for node in live(net, "ELEMENTWISE")[-3:]] == ["HALF"] * 3
+
+
+def test_a_gate_stays_in_16_bits_though_a_norm_follows():
+    def model(x):
+        x = x.tanh()
+        for _ in range(3):
+            x = x + x * (x * x.sigmoid()).mean(-1, True).sigmoid()
+        return x / x.var(-1, keepdim=True).sqrt()
+
+    net = td.trace(model, td.Input("x", (2, 4)), precision="fp16")
+    assert [node.outputs[0].dtype.name for node in live(net, "ELEMENTWISE")[:9]] == ["HALF"] * 9
+    assert len(live(net, "REDUCE")) == 5
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])

@@ -46,7 +46,7 @@ def test_every_module_that_overflows_is_named_and_fp32_cures_it():
 def test_an_overflow_inside_a_module_is_found():
     class Normalize(nn.Module):
         def forward(self, x):
-            return x / (x * x.abs()).sum(1, keepdim=True).sqrt()
+            return x / (x @ x.T).amax(1, keepdim=True).sqrt()
 
     net = td.trace(nn.Sequential(nn.ReLU(), Normalize()), ROW, precision="fp16")
     assert td.precision_report(net, noise(2, 8) * 1000).overflows == ["1"]

@@ -2,6 +2,9 @@
 
 As layers are emitted, those that read such a tensor note how to emit them again in float32. A cast from 16 bits then
 takes that form, and so does arithmetic on values that fp16 can't hold. Whichever form nothing reads is dead.
+
+Most products and sums fit fp16, so they have no loss. They keep a spare form for a root or a logarithm, which suggests
+that they are a norm's, as `x.var()` and `(x - mean) * (x - mean)` may be.
 """
 
 from __future__ import annotations
@@ -23,8 +26,10 @@ if TYPE_CHECKING:
 
 _MOVES = ("shuffle", "slice", "gather", "gather_v2", "concatenation", "scatter", "select")
 _ARITHMETIC = ("elementwise", "unary", "reduce", "softmax")
+_FILTERS = ("activation", "pooling_nd", "cumulative")
 _OPERATIONS = trt.ElementWiseOperation, trt.UnaryOperation
 _ROOTS = ("SQRT", "POW", "RECIP")
+_KEEP_SPARE = ("SUM", "SUB", "PROD", "DIV", "MAX", "MIN", "ABS", "NEG", "reduce", *_MOVES, *_FILTERS)
 
 
 class Loss(enum.IntEnum):
@@ -33,7 +38,7 @@ class Loss(enum.IntEnum):
     NONE = 0
     CONSTANT = 1  # elements of float32 constants, which 16 bits hold exactly
     TABLE = 2  # computed from float32 constants alone, which would stay float32 if the sizes were static
-    OFFSET = 3  # a sum with a float32 input, which may be a mask of -1e9. Only a softmax minds
+    OFFSET = 3  # a sum with a float32 input or with integers, which may be a mask of -1e9. Only a softmax minds
     DIGITS = 4  # elements of a float32 tensor, which were only moved
     INTEGERS = 5  # the same, for integers
     SQUARE = 6  # it overflows from 256 on
@@ -100,7 +105,7 @@ class Widening:
     def emit(self, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
         """The result of a layer, which is computed in float32 if 16 bits would spoil it."""
         graph = self._graph
-        if method not in (*_MOVES, *_ARITHMETIC, "cast"):
+        if method not in (*_MOVES, *_ARITHMETIC, *_FILTERS, "cast"):
             return graph.wrap(graph.add(method, *args, **options))
         if method == "cast":
             return self._cast(*args)
@@ -109,28 +114,54 @@ class Widening:
         inputs = [item for item in leaves([args, options]) if _is_float(item)]
         losses = [self._losses.get(raw, Loss.NONE) for raw in inputs]
         op = next((arg.name for arg in args if isinstance(arg, _OPERATIONS)), method)
-        loss, urgent = (_moved(method, losses), False) if method in _MOVES else _computed(op, inputs, losses)
-
-        def again() -> Any:
-            wide = map_structure(lambda item: self._wide[item] if _is_narrow(item) else item, (args, options))
-            return graph.add(method, *wide[0], **wide[1]).get_output(0)
+        if method in _ARITHMETIC:
+            loss, urgent = _computed(op, inputs, losses)
+        else:
+            loss, urgent = _moved(method, losses) if method in _MOVES else Loss.NONE, False
+        if op in ("SQRT", "POW", "LOG") and not urgent and _is_narrow(args[0]) and self._is_spare(args[0]):
+            loss, urgent = Loss.NONE, True
 
         # The narrow layer comes first in any case, so that TensorRT's errors speak of the user's types.
         result = graph.wrap(graph.add(method, *args, **options))
-        needs = list(filter(_is_narrow, inputs))
+        first, needs = result.raw, [raw for raw in inputs if _is_narrow(raw) or self._is_spare(raw)]
+
+        def widen(item: Any) -> Any:
+            return self._wide[item] if any(item is need for need in needs) else item
+
+        def again() -> Any:
+            if all(self._wide[raw] is raw for raw in needs):
+                return first
+            wide = map_structure(widen, (args, options))
+            return graph.add(method, *wide[0], **wide[1]).get_output(0)
+
         if urgent and needs:
             for raw in needs:
                 self._widen(raw)
             wide = again()
-            result = graph.wrap(wide if wide.dtype != trt.float32 else graph.add("cast", wide, needs[0].dtype))
+            result = graph.wrap(graph.add("cast", wide, first.dtype) if _is_narrow(first) else wide)
             self._note(result.raw, loss, _Form(lambda: wide))
-        else:
-            self._note(result.raw, loss, _Form(again, needs))
+        elif loss:
+            self._note(first, loss, _Form(again, needs))
+        elif _is_float(first) and graph.dtype == dtypes.float16 and self._keeps_spare(op, inputs):
+            self._forms[first] = _Form(again, needs)
         return result
+
+    def _is_spare(self, raw: Any) -> bool:
+        return raw in self._forms and raw not in self._losses
+
+    def _keeps_spare(self, op: str, inputs: list[Any]) -> bool:
+        data = [raw for raw in inputs if self._losses.get(raw) not in _CONSTANTS]
+        if op == "reduce" or (op == "PROD" and len(data) == 2 and _is_narrow(data[0])):
+            return True
+        large = [self._is_spare(raw) or self._losses.get(raw, Loss.NONE) >= Loss.SQUARE for raw in data]
+        # A sum with anything else ends it, or a root would take a whole residual stream back to float32.
+        return op in _KEEP_SPARE and any(large) and (all(large) or op not in ("SUM", "SUB"))
 
     def _cast(self, source: Any, dtype: Any) -> Tensor:
         result = self._graph.wrap(self._graph.add("cast", source, dtype))
-        if _is_narrow(result.raw) and result.dtype == self._graph.dtype:
+        if self._is_spare(source) and dtype in (trt.float32, trt.float16):
+            self._forms[result.raw] = _Form(lambda: self._wide[source], [source])
+        elif _is_narrow(result.raw) and result.dtype == self._graph.dtype:
             if source.dtype in (trt.int32, trt.int64):
                 self._note(result.raw, Loss.INTEGERS, _Form(lambda: self._plain_cast(source)))
             elif source.dtype == trt.float32 and self._losses.get(source, Loss.NONE) >= Loss.ROOT:
@@ -155,7 +186,7 @@ class Widening:
                 pending += missing
             else:
                 self._wide[raw] = form.emit()
-                if self._losses[raw] >= Loss.ROOT:
+                if self._losses.get(raw, Loss.NONE) >= Loss.ROOT:
                     self._losses[self._wide[raw]] = self._losses[raw]
         return self._wide[narrow]
 
@@ -199,6 +230,6 @@ def _computed(op: str, inputs: list[Any], losses: list[Loss]) -> tuple[Loss, boo
     squares = op == "POW" or (op == "PROD" and inputs and inputs[0] is inputs[1])
     if (squares and inputs[0].dtype == trt.float16) or (loss == Loss.SQUARE and op not in ("softmax", "reduce")):
         return Loss.SQUARE, False
-    if loss in (Loss.OFFSET, Loss.DIGITS) and inputs[0].dtype == trt.float16:
+    if loss in (Loss.OFFSET, Loss.DIGITS, Loss.INTEGERS) and inputs[0].dtype == trt.float16:
         return Loss.OFFSET if op in ("SUM", "SUB") else Loss.NONE, op == "softmax"
     return Loss.NONE, False

@@ -62,7 +62,7 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: An
         lowest = -dtypes.largest(scores.dtype) / 2
         return softmax(_masked(scores, mask, lowest, lowest), -1)
     # TensorRT fuses this form into one kernel, whose scores are then float32. Float32 operands would undo the fusion.
-    # The product is shrunk by a power of two, which rounds nothing, so that it fits fp16 where it isn't fused.
+    # The product is shrunk so that it fits fp16 where it isn't fused, by a power of two so that it keeps its digits.
     shrink = 2.0 ** math.floor(math.log2(abs(scale))) / _HEADROOM if is_number(scale) and scale else 1 / _HEADROOM
     scores = cast(product(query * shrink, key, transposed=True), dtypes.float32) * (scale / shrink)
     # A float mask's floor swallows ordinary scores, as -1e9 does in torch.
