@@ -158,3 +158,11 @@ def test_add_output_reaches_the_engine(runner):
     assert relative_error(result["stem"], model.stem(x)) < 2e-3
     assert relative_error(result["output"], model(x)) < 2e-3
     assert td.compare(net, model, X).ok
+
+
+def test_the_reference_takes_inputs_by_name_as_the_model_does():
+    def model(x, bias=0, mask=1):
+        return (x + bias) * mask
+
+    net = td.trace(model, td.Input("x", (2,)), td.Input("mask", (2,)))
+    assert td.compare(net, model, noise(2), noise(2, seed=1)).ok

@@ -110,7 +110,7 @@ def compare(
     if isinstance(reference, Network):
         theirs = record_network(reference, arrays, lambda net: net.simulate)
     else:
-        theirs = record_torch(reference, arrays)
+        theirs = record_torch(reference, {spec.name: array for spec, array in zip(network.inputs, arrays)})
     ours = record_network(network, arrays, lambda net: net.build(**build or {}) if on == "engine" else net.simulate)
 
     pairs = _paired(ours.calls, theirs.calls, rename)

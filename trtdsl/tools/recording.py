@@ -2,14 +2,14 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backend import layers
 from ..core import dtypes
-from ..core.signature import assemble, leaves, map_structure
+from ..core.signature import assemble, bind_inputs, leaves, map_structure
 from ..errors import ArgumentError, Error
 from ..frontends.outputs import mark
 from ..graph import Tensor, Value
@@ -70,7 +70,7 @@ def record_network(network: Network, arrays: Sequence[np.ndarray], run: Run) -> 
     return Recording([Seen(c.path, c.kind, c.depth, read(c.inputs[:1]), read(c.outputs)) for c in calls], result)
 
 
-def record_torch(model: Any, arrays: Sequence[np.ndarray]) -> Recording:
+def record_torch(model: Any, arrays: Mapping[str, np.ndarray]) -> Recording:
     """Runs a torch module in eval mode, or a function of torch tensors, and leaves it as it was."""
     import torch
 
@@ -92,10 +92,14 @@ def record_torch(model: Any, arrays: Sequence[np.ndarray]) -> Recording:
         given = entered.pop()
         calls.append(Seen(paths[id(module)], type(module).__name__, len(entered), given, [*map(copy, tensors(result))]))
 
-    inputs = [dtypes.to_torch(array).clone() for array in arrays]
+    inputs = [dtypes.to_torch(array).clone() for array in arrays.values()]
     weight = next((p for p in model.parameters() if p.is_floating_point()), None) if modules else None
     if weight is not None:
         inputs = [x.to(weight.device, weight.dtype if x.is_floating_point() else x.dtype) for x in inputs]
+    args, kwargs = tuple(inputs), {}
+    with contextlib.suppress(ValueError):  # a built-in function has no signature, and a wrong count fails below
+        call = bind_inputs(model.forward if modules else model, dict(zip(arrays, inputs)))
+        args, kwargs = call.args, call.kwargs
     with contextlib.ExitStack() as undo:
         for path, module in modules.items():
             undo.callback(setattr, module, "training", module.training)
@@ -109,7 +113,7 @@ def record_torch(model: Any, arrays: Sequence[np.ndarray]) -> Recording:
             undo.enter_context(without_tf32())
         try:
             with torch.no_grad():
-                result = model(*inputs)
+                result = model(*args, **kwargs)
         except Error:
             raise
         except Exception as error:
