@@ -28,6 +28,9 @@ class Plan:
         self.inputs = [name for name in names if self.raw.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: from_trt(self.raw.get_tensor_dtype(name)) for name in names}
+        self.aliases: dict[str, str | None] = {}  # the input whose memory an output is, as a KV cache's is
+        if backend.has_layer("kv_cache_update"):
+            self.aliases = {name: self.raw.get_aliased_input_tensor(name) for name in self.outputs}
         self._config: Any = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._kernels = None
         if backend.compiles_just_in_time():

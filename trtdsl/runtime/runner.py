@@ -98,9 +98,11 @@ class Runner:
                 raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {messages.take_errors()}")
             context.set_tensor_address(name, buffer.pointer if buffer else self._unused)
         for name in plan.outputs:
-            context.set_tensor_address(
-                name, self._allocate(name, self._shape_of(context, name), plan.dtypes[name]).pointer
-            )
+            if source := plan.aliases.get(name):
+                self._buffers[name] = self._buffers[stage.carried.get(source, source)]
+            else:
+                self._allocate(name, self._shape_of(context, name), plan.dtypes[name])
+            context.set_tensor_address(name, self._buffers[name].pointer)
         self._scratch.append((context, context.update_device_memory_size_for_shapes()))
         self.contexts.append(context)
         in_order = self._in_order  # with `self` in the closure, a dropped runner would hold its memory until collected
