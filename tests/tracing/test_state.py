@@ -107,20 +107,39 @@ def test_state_is_refused(source):
     assert model.cache.tolist() == [0, 0]
 
 
+@pytest.mark.parametrize(
+    "source", ["self.past[0] += x", "self.past[0] = self.past[0] + x", "self.past[1]['kv'] = x, x", "self.past[0] = x"]
+)
+def test_state_in_a_list_or_a_dict_is_refused(source):
+    past = [first := td.zeros(2), {"kv": (pair := (td.zeros(2), td.zeros(2)))}]
+    with pytest.raises(td.TraceError, match="keeps no state"):
+        td.trace(Model(source, past=past), SPEC)
+    assert past[0] is first and past[1]["kv"] is pair
+    assert first.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("source", ["self.ks[0] *= 2", "self.ks[0] = self.ks[0] * 2"])
+def test_a_constant_in_a_list_is_put_back(source):
+    model = Model(f"{source}; y = x * self.ks[0]", ks=[td.ones(2)])
+    assert [td.trace(model, SPEC).simulate(X).tolist() for _ in range(2)] == [[2, 4], [2, 4]]
+
+
 def test_attributes_that_carry_nothing_to_the_next_call_are_allowed():
     source = """
 self.total = 0
 self.total = self.total + x
 self.kept = x * 3
+self.seen.append(x)
 if self.grid is None: self.grid = td.arange(x.shape[0])
 self.sum = x if self.sum is None else self.sum + x
 y = self.sum + self.grid
 self.sum = None
 """
-    model = Model(source, total=0, kept=td.zeros(2), grid=None, sum=None)
+    model = Model(source, total=0, kept=td.zeros(2), grid=None, sum=None, seen=[])
     net = td.trace(model, td.Input("x", (td.Dim("n", 2, 2, 2),)))
     assert net.simulate(X).tolist() == td.trace(model, SPEC).simulate(X).tolist() == [1, 3]
     assert not model.kept.is_constant
+    assert len(model.seen) == 2
 
 
 def test_long_chains_of_views_and_sizes():

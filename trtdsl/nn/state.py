@@ -10,6 +10,8 @@ from ..errors import TraceError
 from ..graph import Origin, Tensor, View
 from ..graph.graph import located
 
+Place = tuple[Any, ...]  # an attribute's name, and then the keys into its lists, tuples and dicts
+
 
 class _Held:
     """A constant tensor of a module's, as it was before the trace."""
@@ -35,11 +37,19 @@ class _Watched:
     def __init__(self, attributes: dict[str, Any]) -> None:
         self.attributes, self.before = attributes, dict(attributes)
         self.read_first: dict[str, bool] = {}
-        self.held: dict[str, _Held] = {}
-        for name, value in attributes.items():
-            if isinstance(value, Tensor) and value.is_constant:
+        self.held: dict[Place, _Held] = {}
+        self.containers: dict[Place, tuple[Any, Any]] = {}  # each list and dict, with a copy of it
+        for place, value in _contents(attributes):
+            if isinstance(value, list | dict):
+                self.containers[place] = value, dict(value) if isinstance(value, dict) else list(value)
+            elif isinstance(value, Tensor) and value.is_constant:
                 with contextlib.suppress(TraceError):  # an earlier write made it unusable
-                    self.held[name] = _Held(value)
+                    self.held[place] = _Held(value)
+
+    def replaced(self) -> dict[Place, Any]:
+        """What is now where a constant was."""
+        now = dict(_contents(self.attributes))
+        return {place: now.get(place) for place, held in self.held.items() if now.get(place) is not held.tensor}
 
     def kept(self) -> dict[str, Any]:
         """The traced tensors that forward has put aside for the user, without reading what was there."""
@@ -49,14 +59,17 @@ class _Watched:
     def restore_tensors(self) -> bool:
         """Undoes writes in place, and says whether any constant was written or replaced."""
         written = [held.restore() for held in reversed(self.held.values())]
-        replaced = {name for name, held in self.held.items() if self.attributes.get(name) is not held.tensor}
-        return any(written) or bool(replaced - set(self.kept()))
+        return any(written) or bool({place[0] for place in self.replaced()} - set(self.kept()))
 
     def restore_attributes(self) -> None:
         if self.before:  # or the module was made during the trace
-            kept = self.kept()
+            kept, replaced = self.kept(), self.replaced()
             self.attributes.clear()
             self.attributes.update(self.before | kept)
+            for outer in {place[:depth] for place in replaced for depth in range(len(place))} & set(self.containers):
+                container, items = self.containers[outer]
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(items)
 
 
 class Watch:
@@ -84,11 +97,11 @@ class Watch:
         """Raises if an attribute would carry the inputs' values to a next call. A grid cached by sizes doesn't."""
         for (watched, name), origin in self._rewritten.items():
             if any(map(_holds_data, _traced(watched.attributes.get(name)))):
-                error = TraceError(
-                    f"an engine keeps no state, so self.{name} can't be read and then written from an input; "
-                    "take the state as an input, and return its new value as an output"
-                )
-                raise located(error, origin)
+                raise located(_state_error(name), origin)
+        for watched in self._modules.values():
+            for (name, *keys), value in watched.replaced().items():
+                if keys and watched.read_first.get(name) and any(map(_holds_data, _traced(value))):
+                    raise _state_error(name + "".join(f"[{key!r}]" for key in keys))
 
     def restore(self) -> None:
         modules = list(reversed(self._modules.values()))
@@ -97,6 +110,22 @@ class Watch:
         if any(changed) or self._rewritten:
             for module in modules:
                 module.restore_attributes()
+
+
+def _state_error(name: str) -> TraceError:
+    return TraceError(
+        f"an engine keeps no state, so self.{name} can't be read and then written from an input; "
+        "take the state as an input, and return its new value as an output"
+    )
+
+
+def _contents(container: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    """The tensors and containers within a container, to a depth that a cycle can't make endless."""
+    for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(item, Tensor | list | tuple | dict):
+            yield (*place, key), item
+            if not isinstance(item, Tensor) and len(place) < 3:
+                yield from _contents(item, (*place, key))
 
 
 def _traced(value: Any) -> list[Tensor]:
