@@ -133,7 +133,7 @@ def test_inputs_are_bound_by_name_if_all_are_named_after_parameters(model, names
         assert net.simulate(np.float32([2]), np.float32([3])).item() == result
 
 
-@pytest.mark.parametrize("source", ["n + n", "n - 1", "2 * n", "n // 2", "n / 2", "-n"])
+@pytest.mark.parametrize("source", ["n + n", "n - 1", "2 * n", "n // 2", "n / 2", "-n", "2**n", "n < 3", "max(n, 2)"])
 def test_a_dim_does_no_arithmetic(source):
     with pytest.raises(td.ArgumentError, match="a Dim of its own"):
         eval(source, {"n": td.Dim("n", max=4)})
@@ -141,15 +141,21 @@ def test_a_dim_does_no_arithmetic(source):
 
 @pytest.mark.skipif(not td.backend.has_layer("kv_cache_update"), reason="this TensorRT has no such layer")
 @pytest.mark.parametrize(("precision", "dtype"), [("fp32", "float32"), ("fp16", "float16")])
-def test_an_updated_cache_is_an_output_as_it_is(precision, dtype):
+def test_an_updated_cache_is_an_output_as_it_is(runner, precision, dtype):
     def model(cache, update, position):
         mode = td.backend.trt.KVCacheMode.LINEAR
         layer = cache.network.raw.add_kv_cache_update(cache.raw, update.raw, position.raw, mode)
         return {"updated": cache.network.wrap(layer), "doubled": update * 2}
 
-    inputs = td.Input("cache", (1, 2, 8, 4), dtype), td.Input("update", (1, 2, 1, 4), dtype)
-    engine = td.build(model, *inputs, td.Input("position", (1,), "int32"), precision=precision, cache=False)
-    assert [(out.name, out.dtype.name) for out in engine.outputs] == [("updated", dtype), ("doubled", "float32")]
+    inputs = td.Input("cache", (2, 2, 8, 16), dtype), td.Input("update", (2, 2, 3, 16), dtype)
+    run = runner(td.trace(model, *inputs, td.Input("position", (2,), "int32"), precision=precision))
+    cache, update = (noise(*spec.shape, seed=seed).astype(dtype) for seed, spec in enumerate(inputs))
+    for first, second in (0, 5), (4, 1):  # the second call must not see the first one's writes
+        expected = cache.copy()
+        expected[0, :, first : first + 3], expected[1, :, second : second + 3] = update
+        result = run(cache, update, np.int32([first, second]))
+        np.testing.assert_array_equal(result["updated"], expected, strict=True)
+        np.testing.assert_array_equal(result["doubled"], update.astype(np.float32) * 2, strict=True)
 
 
 def test_calibration_takes_an_empty_input_where_a_dim_may_be_0():

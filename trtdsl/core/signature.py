@@ -58,6 +58,7 @@ class Dim:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _refuse
     __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = __mod__ = __rmod__ = _refuse
+    __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
 class Output(NamedTuple):

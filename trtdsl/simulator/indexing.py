@@ -2,6 +2,7 @@
 
 import torch
 
+from ..errors import UnsupportedError
 from .layer import Layer, Rule, along, choose
 
 
@@ -94,6 +95,15 @@ def scatter(layer: Layer, x: torch.Tensor, indices: torch.Tensor, updates: torch
     return x.scatter(layer.axis, checked(indices, x.shape[layer.axis]), updates)
 
 
+def kv_cache_update(
+    layer: Layer, cache: torch.Tensor, update: torch.Tensor, starts: torch.Tensor, lengths: torch.Tensor | None = None
+) -> torch.Tensor:
+    if lengths is not None:
+        raise UnsupportedError("packed updates have no rule")
+    places = starts.reshape(-1, 1, 1, 1) + along(torch.arange(update.shape[2], device=cache.device), 2, 4)
+    return cache.scatter(2, checked(places, cache.shape[2]).expand(update.shape), update)
+
+
 def one_hot(layer: Layer, indices: torch.Tensor, values: torch.Tensor, depth: torch.Tensor) -> torch.Tensor:
     indices = torch.where(indices < 0, indices + int(depth), indices).unsqueeze(layer.axis)
     classes = along(torch.arange(int(depth), device=indices.device), layer.axis, indices.ndim)
@@ -112,6 +122,7 @@ RULES: dict[str, Rule] = {
     "SLICE": slice_,
     "GATHER": gather,
     "SCATTER": scatter,
+    "KV_CACHE_UPDATE": kv_cache_update,
     "ONE_HOT": one_hot,
     "NON_ZERO": lambda layer, x: x.nonzero().T,
     "REVERSE_SEQUENCE": reverse_sequence,
