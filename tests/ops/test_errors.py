@@ -45,7 +45,7 @@ WRONG = {
     "x.long().mean()": "call .float() first",
     "x.long().mul_(0.5)": "can't be written into a tensor of int64",
     "x[:, :1].add_(x)": "can't be written into a tensor of shape",
-    "x.long() & 1": "bool tensors only",
+    "x & 1": "bool or integer tensors",
     "x.masked_fill(x, 0)": "must be bool",
     "nn.ConvTranspose2d(4, 4, 1, padding=(0, 3))(x)": "leaves nothing",
     "x.double()": "has no 'double'",

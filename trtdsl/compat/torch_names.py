@@ -15,6 +15,7 @@ from ..ops import public
 from ..ops.activations import relu, sigmoid, tanh
 from ..ops.activations import tensor_log_softmax as log_softmax
 from ..ops.activations import tensor_softmax as softmax
+from ..ops.bitwise import bitwise_and, bitwise_not, bitwise_or, bitwise_xor
 from ..ops.casts import clone
 from ..ops.creation import (
     arange, as_tensor, empty, empty_like, eye, from_numpy, full, full_like, linspace, ones, ones_like, rand, randn,
@@ -22,9 +23,8 @@ from ..ops.creation import (
 )  # fmt: skip
 from ..ops.einsum import einsum
 from ..ops.elementwise import (
-    add, addcmul, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, clamp, clamp_max, clamp_min, div, eq, floor_divide,
-    fmod, ge, gt, le, lerp, logical_and, logical_not, logical_or, logical_xor, lt, masked_fill, maximum, minimum, mul,
-    ne, pow, remainder, sub, where,
+    add, addcmul, clamp, clamp_max, clamp_min, div, eq, floor_divide, fmod, ge, gt, le, lerp, logical_and, logical_not,
+    logical_or, logical_xor, lt, masked_fill, maximum, minimum, mul, ne, pow, remainder, sub, where,
 )  # fmt: skip
 from ..ops.gathering import gather, index_select, scatter, take_along_dim
 from ..ops.linalg import addmm, baddbmm, bmm, dot, matmul, mm, outer

@@ -12,7 +12,7 @@ from ..graph import Tensor
 from . import unary
 from .base import axis_of, choice, constant, differ
 from .casts import cast, raw_as, to_float
-from .elementwise import clamp, maximum, where
+from .elementwise import clamp, maximum, scalar_as, where
 from .reductions import amax, sum
 from .shapes import reshape
 from .slicing import chunk
@@ -153,6 +153,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` where `input <= threshold`, and `input` elsewhere."""
+    threshold, value = scalar_as(input.dtype, threshold), scalar_as(input.dtype, value)
     return _finish(input, where(input <= threshold, value, input), inplace)
 
 
@@ -199,6 +200,8 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     """The logarithm of the softmax along `dim`."""
     x, axis = _softmax_input(input, dim, dtype)
+    if 0 in x.value.dims:
+        return Tensor(x.value)
     shifted = cast(x, dtypes.float32) - amax(x, axis, True)
     return cast(shifted - unary.log(sum(unary.exp(shifted), axis, True)), x.dtype)
 

@@ -11,11 +11,11 @@ from ..core.expr import sym_max
 from ..core.signature import leaves, show
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
-from ..graph.ratios import Ratio
+from ..graph.ratios import Ratio, sym_int
 from ..graph.sizes import Int, Sizes
-from .base import as_operand, is_number, network_of, size_list
+from .base import as_operand, as_size, is_number, network_of, size_list
 from .casts import cast, to_float
-from .elementwise import where
+from .elementwise import div, where
 from .shapes import expand, stack, unsqueeze
 
 
@@ -136,6 +136,16 @@ def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Unpack
     return tensor(data, dtype or input.dtype, **options)
 
 
+def _is_integer(dtype: Any) -> bool:
+    return dtype is not None and not dtypes.is_float(dtypes.as_dtype(dtype))
+
+
+def _check_ends(name: str, *values: Any) -> None:
+    for value in values:
+        if not isinstance(value, SymInt | Tensor) and not (is_number(value) and math.isfinite(value)):
+            raise ArgumentError(f"{name} takes finite numbers, but got {value!r}")
+
+
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
     """The numbers from `start` up to but not including `end`, `step` apart. Each may be a dynamic size."""
     start, end = (0, start) if end is None else (start, end)
@@ -144,11 +154,15 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
     )
     if is_number(step) and step == 0:
         raise ArgumentError("arange's step can't be 0")
-    network = network_of(start, end, step)
-    if network is None:
-        return _typed(as_operand(np.arange(start, end, step)), dtype, options)
+    _check_ends("arange", start, end, step)
     whole = all(isinstance(v, int | np.integer | SymInt) for v in (start, end, step))
     count = sym_max(-((start - end) // step) if whole else math.ceil((end - start) / step), 0)
+    if _is_integer(dtype):  # torch counts with the fractions, and then drops them
+        start, step, whole = sym_int(start), sym_int(step), True
+    network = network_of(start, end, step)
+    if network is None:
+        values = start + step * np.arange(count, dtype=np.int64 if whole else np.float64)
+        return _typed(as_operand(values), dtype, options)
     zero, one = network.constant(np.array(0, np.int64)), network.sizes([1])
     inputs = {0: network.sizes([count]), 1: zero.raw, 2: one}
     result = network.emit("fill", (1,), trt.FillOperation.LINSPACE, trt.int64, inputs=inputs)
@@ -159,14 +173,28 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
 
 def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    start, end = (v if network_of(v) or is_number(v) else as_operand(v).item() for v in (start, end))
+    steps = as_size(steps)
+    _check_ends("linspace", start, end)
+    if isinstance(steps, int) and steps < 0:
+        raise ArgumentError(f"linspace's steps can't be negative, but got {steps}")
+    if whole := _is_integer(dtype):  # torch drops the fractions of the ends first
+        start, end = (cast(v, dtypes.int64) if isinstance(v, Tensor) else sym_int(v) for v in (start, end))
+    gaps = sym_max(steps - 1, 1)
     if network_of(start, end, steps) is None:
-        return _typed(as_operand(np.linspace(float(start), float(end), steps)), dtype, options)
-    fraction = arange(steps) / sym_max(steps - 1, 1)
-    return _typed(fraction * (end - start) + start, dtype, options)
+        index, step = np.arange(steps), (float(end) - float(start)) / gaps
+        # From the nearer end, as torch does, which decides the side on which a whole number falls.
+        values = np.where(index < max(steps // 2, 1), start + step * index, end - step * (gaps - index))
+        return _typed(as_operand(values.astype(np.int64) if whole else values), dtype, options)
+    if whole:
+        return _typed(div(arange(steps) * (end - start) + start * gaps, gaps, rounding_mode="trunc"), dtype, options)
+    return _typed(arange(steps) / gaps * (end - start) + start, dtype, options)
 
 
 def eye(n: Int, m: Int | None = None, *, dtype: Any = None, **options: Unpack[Ignored]) -> Tensor:
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
+    if any(isinstance(size, int) and size < 0 for size in map(as_size, (n, n if m is None else m))):
+        raise ShapeError(f"eye takes sizes of 0 or more, but got {n} and {m}")
     return _typed(unsqueeze(arange(n), 1) == arange(n if m is None else m), dtype or dtypes.float32, options)
 
 

@@ -5,24 +5,21 @@ import re
 import string
 from typing import Any
 
-import numpy as np
-
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
-from .base import as_operand, constant, differ, network_of
+from .base import as_operand, differ
 from .casts import cast
 from .linalg import product, product_type
 from .shapes import reshape
 
 
 def einsum(equation: str, *operands: Any) -> Tensor:
-    """Sums of products over the axes that `equation` names, as in "bij,bjk->bik". Traced operands must be floats."""
+    """Sums of products over the axes that `equation` names, as in "bij,bjk->bik"."""
+    if not isinstance(equation, str) or not operands:
+        raise ArgumentError("einsum takes an equation as a string, and then at least one tensor")
     tensors = [as_operand(x) for x in (operands[0] if isinstance(operands[0], list | tuple) else operands)]
     terms, output = _explicit(equation, tensors)
-    network = network_of(*tensors)
-    if network is None:
-        return constant(np.einsum(f"{','.join(terms)}->{output}", *(x.value.array for x in tensors)), *tensors)
-    dtype = product_type("einsum", network, tensors)
+    dtype = product_type(tensors)
     result, term = _diagonal(tensors[0], terms[0])
     for index in range(1, len(tensors)):
         x, other = _diagonal(tensors[index], terms[index])

@@ -15,9 +15,17 @@ from .base import as_operand, choice, constant, is_number, network_of
 from .casts import BYTES, cast, convert, raw_as, result_type
 from .shapes import broadcast_shape, with_rank
 
+
+def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """numpy refuses negative powers of integers. In torch they are 0, but for those of 1 and -1."""
+    if dtypes.is_float(base.dtype):
+        return np.power(base, exponent)
+    return np.where(exponent < 0, (np.abs(base) == 1) * base ** (exponent % 2), base ** np.maximum(exponent, 0))
+
+
 _NUMPY: dict[str, Any] = {
     "SUM": np.add, "SUB": np.subtract, "PROD": np.multiply, "DIV": np.divide, "FLOOR_DIV": np.floor_divide,
-    "POW": np.power, "MIN": np.minimum, "MAX": np.maximum, "EQUAL": np.equal, "LESS": np.less, "GREATER": np.greater,
+    "POW": _power, "MIN": np.minimum, "MAX": np.maximum, "EQUAL": np.equal, "LESS": np.less, "GREATER": np.greater,
     "AND": np.logical_and, "OR": np.logical_or, "XOR": np.logical_xor,
 }  # fmt: skip
 _COMPARISONS = ("EQUAL", "LESS", "GREATER")
@@ -26,6 +34,19 @@ _COMPARISONS = ("EQUAL", "LESS", "GREATER")
 def _operands(*values: Any) -> list[Any]:
     """Numbers and sizes stay as they are, since they promote more weakly than tensors."""
     return [v if is_number(v) or isinstance(v, SymInt) else as_operand(v) for v in values]
+
+
+def common_type(*values: Any) -> DType:
+    return result_type(_operands(*values))
+
+
+def scalar_as(dtype: DType, value: Any) -> Any:
+    """An argument such as `alpha`. For integer tensors, torch drops its fraction."""
+    if dtypes.is_float(dtype) or not is_number(value):
+        return value
+    if not math.isfinite(value):
+        raise ArgumentError(f"{value} doesn't fit a tensor of {dtype.name}")
+    return bool(value) if dtype == dtypes.bool_ else int(value)
 
 
 def _aligned(operands: Sequence[Any]) -> list[Tensor]:
@@ -69,7 +90,7 @@ class Sum(Operation):
 
 
 def _float_type(a: Any, b: Any) -> DType:
-    dtype = result_type(_operands(a, b))
+    dtype = common_type(a, b)
     return dtype if dtypes.is_float(dtype) else dtypes.float32
 
 
@@ -84,7 +105,7 @@ def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
 
 def sub(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    if result_type(_operands(input, other)) == dtypes.bool_:
+    if common_type(input, other) == dtypes.bool_:
         raise UnsupportedError("bool tensors can't be subtracted; use ^ or ~")
     return binary("SUB", input, other if alpha == 1 else other * alpha)
 
@@ -122,7 +143,7 @@ def fmod(input: Any, other: Any) -> Tensor:
 
 def pow(input: Any, exponent: Any) -> Tensor:
     """`input ** exponent`. Traced integers need an exponent that is a number, 0 or more."""
-    dtype = result_type(_operands(input, exponent))
+    dtype = common_type(input, exponent)
     whole = is_number(exponent) and exponent >= 0 and float(exponent).is_integer()
     if whole and (exponent in (1, 2, 3) or not dtypes.is_float(dtype)):  # exact, for negative bases too
         base = cast(as_operand(input), dtype)
@@ -172,7 +193,7 @@ def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return add(input, mul(tensor1, tensor2), alpha=value)
+    return add(input, mul(tensor1, tensor2), alpha=scalar_as(common_type(input, tensor1, tensor2), value))
 
 
 def eq(input: Any, other: Any) -> Tensor:
@@ -224,34 +245,6 @@ def logical_not(input: Tensor) -> Tensor:
     """True where `input` is 0."""
     x = cast(as_operand(input), dtypes.bool_)
     return constant(~x.value.array, x) if x.is_constant else x.network.emit("unary", x.raw, trt.UnaryOperation.NOT)
-
-
-def _bitwise(op: str, a: Any, b: Any) -> Tensor:
-    if result_type(_operands(a, b)) != dtypes.bool_:
-        raise UnsupportedError(f"TensorRT has bitwise {op.lower()} for bool tensors only; call .bool() first")
-    return binary(op, a, b)
-
-
-def bitwise_and(input: Any, other: Any) -> Tensor:
-    """`input & other`. Unlike torch, it takes bool tensors only."""
-    return _bitwise("AND", input, other)
-
-
-def bitwise_or(input: Any, other: Any) -> Tensor:
-    """`input | other`. Unlike torch, it takes bool tensors only."""
-    return _bitwise("OR", input, other)
-
-
-def bitwise_xor(input: Any, other: Any) -> Tensor:
-    """`input ^ other`. Unlike torch, it takes bool tensors only."""
-    return _bitwise("XOR", input, other)
-
-
-def bitwise_not(input: Tensor) -> Tensor:
-    """`~input`, for bools and integers."""
-    if input.is_floating_point():
-        raise UnsupportedError(f"~ takes a bool or integer tensor, but got {input.dtype.name}")
-    return logical_not(input) if input.dtype == dtypes.bool_ else sub(-1, input)
 
 
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:

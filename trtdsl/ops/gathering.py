@@ -28,10 +28,14 @@ def wrapped(x: Tensor, axis: int, index: Tensor) -> Tensor:
     return where(index < 0, index + size, index)
 
 
-def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    """Replaces an axis with the axes of `index`, whose entries are non-negative."""
+def _check_index(index: Tensor) -> None:
     if index.is_floating_point():
         raise ArgumentError(f"an index must hold integers, but got {index.dtype.name}; call .long() first")
+
+
+def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """Replaces an axis with the axes of `index`, whose entries are non-negative."""
+    _check_index(index)
     network = network_of(x, index)
     if network is None:
         return constant(x.value.array.take(wrapped(x, axis, index).value.array, axis), x, index)
@@ -43,8 +47,14 @@ def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
 def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
     """`input` with `src`, or `value`, written at the places along `dim` that `index` gives."""
     axis, source = axis_of(input, dim), as_operand(value if src is None else src)
+    if 0 in index.value.dims:
+        return Tensor(input.value)
+    if not input.ndim:
+        return Tensor(reshape(scatter(flatten(input), 0, index, source), ()).value)
+    index = _as_index(index)
     if index.ndim != input.ndim or source.ndim not in (0, input.ndim):
         raise ShapeError(f"scatter needs equal ranks, but got {input.shape}, {index.shape} and {source.shape}")
+    _check_fit(input, [input.shape[a] if a == axis else size for a, size in enumerate(index.shape)])
     source = _cropped(source, index.shape) if source.ndim else full(index.shape, source, dtype=input.dtype)
     network = network_of(input, index, source)
     if network is None:
@@ -58,9 +68,19 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: A
     return convert(network.emit("scatter", *raws, trt.ScatterMode.ELEMENT, axis=axis), input.dtype)
 
 
-def _cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+def _as_index(index: Tensor) -> Tensor:
+    """An index tensor with at least one axis."""
+    _check_index(index)
+    return with_rank(index, max(index.ndim, 1))
+
+
+def _check_fit(x: Tensor, shape: Sequence[Any]) -> None:
     if any(differ(want, have) and want > have for want, have in zip(shape, x.shape)):
         raise ShapeError(f"an index of shape {tuple(shape)} doesn't fit a tensor of shape {x.shape}")
+
+
+def _cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    _check_fit(x, shape)
     return x if all(map(same, shape, x.shape)) else strided(x, [0] * x.ndim, shape, [1] * x.ndim)
 
 
@@ -68,6 +88,10 @@ def _cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """The elements at the places along `dim` that `index` gives. A computed index isn't checked for range."""
     axis, index = axis_of(input, dim), as_operand(index)
+    if 0 in index.value.dims:
+        return full(index.shape, 0, dtype=input.dtype)
+    if 0 in (input.ndim, index.ndim) and max(input.ndim, index.ndim) < 2:
+        return Tensor(reshape(gather(flatten(input), 0, flatten(index)), index.shape).value)
     if index.ndim != input.ndim or index.is_floating_point():
         raise ShapeError(f"gather on {input} needs an integer index of the same rank, but got {index}")
     x = _cropped(input, [input.shape[a] if a == axis else size for a, size in enumerate(index.shape)])
@@ -101,7 +125,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a 1-D `index` lists. A computed index isn't checked for range."""
     if index.ndim > 1:
         raise ShapeError(f"index_select takes a 1-D index, but got the shape {index.shape}")
-    return take_along(input, axis_of(input, dim), with_rank(index, 1))
+    result = take_along(with_rank(input, max(input.ndim, 1)), axis_of(input, dim), with_rank(index, 1))
+    return result if input.ndim else Tensor(reshape(result, ()).value)
 
 
 @refuses("max_norm")
@@ -115,4 +140,6 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """The rows of `weight` that `input` lists. `max_norm` is refused, and the other options have no effect."""
+    if not weight.ndim:
+        raise ShapeError("embedding takes a weight with a row for each index, but got one with no axes")
     return take_along(as_operand(weight), 0, as_operand(input))

@@ -4,6 +4,7 @@ These classes are its bases for editors and type checkers. At run time they can'
 `Tensor`, so `attach` copies their members onto it.
 """
 
+# ruff: noqa: I001  (it would give each imported name a line)
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..graph.sizes import Sizes
-from . import activations, casts, creation, elementwise, gathering, indexing, linalg, reductions, shapes, slicing, unary
+from . import (
+    activations, bitwise, casts, creation, elementwise, gathering, indexing, linalg, reductions, shapes, slicing, unary,
+)  # fmt: skip
 from .base import Function, differ
 from .public import checked
 
@@ -84,14 +87,14 @@ class Logic:
     ge = __ge__ = elementwise.ge
     logical_and, logical_or = elementwise.logical_and, elementwise.logical_or
     logical_xor, logical_not = elementwise.logical_xor, elementwise.logical_not
-    bitwise_and = __and__ = elementwise.bitwise_and
+    bitwise_and = __and__ = bitwise.bitwise_and
     bitwise_and_ = __iand__ = in_place(bitwise_and)
-    bitwise_or = __or__ = elementwise.bitwise_or
+    bitwise_or = __or__ = bitwise.bitwise_or
     bitwise_or_ = __ior__ = in_place(bitwise_or)
-    bitwise_xor = __xor__ = elementwise.bitwise_xor
+    bitwise_xor = __xor__ = bitwise.bitwise_xor
     bitwise_xor_ = __ixor__ = in_place(bitwise_xor)
     __rand__, __ror__, __rxor__ = swapped(bitwise_and), swapped(bitwise_or), swapped(bitwise_xor)
-    bitwise_not = __invert__ = elementwise.bitwise_not
+    bitwise_not = __invert__ = bitwise.bitwise_not
     isnan, isinf, isfinite = unary.isnan, unary.isinf, unary.isfinite
     masked_fill, masked_fill_ = elementwise.masked_fill, in_place(elementwise.masked_fill)
 
@@ -237,36 +240,36 @@ class Conversions:
         """This tensor in another type. Unlike torch, it needs `dtype`, and takes no tensor class."""
         return casts.to(self, dtype=dtype)
 
-    def half(self: Any) -> Tensor:
+    def half(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as float16."""
         return casts.cast(self, dtypes.float16)
 
-    def bfloat16(self: Any) -> Tensor:
+    def bfloat16(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as bfloat16."""
         return casts.cast(self, dtypes.bfloat16)
 
-    def long(self: Any) -> Tensor:
+    def long(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as int64."""
         return casts.cast(self, dtypes.int64)
 
-    def byte(self: Any) -> Tensor:
+    def byte(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as uint8."""
         return casts.cast(self, dtypes.uint8)
 
-    def char(self: Any) -> Tensor:
+    def char(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as int8."""
         return casts.cast(self, dtypes.int8)
 
     # These come last, since they hide Python's types from any annotation below them.
-    def float(self: Any) -> Tensor:
+    def float(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as float32. Convolutions and linear layers still run in the network's precision."""
         return casts.cast(self, dtypes.float32)
 
-    def int(self: Any) -> Tensor:
+    def int(self: Any, *, memory_format: Any = None) -> Tensor:
         """This tensor as int32."""
         return casts.cast(self, dtypes.int32)
 
-    def bool(self: Any) -> Tensor:
+    def bool(self: Any, *, memory_format: Any = None) -> Tensor:
         """Whether each element is other than 0."""
         return casts.cast(self, dtypes.bool_)
 

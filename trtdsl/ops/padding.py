@@ -28,7 +28,7 @@ def pad(input: Tensor, pad: Sequence[Int], mode: str = "constant", value: float 
     sizes = [size + a + b for size, a, b in zip(input.shape, before, after)]
     for size, result, *sides in zip(input.shape, sizes, before, after):
         if all(isinstance(v, int) for v in (size, *sides)):
-            limit = {"reflect": size - 1, "circular": size}.get(mode, max(sides))
+            limit = {"reflect": max(size - 1, 0), "circular": size}.get(mode, max(sides))
             if result < 0 or max(sides) > limit:
                 raise ShapeError(f"{mode} padding of {tuple(pad)} doesn't fit a tensor of shape {input.shape}")
     if mode == "circular" and any(isinstance(width, int) and width < 0 for width in widths):  # torch crops first

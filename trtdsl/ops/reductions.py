@@ -13,15 +13,16 @@ from ..core.expr import sym_max
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
 from . import unary
-from .base import axes_of, axis_of, constant, differ, mask_of, needs_network, refuses
+from .base import as_size, axes_of, axis_of, constant, differ, in_network, mask_of, needs_network, refuses, same
 from .casts import cast, to_float
-from .creation import arange
+from .creation import arange, full
 from .elementwise import maximum, minimum, ne, sub, where
 from .loops import scan
 from .shapes import along, cat, flatten, movedim, reshape, unsqueeze
 
 Dims = int | Sequence[int] | None
 _NUMPY: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
+_IDENTITIES = {"SUM": 0, "PROD": 1, "AVG": math.nan}
 TOPK_LIMIT = 3840
 
 
@@ -30,15 +31,27 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
+def _axes(x: Tensor, dim: Dims) -> list[int]:
+    return axes_of(x, None if isinstance(dim, Sequence) and not dim else dim)
+
+
+def _has_empty(x: Tensor, axes: Sequence[int]) -> bool:
+    return 0 in (x.value.dims[axis] for axis in axes)
+
+
 def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    axes = axes_of(x, None if isinstance(dim, Sequence) and not dim else dim)
+    axes = _axes(x, dim)
     if not axes:
         return Tensor(x.value)
-    if op in ("MAX", "MIN") and 0 in (x.value.dims[axis] for axis in axes):
-        raise ShapeError(f"an empty axis has no {op.lower()}imum, but got a tensor of shape {x.shape}")
+    if _has_empty(x, axes):
+        if op not in _IDENTITIES:
+            raise ShapeError(f"an empty axis has no {op.lower()}imum, but got a tensor of shape {x.shape}")
+        sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdim or axis not in axes]
+        return full(sizes, _IDENTITIES[op], dtype=x.dtype)
     if x.is_constant:
         wide = x.value.array.astype(np.float64) if x.is_floating_point() else x.value.array
-        return constant(np.asarray(_NUMPY[op](wide, tuple(axes), keepdims=keepdim)).astype(x.dtype), x)
+        with np.errstate(all="ignore"):
+            return constant(np.asarray(_NUMPY[op](wide, tuple(axes), keepdims=keepdim)).astype(x.dtype), x)
     # Sums of 16-bit floats are kept in fp32, as torch keeps them.
     widen = op in ("SUM", "PROD", "AVG") and x.is_floating_point()
     work = cast(x, dtypes.float32 if widen else dtypes.int32 if x.dtype.itemsize == 1 else x.dtype)
@@ -77,14 +90,19 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduce("MIN", input, dim, keepdim)
 
 
+def _truth(op: str, when_empty: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    x, axes = cast(input, dtypes.bool_), axes_of(input, dim)  # here, unlike in a sum, `dim=()` is no axis
+    return _reduce(when_empty if _has_empty(x, axes) else op, x, axes, keepdim) if axes else Tensor(x.value)
+
+
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element is other than 0, over `dim` or over every axis."""
-    return amax(cast(input, dtypes.bool_), dim, keepdim)
+    return _truth("MAX", "SUM", input, dim, keepdim)
 
 
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element is other than 0, over `dim` or over every axis."""
-    return amin(cast(input, dtypes.bool_), dim, keepdim)
+    return _truth("MIN", "PROD", input, dim, keepdim)
 
 
 def var(
@@ -121,15 +139,15 @@ def _variance(input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction
     if isinstance(dim, bool):  # torch's `var(x, False)`
         dim, unbiased = None, dim
     x = cast(input, dtypes.float32) if input.is_floating_point() else input
-    count = math.prod(x.shape[axis] for axis in axes_of(x, dim))
+    count = math.prod(x.shape[axis] for axis in _axes(x, dim))
     squares = sum(unary.square(x - mean(x, dim, True)), dim, keepdim)
     return squares / sym_max(count - (int(unbiased) if correction is None else correction), 0)
 
 
 def norm(input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The `p`-norm of the elements over `dim`, or over every axis. `p="nuc"` is refused."""
-    if p == "nuc":
-        raise UnsupportedError("norm doesn't support p='nuc'")
+    if isinstance(p, str) and p != "fro":
+        raise UnsupportedError(f"norm doesn't support p={p!r}")
     x = unary.abs(cast(input, dtypes.float32))
     if p in ("fro", 2, None):
         result = unary.sqrt(sum(x * x, dim, keepdim))
@@ -148,16 +166,22 @@ def vector_norm(x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False
 def linalg_norm(
     input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    """A vector norm along one axis, or the Frobenius norm. torch's other matrix norms are refused."""
-    if ord not in (None, "fro") and len(axes_of(input, dim)) != 1:
-        raise UnsupportedError(f"linalg.norm doesn't support ord={ord!r} on matrices; give one dim")
-    return norm(input, ord, dim, keepdim, dtype=dtype)
+    """A vector norm along one axis, or a matrix norm over two. Those that need singular values are refused."""
+    axes = axes_of(input, dim)
+    if ord in (None, "fro") or len(axes) == 1:
+        return norm(input, ord, dim, keepdim, dtype=dtype)
+    if len(axes) != 2:
+        raise ShapeError(f"linalg.norm with ord={ord!r} takes one axis or two, but got {axes} of {input.shape}")
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise UnsupportedError(f"linalg.norm doesn't support ord={ord!r} on matrices; use 'fro', 1, -1, inf or -inf")
+    sums = norm(input, 1, axes[math.isinf(ord)], True, dtype=dtype)
+    return (sum if ord > 0 and _has_empty(sums, axes) else amax if ord > 0 else amin)(sums, axes, keepdim)
 
 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     x = to_float(input)
-    top = amax(x, dim, True)
+    top = (sum if _has_empty(x, _axes(x, dim)) else amax)(x, dim, True)
     top = where(unary.isinf(top), 0.0, top)
     total = unary.log(sum(unary.exp(cast(x - top, dtypes.float32)), dim, True)) + top
     return cast(total if keepdim else sum(total, dim), x.dtype)
@@ -212,10 +236,13 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 @needs_network
 def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """The `k` largest or smallest values along `dim`, and their indices. Always sorted, and at most 3840."""
-    axis, network = axis_of(input, dim), input.network
-    size = input.shape[axis]
-    if differ(k, size) and not 0 < k < size:
+    axis, network, k = axis_of(input, dim), input.network, as_size(k)
+    size = input.shape[axis] if input.ndim else 1
+    if isinstance(k, int) and (k < 0 or (differ(k, size) and k > size)):
         raise ShapeError(f"topk can't take {k} from dim {dim} of a tensor of shape {input.shape}")
+    if not input.ndim or same(k, 0) or 0 in input.value.dims:  # there is nothing to order
+        values = along(input, axis, 0, k) if input.ndim else Tensor(input.value)
+        return ValuesAndIndices(values, in_network(network, full(values.shape, 0)))
     if isinstance(k, int) and k > TOPK_LIMIT:
         raise UnsupportedError(f"TensorRT sorts at most {TOPK_LIMIT} elements, but {k} are needed")
     x = cast(input, dtypes.int32) if input.dtype.itemsize == 1 else input
@@ -232,7 +259,7 @@ def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: boo
 @refuses("stable")
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """The values in order along `dim`, and their indices. At most 3840, and equal ones come in any order."""
-    return topk(input, input.shape[axis_of(input, dim)], dim, descending)
+    return topk(input, input.shape[axis_of(input, dim)] if input.ndim else 1, dim, descending)
 
 
 @refuses("stable")

@@ -264,12 +264,18 @@ def tile(input: Tensor, *repeats: Sizes, dims: Sizes | None = None) -> Tensor:
 
 
 def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None) -> Tensor:
-    """Each slice along `dim` repeated in place. Unlike torch, it takes one count, not a tensor of them."""
-    if isinstance(repeats, Tensor) and repeats.ndim:
-        raise ArgumentError("repeat_interleave doesn't support repeats as a tensor; pass one count")
+    """Each slice along `dim` repeated in place. A tensor of counts must be a constant."""
+    if isinstance(repeats, Tensor) and not repeats.is_constant:
+        raise ArgumentError("repeat_interleave doesn't support computed repeats, since they would decide its shape")
     x, axis = (flatten(input), 0) if dim is None else (input, axis_of(input, dim))
-    sizes = [*x.shape[: axis + 1], as_size(repeats), *x.shape[axis + 1 :]]
-    result = flatten(expand(unsqueeze(x, axis + 1), sizes), axis, axis + 1)
+    if isinstance(repeats, Tensor) and repeats.numel() != 1:
+        counts = repeats.numpy()
+        if repeats.is_floating_point() or counts.shape != (x.size(axis),) or (counts < 0).any():
+            raise ShapeError(f"repeat_interleave needs a count of 0 or more for each of {x.size(axis)} slices")
+        result = x.index_select(axis, constant(np.arange(len(counts)).repeat(counts)))
+    else:
+        sizes = [*x.shape[:axis], x.size(axis), as_size(repeats), *x.shape[axis + 1 :]]
+        result = flatten(expand(unsqueeze(x, axis + 1), sizes), axis, axis + 1)
     if differ(result.shape[axis], output_size):
         raise ShapeError(f"repeat_interleave gives {result.shape[axis]} elements, not output_size={output_size}")
     return Tensor(result.value)

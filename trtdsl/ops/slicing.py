@@ -11,7 +11,7 @@ from ..graph.sizes import Int
 from ..graph.tensor import disjoint
 from .base import as_size, axes_of, axis_of, differ
 from .creation import arange
-from .gathering import take_along
+from .gathering import take_along, wrapped
 from .indexing import from_end, getitem, pasted
 from .shapes import along, cat, flatten, movedim, reshape, strided, unsqueeze
 
@@ -24,7 +24,9 @@ def select(input: Tensor, dim: int, index: Int) -> Tensor:
 def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     """A view of `length` elements along `dim`, from `start`."""
     axis = axis_of(input, dim)
-    size = input.shape[axis]
+    size = input.size(dim)
+    if isinstance(start, Tensor) and not start.is_constant:  # a computed index, whose range isn't checked
+        return take_along(input, axis, wrapped(input, axis, reshape(start, ())) + arange(as_size(length))).view_of(input)
     start = from_end(as_size(start), size)
     if all(isinstance(v, int) for v in (start, length, size)) and not 0 <= start <= start + length <= size:
         raise ShapeError(f"{length} elements from {start} don't fit dim {dim} of a tensor of shape {input.shape}")
@@ -37,7 +39,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
 
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views along `dim`, of one size or of each size in a list. Their number must be static."""
-    size, sections = tensor.shape[axis_of(tensor, dim)], split_size_or_sections
+    size, sections = tensor.size(dim), split_size_or_sections
     if not isinstance(sections, Sequence):
         if isinstance(sections, int) and sections < 1:
             raise ArgumentError(f"split's size must be positive, but got {sections}")
@@ -53,7 +55,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Up to `chunks` views along `dim`, of equal size but for the last. Their number must be static."""
     if chunks < 1:
         raise ArgumentError(f"chunks must be positive, but got {chunks}")
-    return split(input, sym_max((input.shape[axis_of(input, dim)] + (chunks - 1)) // chunks, 1), dim)
+    return split(input, sym_max((input.size(dim) + (chunks - 1)) // chunks, 1), dim)
 
 
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
@@ -65,19 +67,21 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
         return tuple(getitem(input, (slice(None),) * axis + (slice(*pair),)) for pair in ends)
     if cuts < 1:
         raise ArgumentError(f"tensor_split needs at least 1 section, but got {cuts}")
-    return split(input, [(input.shape[axis] + (cuts - 1 - index)) // cuts for index in range(cuts)], axis)
+    return split(input, [(input.size(dim) + (cuts - 1 - index)) // cuts for index in range(cuts)], axis)
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`, whose size must be static."""
-    return disjoint([select(input, dim, index) for index in range(input.shape[axis_of(input, dim)])])
+    return disjoint([select(input, dim, index) for index in range(input.size(dim))])
 
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows of `size` along an axis, `step` apart, each in a new last axis."""
     axis = axis_of(input, dimension)
+    if not input.ndim:
+        return unfold(unsqueeze(input, 0), 0, size, step)[0]
     count = (input.shape[axis] - size) // max(step, 1) + 1
-    if step < 1 or (isinstance(count, int) and count < 1):
+    if step < 1 or size < 0 or (isinstance(count, int) and count < 1):
         raise ShapeError(f"windows of {size} with step {step} don't fit dim {dimension} of the shape {input.shape}")
     windows = take_along(input, axis, unsqueeze(arange(count) * step, 1) + arange(size))
     return movedim(windows, axis + 1, -1).view_of(input, lambda x: unfold(x, dimension, size, step))
@@ -111,8 +115,8 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     x = Tensor(input.value)
     for shift, dim in zip(shifts, dims):
         axis = axis_of(x, dim)
-        size = x.shape[axis]
-        start = -shift % size
+        size = x.shape[axis] if x.ndim else 1
+        start = -as_size(shift) % sym_max(size, 1)
         if isinstance(start, SymInt):
             x = along(x, axis, start, size, 1, "WRAP")
         elif start:

@@ -150,8 +150,8 @@ def trunc(input: Tensor) -> Tensor:
 
 
 def square(input: Tensor) -> Tensor:
-    """`input * input`."""
-    return mul(input, input)
+    """`input * input`. Bools give int64."""
+    return cast(input, dtypes.int64) if input.dtype == dtypes.bool_ else mul(input, input)
 
 
 def rsqrt(input: Tensor) -> Tensor:
