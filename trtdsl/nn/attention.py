@@ -7,12 +7,13 @@ from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops.attention import attention_weights, causal_mask, scaled_dot_product_attention
-from ..ops.base import as_operand, refuses
+from ..ops.base import as_operand
 from ..ops.elementwise import where
 from ..ops.linalg import linear
 from ..ops.padding import pad
 from ..ops.public import checked
 from ..ops.shapes import cat
+from .arguments import constructor
 from .linear import Linear
 from .module import Module
 from .parameter import weight
@@ -27,7 +28,7 @@ def _additive(mask: Any) -> Tensor:
 class MultiheadAttention(Module):
     """Attention with `num_heads` heads, between projections of its inputs and of its result."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         embed_dim: int,

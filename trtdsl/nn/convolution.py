@@ -6,9 +6,10 @@ from typing import Any
 from ..errors import ArgumentError
 from ..graph import Tensor
 from ..ops import convolution, deconvolution
-from ..ops.base import choice, per_axis, refuses
+from ..ops.base import choice, per_axis
 from ..ops.padding import pad
 from ..ops.public import checked
+from .arguments import constructor
 from .module import Module
 from .parameter import weight
 
@@ -23,7 +24,7 @@ class Conv(Module):
 
     _rank: int | None = None
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         in_channels: int,
@@ -85,7 +86,7 @@ class Conv3d(Conv):
 class _ConvTranspose(Module):
     _rank: int
 
-    @refuses("padding_mode", "dtype")
+    @constructor("padding_mode", "dtype")
     def __init__(
         self,
         in_channels: int,

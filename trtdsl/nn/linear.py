@@ -5,8 +5,9 @@ from typing import Any
 from ..errors import ShapeError
 from ..graph import Tensor
 from ..ops import activations, gathering, linalg
-from ..ops.base import as_operand, refuses
+from ..ops.base import as_operand
 from ..ops.public import checked
+from .arguments import constructor
 from .module import Module
 from .parameter import Parameter, weight
 
@@ -14,7 +15,7 @@ from .parameter import Parameter, weight
 class Linear(Module):
     """`x @ weight.T + bias`, over the last axis."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
@@ -31,7 +32,7 @@ class Linear(Module):
 class Embedding(Module):
     """A table with a vector for each index. `max_norm` is refused, and `padding_idx` has no effect."""
 
-    @refuses("max_norm", "dtype")
+    @constructor("max_norm", "dtype")
     def __init__(
         self,
         num_embeddings: int,
@@ -69,7 +70,7 @@ class Embedding(Module):
 class PReLU(Module):
     """`x` where it is positive, and `weight * x` elsewhere, with one learnt slope or one for each channel."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
         self.num_parameters = num_parameters
         self.weight = weight(num_parameters, fill=init)

@@ -8,8 +8,8 @@ import numpy as np
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops import normalization
-from ..ops.base import refuses
 from ..ops.public import checked
+from .arguments import constructor
 from .module import Module
 from .parameter import Buffer, placeholder, weight
 
@@ -17,7 +17,7 @@ from .parameter import Buffer, placeholder, weight
 class _BatchNorm(Module):
     _ranks: tuple[int, ...]
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         num_features: int,
@@ -76,7 +76,7 @@ class SyncBatchNorm(_BatchNorm):
 
     _ranks = (2, 3, 4, 5)
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         num_features: int,
@@ -94,7 +94,7 @@ class SyncBatchNorm(_BatchNorm):
 
 
 class _InstanceNorm(_BatchNorm):
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         num_features: int,
@@ -140,7 +140,7 @@ class InstanceNorm3d(_InstanceNorm):
 class GroupNorm(Module):
     """Normalizes each of `num_groups` groups of channels in each sample."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         num_groups: int,
@@ -171,7 +171,7 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 class LayerNorm(Module):
     """Normalizes to mean 0 and variance 1 over the last axes, whose sizes are `normalized_shape`."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -194,7 +194,7 @@ class LayerNorm(Module):
 class RMSNorm(Module):
     """Divides by the root mean square over the last axes, whose sizes are `normalized_shape`."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         normalized_shape: int | Sequence[int],

@@ -1,11 +1,12 @@
 """Padding layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..graph import Tensor
 from ..graph.sizes import Int
 from ..ops.padding import pad
 from ..ops.public import checked
+from .arguments import constructor
 from .module import Module
 
 
@@ -14,8 +15,9 @@ class _Pad(Module):
     _mode = "constant"
     value: float | None = None
 
+    @constructor()
     def __init__(self, padding: int | Sequence[Int]) -> None:
-        self.padding = (padding,) * (2 * self._rank) if isinstance(padding, int) else tuple(padding)
+        self.padding = tuple(padding) if isinstance(padding, Iterable) else (padding,) * (2 * self._rank)
 
     @checked
     def forward(self, input: Tensor) -> Tensor:
@@ -24,7 +26,8 @@ class _Pad(Module):
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding: int | Sequence[Int], value: float) -> None:
+    @constructor()
+    def __init__(self, padding: int | Sequence[Int], value: float | None) -> None:
         super().__init__(padding)
         self.value = value
 

@@ -4,15 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import ShapeError
+from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops.activations import relu, sigmoid, tanh
-from ..ops.base import as_operand, choice, differ, refuses, same
+from ..ops.base import as_operand, choice, differ, same
 from ..ops.creation import zeros
 from ..ops.linalg import linear, product
 from ..ops.loops import scan
 from ..ops.public import checked
 from ..ops.shapes import cat, stack
+from .arguments import constructor
 from .module import Module
 from .parameter import weight
 
@@ -98,7 +99,7 @@ class _Gated:
 
 
 class _Layers(_Recurrent):
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         input_size: int,
@@ -112,18 +113,20 @@ class _Layers(_Recurrent):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        if num_layers < 1:
+            raise ArgumentError(f"{type(self).__name__}'s num_layers must be at least 1, but got {num_layers}")
         if self._states == 1:
             choice("proj_size", proj_size, (0,))
         self.input_size, self.hidden_size, self.num_layers, self.bias = input_size, hidden_size, num_layers, bias
         self.batch_first, self.dropout, self.bidirectional, self.proj_size = (
             batch_first,
             dropout,
-            bidirectional,
+            bool(bidirectional),
             proj_size,
         )
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
-                self._create(suffix, (proj_size or hidden_size) * (1 + bidirectional) if layer else input_size)
+                self._create(suffix, (proj_size or hidden_size) * (1 + self.bidirectional) if layer else input_size)
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
@@ -155,7 +158,7 @@ class _Layers(_Recurrent):
 
 
 class _Cell(_Recurrent):
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
@@ -175,7 +178,7 @@ class _Cell(_Recurrent):
 class RNN(_Plain, _Layers):
     """Elman recurrent layers over a sequence, with tanh or ReLU."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         input_size: int,
@@ -213,7 +216,7 @@ class GRUCell(_Gated, _Cell):
 class RNNCell(_Plain, _Cell):
     """One step of an `RNN`."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         input_size: int,

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, dataclass_transform
 from ..graph import Tensor
 from ..graph.sizes import Int, Sizes
 from ..ops import activations, normalization, padding, pooling, resize, shapes
-from ..ops.base import refuses
 from ..ops.public import checked
+from .arguments import constructor
 from .module import Module
 
 T = TypeVar("T")
@@ -29,7 +29,8 @@ def _layer(function: Callable[..., Tensor]) -> Callable[[type[T]], type[T]]:
 
     def decorate(cls: Any) -> Any:
         names = [field.name for field in fields(dataclass(eq=False, repr=False)(cls))]
-        cls.__init__ = refuses(*(name for name in getattr(function, "refused", ()) if name in names))(cls.__init__)
+        refused = [name for name in getattr(function, "refused", ()) if name in names]
+        cls.__init__ = constructor(*refused)(cls.__init__)
         cls._function, cls._arguments = staticmethod(function), names
         cls.forward = checked(_Stateless.forward, cls.__name__)
         return cls
@@ -314,6 +315,7 @@ class Upsample(_Stateless):
 class UpsamplingNearest2d(Upsample):
     """`Upsample` that takes the nearest pixel."""
 
+    @constructor()
     def __init__(self, size: Sizes | None = None, scale_factor: resize.Scales | None = None) -> None:
         super().__init__(size, scale_factor, "nearest")
 
@@ -321,6 +323,7 @@ class UpsamplingNearest2d(Upsample):
 class UpsamplingBilinear2d(Upsample):
     """Bilinear `Upsample`, with `align_corners=True`."""
 
+    @constructor()
     def __init__(self, size: Sizes | None = None, scale_factor: resize.Scales | None = None) -> None:
         super().__init__(size, scale_factor, "bilinear", True)
 
@@ -396,6 +399,7 @@ class Identity(Module):
 class Dropout(Identity):
     """Returns its input, as dropout does in eval mode."""
 
+    @constructor()
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p, self.inplace = p, inplace
 

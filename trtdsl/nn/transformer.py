@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ..errors import ArgumentError
 from ..graph import Tensor
 from ..ops import activations
 from ..ops.attention import causal_mask
-from ..ops.base import choice, refuses
+from ..ops.base import choice
 from ..ops.elementwise import where
+from .arguments import constructor
 from .attention import MultiheadAttention
 from .containers import ModuleList
 from .linear import Linear
@@ -22,7 +24,7 @@ Mask = Tensor | None
 class _Layer(Module):
     _decodes: bool
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         d_model: int,
@@ -39,6 +41,8 @@ class _Layer(Module):
     ) -> None:
         if isinstance(activation, str):
             choice("activation", activation, ("relu", "gelu"))
+        elif not callable(activation):
+            raise ArgumentError(f"activation must be 'relu', 'gelu' or a function, but got {activation!r}")
         self.self_attn = MultiheadAttention(d_model, nhead, bias=bias, batch_first=batch_first)
         if self._decodes:
             self.multihead_attn = MultiheadAttention(d_model, nhead, bias=bias, batch_first=batch_first)
@@ -107,6 +111,7 @@ class TransformerEncoder(Module):
     Padded positions hold what the layers compute there, as on torch's path without nested tensors.
     """
 
+    @constructor()
     def __init__(
         self,
         encoder_layer: Module,
@@ -130,6 +135,7 @@ class TransformerEncoder(Module):
 class TransformerDecoder(Module):
     """`num_layers` copies of a decoder layer, then `norm`."""
 
+    @constructor()
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         self.layers = ModuleList(copy.deepcopy(decoder_layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
@@ -155,7 +161,7 @@ class TransformerDecoder(Module):
 class Transformer(Module):
     """A `TransformerEncoder`, and a `TransformerDecoder` that attends to its result."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         d_model: int = 512,
