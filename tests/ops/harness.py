@@ -149,7 +149,7 @@ def _with_trtdsl(line, case, tensors, states):
     return _evaluate(line, case, td, _Layers(td.nn, load), dict(zip(case.inputs, tensors)))
 
 
-def _difference(actual, expected, tolerance):
+def difference(actual, expected, tolerance):
     if actual.shape != expected.shape:
         return f"has the shape {actual.shape}, not {expected.shape}"
     if not dtypes.is_float(expected.dtype):
@@ -168,7 +168,7 @@ def _difference(actual, expected, tolerance):
 def _compare(line, actual, expected, tolerance):
     if len(actual) != len(expected):
         return [f"{line}\n    gives {len(actual)} results, not {len(expected)}"]
-    differences = (_difference(np.asarray(a), b, tolerance) for a, b in zip(actual, expected))
+    differences = (difference(np.asarray(a), b, tolerance) for a, b in zip(actual, expected))
     return [f"{line}\n    result {index} {text}" for index, text in enumerate(differences) if text]
 
 

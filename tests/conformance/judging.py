@@ -1,0 +1,128 @@
+"""Runs one sample in torch and in trtdsl, and says how they compare."""
+
+import traceback
+import warnings
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+import trtdsl as td
+from tests.ops.harness import TOLERANCE, Case, difference
+from tests.support import live
+from trtdsl.core import dtypes
+from trtdsl.core.signature import leaves
+
+OUTCOMES = RIGHT, REFUSED, WRONG, BARE, LEFT_OUT = "right", "refused", "wrong", "bare exception", "left out"
+_LACKED = torch.float64, torch.int16, torch.complex64, torch.complex128
+_UNINITIALISED = "empty", "empty_like", "new_empty"
+_SORTING = "sort", "argsort", "topk"
+_PRODUCTS = "CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"  # which a GPU computes with TF32's error
+
+
+def _operation(sample):
+    return sample.name.split()[0].partition("[")[0].rpartition(".")[2]
+
+
+def _reason_to_leave_out(sample):
+    if any(isinstance(value, PackedSequence) for value in sample.args):
+        return "a packed sequence"
+    for value in tree_leaves((sample.args, sample.kwargs)):
+        if isinstance(value, complex) or (isinstance(value, torch.Tensor) and value.dtype in _LACKED):
+            return "data of a type that TensorRT lacks"
+        if isinstance(value, torch.Tensor) and value.numel() > 100_000:
+            return "more than 100,000 elements"
+    return None
+
+
+def _flat(result):
+    """torch's named tuples are flattened as plain ones."""
+    return [x for x in leaves(tuple(result) if isinstance(result, tuple) else result) if x is not None]
+
+
+def _with_torch(sample):
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (sample.args, sample.kwargs))
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        return [torch.as_tensor(x) for x in _flat(sample.function(torch)(*args, **kwargs))]
+
+
+def _with_trtdsl(sample, mode):
+    """The results, their types before they became outputs, and the tolerance."""
+    values, form = tree_flatten((sample.args, sample.kwargs))
+    places = [place for place, value in enumerate(values) if isinstance(value, torch.Tensor)]
+    arrays = [np.array(dtypes.to_numpy(values[place]), order="C") for place in places]
+    function, types = sample.function(td), []
+
+    def model(*tensors):
+        given = dict(zip(places, tensors))
+        args, kwargs = tree_unflatten([given.get(place, value) for place, value in enumerate(values)], form)
+        results = [x if isinstance(x, td.Tensor) else td.tensor(x) for x in _flat(function(*args, **kwargs))]
+        types.extend(x.dtype for x in results)
+        return results
+
+    if mode == "constants":
+        return [x.numpy() for x in model(*map(td.tensor, arrays))], types, TOLERANCE["fp32"]
+    network = td.trace(model, *(td.Input(f"x{index}", x.shape, x.dtype) for index, x in enumerate(arrays)))
+    if mode == "simulator":
+        return network.simulate(*arrays), types, TOLERANCE["fp32"]
+    tolerance = Case.tf32 if any(node.kind in _PRODUCTS for node in live(network)) else TOLERANCE["fp32"]
+    return network.build(cache=False)(*arrays), types, tolerance
+
+
+def _picked(sample, indices):
+    """The values that a sort's indices pick, since equal ones come in any order. It holds no index twice."""
+    place, x = 2 if _operation(sample) == "topk" else 1, sample.args[0].numpy()
+    axis = sample.kwargs.get("dim", sample.args[place] if len(sample.args) > place else -1)
+    x, index = np.atleast_1d(x, indices)
+    repeats = np.diff(np.sort(index, axis), axis=axis) == 0
+    return np.take_along_axis(x, index, axis).reshape(indices.shape) if not repeats.any() else indices
+
+
+def _fault(sample, results, types, tolerance, expected):
+    if len(results) != len(expected):
+        return f"gives {len(results)} results, not {len(expected)}"
+    for number, (have, dtype, want) in enumerate(zip(map(np.asarray, results), types, map(dtypes.to_numpy, expected))):
+        if (dtype, have.shape) != (want.dtype, want.shape):
+            return f"result {number} is {dtype} {have.shape}, not {want.dtype} {want.shape}"
+        if _operation(sample) in _SORTING and number == len(expected) - 1:
+            have, want = _picked(sample, have), _picked(sample, want)
+        if _operation(sample) not in _UNINITIALISED and (text := difference(have, want, tolerance)):
+            return f"result {number} {text}"
+    return None
+
+
+def judge(sample, modes):
+    """The outcome and its reason, for each mode: "simulator", "engine" or "constants"."""
+    if reason := _reason_to_leave_out(sample):
+        return [(LEFT_OUT, reason)] * len(modes)
+    try:
+        expected = _with_torch(sample)
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
+        expected = error
+    return [_outcome(sample, mode, expected) for mode in modes]
+
+
+def _outcome(sample, mode, expected):
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", RuntimeWarning)  # numpy's, which torch doesn't give
+            results = _with_trtdsl(sample, mode)
+    except td.Error as error:
+        outcome = RIGHT if isinstance(expected, Exception) else REFUSED
+        return outcome, f"{type(error).__name__}: {str(error).splitlines()[0]}"
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        return BARE, f"{type(error).__name__}: {error} ({where.name}, line {where.lineno})"
+    if isinstance(expected, Exception):
+        return LEFT_OUT, f"only torch raises: {str(expected).splitlines()[0]}"
+    fault = _fault(sample, *results, expected)
+    return (WRONG, fault) if fault else (RIGHT, "")
+
+
+def describe(sample):
+    """The call's arguments, with each tensor as its type and shape."""
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}", (sample.args, sample.kwargs)
+    )
+    return ", ".join([*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())])
