@@ -33,7 +33,7 @@ def _is_many(value: Any) -> bool:
 
 
 def _fits(value: Any, annotation: Any) -> bool:
-    """Whether a value can stand for this type. As in torch, anything can stand for a bool."""
+    """Whether a value can stand for this type."""
     if isinstance(annotation, types.UnionType):
         return any(_fits(value, option) for option in _options(annotation))
     if typing.get_origin(annotation) is Sequence:
@@ -70,10 +70,13 @@ def constructor(*refused: str) -> Callable[[Function], Function]:
         @functools.wraps(init)
         def checked(self: Any, *args: Any, **kwargs: Any) -> None:
             owner = type(self).__name__
-            for name, value in list(bind(owner, signature, (self, *args), kwargs).arguments.items())[1:]:
-                if name not in _UNUSED and not isinstance(value, Iterator):  # a look would use one up
+            bound = bind(owner, signature, (self, *args), kwargs)
+            for name, value in list(bound.arguments.items())[1:]:
+                if signature.parameters[name].annotation is bool:  # as in torch, anything can stand for one
+                    bound.arguments[name] = bool(value)
+                elif name not in _UNUSED and not isinstance(value, Iterator):  # a look would use one up
                     _check(owner, signature.parameters[name], value)
-            init(self, *args, **kwargs)
+            init(*bound.args, **bound.kwargs)
 
         return refuses(*refused)(cast(Function, checked))
 

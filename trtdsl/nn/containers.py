@@ -56,6 +56,8 @@ class _Ordered(Module):
 
     def extend(self, modules: Iterable[Any]) -> Self:
         """Adds items at the end."""
+        if not isinstance(modules, Iterable):
+            raise ArgumentError(f"{type(self).__name__} takes a list of items, but got {type(modules).__name__}")
         for index, item in enumerate(list(modules), len(self)):
             self._store(str(index), item)
         return self
@@ -95,7 +97,9 @@ class Sequential(_Ordered):
 
     def forward(self, input: Any) -> Any:
         """Passes `input` to the first module, and each result to the next."""
-        for module in self:
+        for name, module in self._items().items():
+            if module is None:
+                raise ArgumentError(f"item {name} of a Sequential is None; use nn.Identity() in its place")
             input = module(input)
         return input
 
@@ -134,7 +138,11 @@ class _Keyed(Module):
 
     def update(self, modules: Any) -> None:
         """Adds or replaces items, from a mapping or from pairs."""
-        for name, item in dict(modules).items():
+        try:
+            items = dict(modules)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{type(self).__name__} takes a dict, or (name, item) pairs: {error}") from error
+        for name, item in items.items():
             self[name] = item
 
     def __getitem__(self, key: str) -> Any:

@@ -121,12 +121,12 @@ class _Layers(_Recurrent):
         self.batch_first, self.dropout, self.bidirectional, self.proj_size = (
             batch_first,
             dropout,
-            bool(bidirectional),
+            bidirectional,
             proj_size,
         )
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
-                self._create(suffix, (proj_size or hidden_size) * (1 + self.bidirectional) if layer else input_size)
+                self._create(suffix, (proj_size or hidden_size) * (1 + bidirectional) if layer else input_size)
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
