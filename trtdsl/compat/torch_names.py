@@ -21,10 +21,11 @@ from ..ops.creation import (
     arange, as_tensor, empty, empty_like, eye, from_numpy, full, full_like, linspace, ones, ones_like, rand, randn,
     tensor, tril, triu, zeros, zeros_like,
 )  # fmt: skip
+from ..ops.division import div, floor_divide, fmod, remainder
 from ..ops.einsum import einsum
 from ..ops.elementwise import (
-    add, addcmul, clamp, clamp_max, clamp_min, div, eq, floor_divide, fmod, ge, gt, le, lerp, logical_and, logical_not,
-    logical_or, logical_xor, lt, masked_fill, maximum, minimum, mul, ne, pow, remainder, sub, where,
+    add, addcmul, clamp, clamp_max, clamp_min, eq, ge, gt, le, lerp, logical_and, logical_not, logical_or, logical_xor,
+    lt, masked_fill, maximum, minimum, mul, ne, pow, sub, where,
 )  # fmt: skip
 from ..ops.gathering import gather, index_select, scatter, take_along_dim
 from ..ops.linalg import addmm, baddbmm, bmm, dot, matmul, mm, outer

@@ -122,6 +122,8 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input > threshold`."""
+    if not beta:
+        raise ArgumentError("softplus divides by beta, which can't be 0")
     x = cast(input, dtypes.float32)  # exp overflows fp16 from 11 on
     return cast(where(x * beta > threshold, x, _activation(x, "SOFTPLUS", alpha=1 / beta, beta=beta)), input.dtype)
 

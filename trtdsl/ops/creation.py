@@ -15,7 +15,7 @@ from ..graph.ratios import Ratio, sym_int
 from ..graph.sizes import Int, Sizes
 from .base import as_operand, as_size, is_number, network_of, size_list
 from .casts import cast, to_float
-from .elementwise import div, where
+from .elementwise import where
 from .shapes import expand, stack, unsqueeze
 
 
@@ -187,7 +187,7 @@ def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: 
         values = np.where(index < max(steps // 2, 1), start + step * index, end - step * (gaps - index))
         return _typed(as_operand(values.astype(np.int64) if whole else values), dtype, options)
     if whole:
-        return _typed(div(arange(steps) * (end - start) + start * gaps, gaps, rounding_mode="trunc"), dtype, options)
+        return _typed((arange(steps) * (end - start) + start * gaps).div(gaps, rounding_mode="trunc"), dtype, options)
     return _typed(arange(steps) / gaps * (end - start) + start, dtype, options)
 
 

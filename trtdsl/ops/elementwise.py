@@ -11,7 +11,7 @@ from ..core import dtypes
 from ..core.dtypes import DType
 from ..errors import ArgumentError, UnsupportedError
 from ..graph import Operation, SymInt, Tensor
-from .base import as_operand, choice, constant, is_number, network_of
+from .base import as_operand, constant, is_number, network_of
 from .casts import BYTES, cast, convert, raw_as, result_type
 from .shapes import broadcast_shape, with_rank
 
@@ -89,11 +89,6 @@ class Sum(Operation):
     """The sum of two float tensors that the network computes."""
 
 
-def _float_type(a: Any, b: Any) -> DType:
-    dtype = common_type(a, b)
-    return dtype if dtypes.is_float(dtype) else dtypes.float32
-
-
 def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
     other = other if alpha == 1 else other * alpha
@@ -113,32 +108,6 @@ def sub(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
 def mul(input: Any, other: Any) -> Tensor:
     """`input * other`."""
     return binary("PROD", input, other)
-
-
-def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-    """`input / other`, as floats unless `rounding_mode` is "floor" or "trunc"."""
-    choice("rounding_mode", rounding_mode, (None, "floor", "trunc"))
-    if rounding_mode is None:
-        return binary("DIV", input, other, _float_type(input, other))
-    if rounding_mode == "floor":
-        return floor_divide(input, other)
-    floored = floor_divide(input, other)
-    return add(floored, logical_and(lt(floored, 0), ne(mul(floored, other), input)))
-
-
-def floor_divide(input: Any, other: Any) -> Tensor:
-    """`input / other`, rounded down."""
-    return binary("FLOOR_DIV", input, other)
-
-
-def remainder(input: Any, other: Any) -> Tensor:
-    """What is left after dividing by `other`, with the sign of `other`, as Python's `%` gives."""
-    return sub(input, mul(floor_divide(input, other), other))
-
-
-def fmod(input: Any, other: Any) -> Tensor:
-    """What is left after dividing by `other`, with the sign of `input`."""
-    return sub(input, mul(div(input, other, rounding_mode="trunc"), other))
 
 
 def pow(input: Any, exponent: Any) -> Tensor:

@@ -15,7 +15,8 @@ from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..graph.sizes import Sizes
 from . import (
-    activations, bitwise, casts, creation, elementwise, gathering, indexing, linalg, reductions, shapes, slicing, unary,
+    activations, bitwise, casts, creation, division, elementwise, gathering, indexing, linalg, reductions, shapes,
+    slicing, unary,
 )  # fmt: skip
 from .base import Function, differ
 from .public import checked
@@ -52,17 +53,17 @@ class Arithmetic:
     sub_ = __isub__ = in_place(sub)
     mul = multiply = __mul__ = elementwise.mul
     mul_ = __imul__ = in_place(mul)
-    div = true_divide = __truediv__ = elementwise.div
+    div = true_divide = __truediv__ = division.div
     div_ = __itruediv__ = in_place(div)
-    floor_divide = __floordiv__ = elementwise.floor_divide
+    floor_divide = __floordiv__ = division.floor_divide
     floor_divide_ = __ifloordiv__ = in_place(floor_divide)
-    remainder = __mod__ = elementwise.remainder
+    remainder = __mod__ = division.remainder
     remainder_ = __imod__ = in_place(remainder)
     pow = __pow__ = elementwise.pow
     pow_ = __ipow__ = in_place(pow)
     __radd__, __rsub__, __rmul__, __rtruediv__ = swapped(add), swapped(sub), swapped(mul), swapped(div)
     __rfloordiv__, __rmod__, __rpow__ = swapped(floor_divide), swapped(remainder), swapped(pow)
-    fmod = elementwise.fmod
+    fmod = division.fmod
     maximum, minimum = elementwise.maximum, elementwise.minimum
     clamp = clip = elementwise.clamp
     clamp_ = clip_ = in_place(clamp)

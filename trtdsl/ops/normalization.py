@@ -14,7 +14,7 @@ from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import Operation, Tensor
 from . import unary
 from .base import as_operand, constant, differ, mask_of, network_of, refuses
-from .casts import cast, raw_as
+from .casts import cast, raw_as, to_float
 from .elementwise import clamp_min
 from .padding import pad
 from .reductions import mean, norm, sum
@@ -159,7 +159,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     total = along(squares, 1, 0, x.shape[1])
     for offset in range(1, size):
         total = total + along(squares, 1, offset, x.shape[1])
-    return cast(x / (total * (alpha / size) + k) ** beta, input.dtype)
+    return cast(x / (total * (alpha / size) + k) ** beta, to_float(input).dtype)
 
 
 @refuses("out")

@@ -26,7 +26,9 @@ def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     axis = axis_of(input, dim)
     size = input.size(dim)
     if isinstance(start, Tensor) and not start.is_constant:  # a computed index, whose range isn't checked
-        return take_along(input, axis, wrapped(input, axis, reshape(start, ())) + arange(as_size(length))).view_of(input)
+        return take_along(input, axis, wrapped(input, axis, reshape(start, ())) + arange(as_size(length))).view_of(
+            input
+        )
     start = from_end(as_size(start), size)
     if all(isinstance(v, int) for v in (start, length, size)) and not 0 <= start <= start + length <= size:
         raise ShapeError(f"{length} elements from {start} don't fit dim {dim} of a tensor of shape {input.shape}")

@@ -11,7 +11,7 @@ from ..core import dtypes
 from ..graph import Tensor
 from .base import as_operand, constant
 from .casts import cast, to_float
-from .elementwise import eq, logical_not, logical_or, lt, maximum, mul, ne, sub, where
+from .elementwise import common_type, eq, logical_not, logical_or, lt, maximum, mul, ne, sub, where
 
 
 def _unary(input: Tensor, op: str, numpy: Callable[..., Any], on_integers: Any = None) -> Tensor:
@@ -130,9 +130,13 @@ def abs(input: Tensor) -> Tensor:
     return _unary(input, "ABS", np.abs, lambda x: x if x.dtype == dtypes.uint8 else maximum(x, sub(0, x)))
 
 
+def _integer_sign(x: Tensor) -> Tensor:
+    return cast(where(lt(x, 0), -1, ne(x, 0)), x.dtype)
+
+
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1, by the sign of each element."""
-    return _unary(input, "SIGN", np.sign, lambda x: cast(where(lt(x, 0), -1, ne(x, 0)), x.dtype))
+    return _unary(input, "SIGN", lambda x: 1.0 * (x > 0) - (x < 0), _integer_sign)
 
 
 def _round(input: Tensor) -> Tensor:
@@ -187,10 +191,17 @@ def expm1(input: Tensor) -> Tensor:
     return cast(where(abs(x) < 1e-2, x * (1 + x * (0.5 + x / 6)), exp(x) - 1), to_float(input).dtype)
 
 
+def _sign_bit(x: Tensor) -> Tensor:
+    return logical_or(lt(x, 0), lt(reciprocal(x), 0))  # only its reciprocal tells -0.0 from 0.0
+
+
 def atan2(input: Tensor, other: Tensor) -> Tensor:
-    """The angle of the point with y = `input` and x = `other`, from -pi to pi. Unlike torch, it takes -0.0 as 0."""
-    angle = atan(where(eq(input, 0), 0.0, input / other))
-    return where(lt(other, 0), where(lt(input, 0), angle - math.pi, angle + math.pi), angle)
+    """The angle of the point with y = `input` and x = `other`, from -pi to pi."""
+    dtype = common_type(input, other)
+    y, x = (abs(cast(side, dtype if dtypes.is_float(dtype) else dtypes.float32)) for side in (input, other))
+    angle = atan(where(eq(y, x), ne(y, 0), y / x))  # 0 / 0 and inf / inf would be NaN
+    angle = where(_sign_bit(other), math.pi - angle, angle)
+    return where(_sign_bit(input), -angle, angle)
 
 
 def isnan(input: Tensor) -> Tensor:
