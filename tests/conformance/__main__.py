@@ -1,6 +1,7 @@
 """Runs torch's own samples through trtdsl, and counts the outcomes. It fails if any is wrong or a bare exception."""
 
 import argparse
+import itertools
 import multiprocessing
 import re
 import sys
@@ -13,7 +14,7 @@ import torch
 
 import trtdsl as td
 
-from .judging import BARE, LEFT_OUT, OUTCOMES, REFUSED, WRONG, describe, judge
+from .judging import BARE, BOTH_RAISE, EQUAL, OUTCOMES, WRONG, describe, judge
 from .samples import groups
 
 GROUPS = groups()
@@ -25,43 +26,48 @@ def _options():
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
     parser.add_argument("--engine", action="store_true", help="run real engines on the GPU")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every N-th sample")
-    parser.add_argument("--verbose", action="store_true", help="also list what is refused or left out")
+    parser.add_argument("--first", type=int, metavar="N", help="look only at each operation's first N in each type")
+    parser.add_argument("--verbose", action="store_true", help="list each sample that trtdsl and torch treat unlike")
     options = parser.parse_args()
     if options.engine and not td.has_gpu():
         parser.error(f"--engine needs a GPU, but {td.cuda.unavailable()}")
-    if min(options.jobs, options.every) < 1:
-        parser.error("--jobs and --every must be 1 or more")
+    if min(options.jobs, options.every, 1 if options.first is None else options.first) < 1:
+        parser.error("--jobs, --every and --first must be 1 or more")
+    try:
+        options.numbers = [number for number, group in enumerate(GROUPS) if re.search(options.only, group.name)]
+    except re.error as error:
+        parser.error(f"{options.only!r} is no regular expression: {error}")
+    if not options.numbers:
+        parser.error(f"no operation or layer matches {options.only!r}")
     return options
 
 
-def _run(modes, every, number):
+def _run(options, number):
     """One group's outcomes. Each group starts at another sample, so that small ones are taken in their turn."""
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", category=UserWarning)
     torch.backends.mha.set_fastpath_enabled(False)  # it gives zeros at padded positions
+    group = GROUPS[number]
     return [
-        (mode, outcome, f"{sample.name} ({describe(sample)}): {reason}")
-        for sample in list(GROUPS[number][1]())[number % every :: every]
-        for mode, (outcome, reason) in zip(modes, judge(sample, modes))
+        (group.source, mode, outcome, f"{sample.name} ({describe(sample)}): {reason}" if reason else "")
+        for sample in itertools.islice(group.samples(), number % options.every, options.first, options.every)
+        for mode, (outcome, reason) in judge(sample, options.engine).items()
     ]
 
 
 def main():
-    options = _options()
-    modes = ["engine"] if options.engine else ["simulator", "constants"]
-    numbers = [number for number, (name, _) in enumerate(GROUPS) if re.search(options.only, name)]
-    listed = (WRONG, BARE, REFUSED, LEFT_OUT) if options.verbose else (WRONG, BARE)
-    counts = Counter()
+    options, counts = _options(), Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:  # CUDA can't be forked
-        for rows in (pool.map if options.jobs > 1 else map)(partial(_run, modes, options.every), numbers):
-            for mode, outcome, text in rows:
-                counts[mode, outcome] += 1
-                if outcome in listed:
+        for rows in (pool.map if options.jobs > 1 else map)(partial(_run, options), options.numbers):
+            for source, mode, outcome, text in rows:
+                counts[source, mode, outcome] += 1
+                if outcome in (WRONG, BARE) or (options.verbose and outcome not in (EQUAL, BOTH_RAISE)):
                     print(f"{outcome}, {mode}: {text}", flush=True)
-    print(f"torch {torch.__version__}")
-    for mode in modes:
-        print(f"{mode}: " + ", ".join(f"{counts[mode, outcome]} {outcome}" for outcome in OUTCOMES))
-    return any(outcome in (WRONG, BARE) for _, outcome in counts)
+    print(f"torch {torch.__version__}, on {'engines' if options.engine else 'the simulator'}")
+    for source, mode in dict.fromkeys(key[:2] for key in counts):
+        row = {outcome: counts[source, mode, outcome] for outcome in OUTCOMES}
+        print(f"{source}, {mode}: {sum(row.values())} samples, " + ", ".join(f"{n} {name}" for name, n in row.items()))
+    return any(outcome in (WRONG, BARE) for *_, outcome in counts)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from tests.support import live
 from trtdsl.core import dtypes
 from trtdsl.core.signature import leaves
 
-OUTCOMES = RIGHT, REFUSED, WRONG, BARE, LEFT_OUT = "right", "refused", "wrong", "bare exception", "left out"
+OUTCOMES = "equal", "both raise", "refused", "only torch raises", "left out", "wrong", "bare exception"
+EQUAL, BOTH_RAISE, REFUSED, TORCH_RAISES, LEFT_OUT, WRONG, BARE = OUTCOMES
 _LACKED = torch.float64, torch.int16, torch.complex64, torch.complex128
 _UNINITIALISED = "empty", "empty_like", "new_empty"
 _SORTING = "sort", "argsort", "topk"
@@ -31,8 +32,6 @@ def _reason_to_leave_out(sample):
     for value in tree_leaves((sample.args, sample.kwargs)):
         if isinstance(value, complex) or (isinstance(value, torch.Tensor) and value.dtype in _LACKED):
             return "data of a type that TensorRT lacks"
-        if isinstance(value, torch.Tensor) and value.numel() > 100_000:
-            return "more than 100,000 elements"
     return None
 
 
@@ -47,27 +46,28 @@ def _with_torch(sample):
         return [torch.as_tensor(x) for x in _flat(sample.function(torch)(*args, **kwargs))]
 
 
-def _with_trtdsl(sample, mode):
+def _with_trtdsl(sample, mode, engine):
     """The results, their types before they became outputs, and the tolerance."""
     values, form = tree_flatten((sample.args, sample.kwargs))
     places = [place for place, value in enumerate(values) if isinstance(value, torch.Tensor)]
     arrays = [np.array(dtypes.to_numpy(values[place]), order="C") for place in places]
+    inputs = arrays[: {"inputs": len(arrays), "mixed": 1, "constants": 0}[mode]]
     function, types = sample.function(td), []
 
     def model(*tensors):
-        given = dict(zip(places, tensors))
+        given = dict(zip(places, [*tensors, *map(td.tensor, arrays[len(tensors) :])]))
         args, kwargs = tree_unflatten([given.get(place, value) for place, value in enumerate(values)], form)
         results = [x if isinstance(x, td.Tensor) else td.tensor(x) for x in _flat(function(*args, **kwargs))]
         types.extend(x.dtype for x in results)
         return results
 
     if mode == "constants":
-        return [x.numpy() for x in model(*map(td.tensor, arrays))], types, TOLERANCE["fp32"]
-    network = td.trace(model, *(td.Input(f"x{index}", x.shape, x.dtype) for index, x in enumerate(arrays)))
-    if mode == "simulator":
-        return network.simulate(*arrays), types, TOLERANCE["fp32"]
+        return [x.numpy() for x in model()], types, TOLERANCE["fp32"]
+    network = td.trace(model, *(td.Input(f"x{index}", x.shape, x.dtype) for index, x in enumerate(inputs)))
+    if not engine:
+        return network.simulate(*inputs), types, TOLERANCE["fp32"]
     tolerance = Case.tf32 if any(node.kind in _PRODUCTS for node in live(network)) else TOLERANCE["fp32"]
-    return network.build(cache=False)(*arrays), types, tolerance
+    return network.build(cache=False)(*inputs), types, tolerance
 
 
 def _picked(sample, indices):
@@ -87,37 +87,39 @@ def _fault(sample, results, types, tolerance, expected):
             return f"result {number} is {dtype} {have.shape}, not {want.dtype} {want.shape}"
         if _operation(sample) in _SORTING and number == len(expected) - 1:
             have, want = _picked(sample, have), _picked(sample, want)
-        if _operation(sample) not in _UNINITIALISED and (text := difference(have, want, tolerance)):
+        if _operation(sample) not in _UNINITIALISED and (text := difference(have, want, tolerance, sample.scale)):
             return f"result {number} {text}"
     return None
 
 
-def judge(sample, modes):
-    """The outcome and its reason, for each mode: "simulator", "engine" or "constants"."""
+def judge(sample, engine=False):
+    """The outcome and its reason, by what the tensors are: "inputs", "constants", or "mixed", with one input."""
+    several = sum(isinstance(value, torch.Tensor) for value in tree_leaves((sample.args, sample.kwargs))) > 1
+    modes = ["inputs"] + ["mixed"] * several + ["constants"] * (not engine)
     if reason := _reason_to_leave_out(sample):
-        return [(LEFT_OUT, reason)] * len(modes)
+        return dict.fromkeys(modes, (LEFT_OUT, reason))
     try:
         expected = _with_torch(sample)
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
         expected = error
-    return [_outcome(sample, mode, expected) for mode in modes]
+    return {mode: _outcome(sample, mode, engine, expected) for mode in modes}
 
 
-def _outcome(sample, mode, expected):
+def _outcome(sample, mode, engine, expected):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", RuntimeWarning)  # numpy's, which torch doesn't give
-            results = _with_trtdsl(sample, mode)
+            results = _with_trtdsl(sample, mode, engine)
     except td.Error as error:
-        outcome = RIGHT if isinstance(expected, Exception) else REFUSED
+        outcome = BOTH_RAISE if isinstance(expected, Exception) else REFUSED
         return outcome, f"{type(error).__name__}: {str(error).splitlines()[0]}"
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
         return BARE, f"{type(error).__name__}: {error} ({where.name}, line {where.lineno})"
     if isinstance(expected, Exception):
-        return LEFT_OUT, f"only torch raises: {str(expected).splitlines()[0]}"
+        return TORCH_RAISES, str(expected).partition("\n")[0]
     fault = _fault(sample, *results, expected)
-    return (WRONG, fault) if fault else (RIGHT, "")
+    return (WRONG, fault) if fault else (EQUAL, "")
 
 
 def describe(sample):

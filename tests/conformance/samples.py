@@ -3,17 +3,20 @@
 Importing them seeds torch and freezes its backends' flags, so they get a process of their own.
 """
 
+import contextlib
 import functools
+import itertools
 import operator
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_modules import FunctionInput, module_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_map
 
 import trtdsl as td
@@ -33,6 +36,16 @@ class Sample:
     function: Callable[[Any], Callable]
     args: tuple
     kwargs: dict
+    scale: float | None = None  # for the absolute tolerance
+
+
+@dataclass
+class Group:
+    """The samples of one operation in one type, or of one layer."""
+
+    source: str
+    name: str
+    samples: Callable[[], Iterator[Sample]]
 
 
 def _function(name):
@@ -78,18 +91,20 @@ def _seed():
 
 
 def _of_operation(op, dtype):
+    """Every sample by the operation's first name, and every seventh by each other, which calls the same code."""
     _seed()
     spellings = dict(_spellings(op))
     variant = f"[{op.variant_test_name}]" if op.variant_test_name else ""
-    samples = list(op.reference_inputs("cpu", dtype))
-    if op.error_inputs_func and dtype == torch.float32:
-        samples += [error.sample_input for error in op.error_inputs("cpu")]
+    scale = 0.5 if isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo) else None  # a huge neighbour excuses no error
+    errors = op.error_inputs("cpu", set_seed=False) if op.error_inputs_func and dtype == torch.float32 else ()
+    samples = itertools.chain(op.reference_inputs("cpu", dtype, set_seed=False), (e.sample_input for e in errors))
     for index, sample in enumerate(samples):
-        for spelling, function in spellings.items():
-            if spelling.startswith("Tensor.") and not isinstance(sample.input, torch.Tensor):
-                continue
-            name = f"{spelling}{variant} {str(dtype).removeprefix('torch.')} #{index}"
-            yield Sample(name, function, _arguments(op, spelling, sample), _without_indices(op, sample.kwargs))
+        for place, (spelling, function) in enumerate(spellings.items()):
+            has_self = isinstance(sample.input, torch.Tensor) or not spelling.startswith("Tensor.")
+            if has_self and (not place or (index + 1 - place) % 7 == 0):
+                name = f"{spelling}{variant} {str(dtype).removeprefix('torch.')} #{index}"
+                args, kwargs = _arguments(op, spelling, sample), _without_indices(op, sample.kwargs)
+                yield Sample(name, function, args, kwargs, scale)
 
 
 def _translated(value):
@@ -114,35 +129,34 @@ def _layer(kind, arguments):
     kwargs = {name: value for name, value in arguments.kwargs.items() if name != "dtype"}  # it is float32
 
     def create(library):
-        theirs = randomized(kind(*args, **kwargs))
         if library is torch:
-            return theirs
-        ours = getattr(td.nn, kind.__name__)(*tree_map(_translated, args), **tree_map(_translated, kwargs))
-        return ours.load(theirs.state_dict()) if theirs.state_dict() else ours
+            return randomized(kind(*args, **kwargs))
+        ours, state = getattr(td.nn, kind.__name__)(*tree_map(_translated, args), **tree_map(_translated, kwargs)), {}
+        with contextlib.suppress(RuntimeError, TypeError, ValueError):  # some samples are of errors
+            state = create(torch).state_dict()
+        return ours.load(state) if state else ours
 
     return create
 
 
 def _of_layer(info):
     _seed()
-    samples = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False)
-    samples = list(samples)
-    if info.module_error_inputs_func:
-        samples += [error.module_error_input for error in info.module_error_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False)]
+    options = {"device": "cpu", "dtype": torch.float32, "requires_grad": False, "training": False}
+    errors = info.module_error_inputs_func(info, **options) if info.module_error_inputs_func else ()
+    samples = itertools.chain(info.module_inputs_func(info, **options), (e.module_error_input for e in errors))
     for index, sample in enumerate(samples):
-        if call := sample.forward_input:
-            create = _layer(info.module_cls, sample.constructor_input)
-            yield Sample(f"{info.name} float32 #{index}", create, call.args, call.kwargs)
+        call = sample.forward_input or FunctionInput()
+        create = _layer(info.module_cls, sample.constructor_input)
+        yield Sample(f"{info.name} float32 #{index}", create, call.args, call.kwargs)
 
 
 def groups():
-    """For each operation and type, and for each layer, its name and a function that yields its samples."""
     found = [
-        (op.name, functools.partial(_of_operation, op, dtype))
+        Group("OpInfo", op.name, functools.partial(_of_operation, op, dtype))
         for op in op_db
         if any(_spellings(op))
         for dtype in DTYPES
         if dtype in op.supported_dtypes("cpu")
     ]
     layers = [info for info in module_db if info.module_cls.__name__ in td.nn.__all__]
-    return found + [(info.name, functools.partial(_of_layer, info)) for info in layers]
+    return found + [Group("ModuleInfo", info.name, functools.partial(_of_layer, info)) for info in layers]

@@ -149,7 +149,8 @@ def _with_trtdsl(line, case, tensors, states):
     return _evaluate(line, case, td, _Layers(td.nn, load), dict(zip(case.inputs, tensors)))
 
 
-def difference(actual, expected, tolerance):
+def difference(actual, expected, tolerance, scale=None):
+    """What is wrong, if anything. The absolute tolerance is `tolerance * scale`, by default a typical value's."""
     if actual.shape != expected.shape:
         return f"has the shape {actual.shape}, not {expected.shape}"
     if not dtypes.is_float(expected.dtype):
@@ -158,7 +159,7 @@ def difference(actual, expected, tolerance):
     own = {"float16": TOLERANCE["fp16"], "bfloat16": TOLERANCE["bf16"]}.get(expected.dtype.name, 0)
     actual, expected, tolerance = actual.astype(np.float64), expected.astype(np.float64), max(tolerance, own)
     finite = np.abs(expected[np.isfinite(expected)])
-    scale = max(np.percentile(finite, 75, method="higher"), 0.1) if finite.size else 1
+    scale = scale or (max(np.percentile(finite, 75, method="higher"), 0.1) if finite.size else 1)
     wrong = ~np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
     if wrong.any():
         return f"has {actual[wrong][:4]} for {expected[wrong][:4]}, at {wrong.sum()} of {wrong.size} places"
