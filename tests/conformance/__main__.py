@@ -14,7 +14,7 @@ import torch
 
 import trtdsl as td
 
-from .judging import BARE, BOTH_RAISE, EQUAL, OUTCOMES, WRONG, describe, judge
+from .judging import BARE, EQUAL, OUTCOMES, WRONG, describe, judge
 from .samples import groups
 
 GROUPS = groups()
@@ -27,7 +27,7 @@ def _options():
     parser.add_argument("--engine", action="store_true", help="run real engines on the GPU")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every N-th sample")
     parser.add_argument("--first", type=int, metavar="N", help="look only at each operation's first N in each type")
-    parser.add_argument("--verbose", action="store_true", help="list each sample that trtdsl and torch treat unlike")
+    parser.add_argument("--verbose", action="store_true", help="list every sample that isn't equal")
     options = parser.parse_args()
     if options.engine and not td.has_gpu():
         parser.error(f"--engine needs a GPU, but {td.cuda.unavailable()}")
@@ -61,7 +61,7 @@ def main():
         for rows in (pool.map if options.jobs > 1 else map)(partial(_run, options), options.numbers):
             for source, mode, outcome, text in rows:
                 counts[source, mode, outcome] += 1
-                if outcome in (WRONG, BARE) or (options.verbose and outcome not in (EQUAL, BOTH_RAISE)):
+                if outcome in (WRONG, BARE) or (options.verbose and outcome != EQUAL):
                     print(f"{outcome}, {mode}: {text}", flush=True)
     print(f"torch {torch.__version__}, on {'engines' if options.engine else 'the simulator'}")
     for source, mode in dict.fromkeys(key[:2] for key in counts):

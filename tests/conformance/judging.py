@@ -14,8 +14,8 @@ from tests.support import live
 from trtdsl.core import dtypes
 from trtdsl.core.signature import leaves
 
-OUTCOMES = "equal", "both raise", "refused", "only torch raises", "left out", "wrong", "bare exception"
-EQUAL, BOTH_RAISE, REFUSED, TORCH_RAISES, LEFT_OUT, WRONG, BARE = OUTCOMES
+OUTCOMES = "equal", "as exact", "both raise", "refused", "only torch raises", "left out", "wrong", "bare exception"
+EQUAL, AS_EXACT, BOTH_RAISE, REFUSED, TORCH_RAISES, LEFT_OUT, WRONG, BARE = OUTCOMES
 _LACKED = torch.float64, torch.int16, torch.complex64, torch.complex128
 _UNINITIALISED = "empty", "empty_like", "new_empty"
 _SORTING = "sort", "argsort", "topk"
@@ -40,8 +40,11 @@ def _flat(result):
     return [x for x in leaves(tuple(result) if isinstance(result, tuple) else result) if x is not None]
 
 
-def _with_torch(sample):
-    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (sample.args, sample.kwargs))
+def _with_torch(sample, floats=torch.float32):
+    def copy(x):
+        return x.detach().to(floats if x.dtype == torch.float32 else x.dtype, copy=True)
+
+    args, kwargs = tree_map_only(torch.Tensor, copy, (sample.args, sample.kwargs))
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         return [torch.as_tensor(x) for x in _flat(sample.function(torch)(*args, **kwargs))]
 
@@ -50,12 +53,12 @@ def _with_trtdsl(sample, mode, engine):
     """The results, their types before they became outputs, and the tolerance."""
     values, form = tree_flatten((sample.args, sample.kwargs))
     places = [place for place, value in enumerate(values) if isinstance(value, torch.Tensor)]
-    arrays = [np.array(dtypes.to_numpy(values[place]), order="C") for place in places]
-    inputs = arrays[: {"inputs": len(arrays), "mixed": 1, "constants": 0}[mode]]
+    data = [values[place].detach() for place in places]
+    inputs = data[: {"inputs": len(data), "mixed": 1, "constants": 0}[mode]]
     function, types = sample.function(td), []
 
     def model(*tensors):
-        given = dict(zip(places, [*tensors, *map(td.tensor, arrays[len(tensors) :])]))
+        given = dict(zip(places, [*tensors, *map(td.tensor, data[len(tensors) :])]))
         args, kwargs = tree_unflatten([given.get(place, value) for place, value in enumerate(values)], form)
         results = [x if isinstance(x, td.Tensor) else td.tensor(x) for x in _flat(function(*args, **kwargs))]
         types.extend(x.dtype for x in results)
@@ -64,10 +67,11 @@ def _with_trtdsl(sample, mode, engine):
     if mode == "constants":
         return [x.numpy() for x in model()], types, TOLERANCE["fp32"]
     network = td.trace(model, *(td.Input(f"x{index}", x.shape, x.dtype) for index, x in enumerate(inputs)))
+    arrays = [np.array(dtypes.to_numpy(x), order="C") for x in inputs]
     if not engine:
-        return network.simulate(*inputs), types, TOLERANCE["fp32"]
+        return network.simulate(*arrays), types, TOLERANCE["fp32"]
     tolerance = Case.tf32 if any(node.kind in _PRODUCTS for node in live(network)) else TOLERANCE["fp32"]
-    return network.build(cache=False)(*inputs), types, tolerance
+    return network.build(cache=False)(*arrays), types, tolerance
 
 
 def _picked(sample, indices):
@@ -92,6 +96,15 @@ def _fault(sample, results, types, tolerance, expected):
     return None
 
 
+def _is_as_exact(sample, results, types, expected):
+    """On large images torch's float32 coordinates round by more than the tolerance. Then float64 is the judge."""
+    if _operation(sample) != "interpolate" or (types, results[0].shape) != ([np.float32], expected[0].shape):
+        return False
+    (exact,) = _with_torch(sample, torch.float64)
+    ours, theirs = (np.abs(np.asarray(x) - exact.numpy()).max() for x in (results[0], expected[0]))
+    return ours <= 2 * theirs
+
+
 def judge(sample, engine=False):
     """The outcome and its reason, by what the tensors are: "inputs", "constants", or "mixed", with one input."""
     several = sum(isinstance(value, torch.Tensor) for value in tree_leaves((sample.args, sample.kwargs))) > 1
@@ -101,7 +114,7 @@ def judge(sample, engine=False):
     try:
         expected = _with_torch(sample)
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
-        expected = error
+        expected, engine = error, False  # an engine doesn't check the range of an index
     return {mode: _outcome(sample, mode, engine, expected) for mode in modes}
 
 
@@ -109,17 +122,19 @@ def _outcome(sample, mode, engine, expected):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", RuntimeWarning)  # numpy's, which torch doesn't give
-            results = _with_trtdsl(sample, mode, engine)
+            results, types, tolerance = _with_trtdsl(sample, mode, engine)
     except td.Error as error:
-        outcome = BOTH_RAISE if isinstance(expected, Exception) else REFUSED
+        failed = isinstance(error, td.BuildError | td.EngineError)  # TensorRT's own words are no clear refusal
+        outcome = BOTH_RAISE if isinstance(expected, Exception) else WRONG if failed else REFUSED
         return outcome, f"{type(error).__name__}: {str(error).splitlines()[0]}"
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
         return BARE, f"{type(error).__name__}: {error} ({where.name}, line {where.lineno})"
     if isinstance(expected, Exception):
         return TORCH_RAISES, str(expected).partition("\n")[0]
-    fault = _fault(sample, *results, expected)
-    return (WRONG, fault) if fault else (EQUAL, "")
+    if fault := _fault(sample, results, types, tolerance, expected):
+        return AS_EXACT if _is_as_exact(sample, results, types, expected) else WRONG, fault
+    return EQUAL, ""
 
 
 def describe(sample):

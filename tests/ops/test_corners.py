@@ -28,9 +28,10 @@ CASES = {
         k.square(), torch.square(k), k**2, k**1, k**0, i**5, i.sign()
         torch.baddbmm(i[..., :1], i, i.mT), torch.baddbmm(i[..., :1], i, i.mT, beta=2.5, alpha=-1.5)
         torch.addmm(i[0, 0, :3], i[0], i[0].T, beta=0.6, alpha=3), torch.addcmul(i, i, i, value=2.5)
-        (l * 2**24 + 1) @ l.mT, i[0] @ i[0, 0], torch.dot(l[0], l[1]), torch.einsum("bij,bkj->ik", i, i), F.linear(i, i[0])
+        (l * 2**24 + 1) @ l.mT, i[0] @ i[0, 0], torch.dot(l[0], l[1]), F.linear(i, i[0])
+        torch.einsum("bij,bkj->ik", i, i), torch.einsum("bij->j", i), torch.outer(l[0], l[1])
         i & i.flip(1), i | 6, 5 ^ i, l & -4, (l * 2**40) | l.flip(1), l ^ (l > 0), F.threshold(i, 0.5, 2.5)
-        i.repeat_interleave(torch.tensor([2, 0, 1]), 1), F.local_response_norm(i.long(), 2, alpha=0.0)
+        i.repeat_interleave(torch.tensor([2, 0, 1]), 1), F.local_response_norm(i.long(), 2, alpha=0.1)
         """,
         i=ints("b", 3, 4, dtype="int32"), l=ints("b", 4), k=bools("b", 4), modes=EXACT,
     ),

@@ -145,7 +145,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input` where `abs(input) > lambd`, and 0 elsewhere."""
-    return where(unary.abs(input) > lambd, input, 0.0)
+    return where(unary.abs(input) <= lambd, 0.0, input)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:

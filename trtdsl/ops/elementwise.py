@@ -117,8 +117,8 @@ def pow(input: Any, exponent: Any) -> Tensor:
     if whole and (exponent in (1, 2, 3) or not dtypes.is_float(dtype)):  # exact, for negative bases too
         base = cast(as_operand(input), dtype)
         result = Tensor(base.value) if exponent else add(mul(base, 0), 1)
-        for _ in range(int(exponent) - 1):
-            result = mul(result, base)
+        for bit in f"{int(exponent):b}"[1:]:  # by squaring
+            result = mul(mul(result, result), base) if bit == "1" else mul(result, result)
         return result
     if dtypes.is_float(dtype):
         return binary("POW", input, exponent)

@@ -159,7 +159,8 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     total = along(squares, 1, 0, x.shape[1])
     for offset in range(1, size):
         total = total + along(squares, 1, offset, x.shape[1])
-    return cast(x / (total * (alpha / size) + k) ** beta, to_float(input).dtype)
+    scaled = total * (alpha / size) if input.is_floating_point() else total // size * alpha  # as torch pools integers
+    return cast(x / (scaled + k) ** beta, to_float(input).dtype)
 
 
 @refuses("out")

@@ -101,7 +101,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 def flip(input: Tensor, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """The tensor reversed along the given axes."""
     given: Any = dims if dims is not None else axes[0] if len(axes) == 1 else axes
-    flipped = axes_of(input, given)
+    flipped = [axis for axis in axes_of(input, given) if input.value.dims[axis]]  # an empty one has no last element
     starts = [size - 1 if axis in flipped else 0 for axis, size in enumerate(input.shape)]
     steps = [-1 if axis in flipped else 1 for axis in range(input.ndim)]
     return strided(input, starts, input.shape, steps) if flipped else Tensor(input.value)
