@@ -4,15 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import ShapeError
+from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..ops.activations import relu, sigmoid, tanh
-from ..ops.base import as_operand, choice, differ, refuses, same
+from ..ops.base import as_operand, choice, differ, same
 from ..ops.creation import zeros
 from ..ops.linalg import linear, product
 from ..ops.loops import scan
 from ..ops.public import checked
 from ..ops.shapes import cat, stack
+from .arguments import constructor
 from .module import Module
 from .parameter import weight
 
@@ -98,7 +99,7 @@ class _Gated:
 
 
 class _Layers(_Recurrent):
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         input_size: int,
@@ -112,6 +113,8 @@ class _Layers(_Recurrent):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        if num_layers < 1:
+            raise ArgumentError(f"{type(self).__name__}'s num_layers must be at least 1, but got {num_layers}")
         if self._states == 1:
             choice("proj_size", proj_size, (0,))
         self.input_size, self.hidden_size, self.num_layers, self.bias = input_size, hidden_size, num_layers, bias
@@ -155,7 +158,7 @@ class _Layers(_Recurrent):
 
 
 class _Cell(_Recurrent):
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
@@ -175,7 +178,7 @@ class _Cell(_Recurrent):
 class RNN(_Plain, _Layers):
     """Elman recurrent layers over a sequence, with tanh or ReLU."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         input_size: int,
@@ -213,7 +216,7 @@ class GRUCell(_Gated, _Cell):
 class RNNCell(_Plain, _Cell):
     """One step of an `RNN`."""
 
-    @refuses("dtype")
+    @constructor("dtype")
     def __init__(
         self,
         input_size: int,

@@ -12,7 +12,7 @@ from ..graph import Tensor
 from . import unary
 from .base import axis_of, choice, constant, differ
 from .casts import cast, raw_as, to_float
-from .elementwise import clamp, maximum, where
+from .elementwise import clamp, maximum, scalar_as, where
 from .reductions import amax, sum
 from .shapes import reshape
 from .slicing import chunk
@@ -122,6 +122,8 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input > threshold`."""
+    if not beta:
+        raise ArgumentError("softplus divides by beta, which can't be 0")
     x = cast(input, dtypes.float32)  # exp overflows fp16 from 11 on
     return cast(where(x * beta > threshold, x, _activation(x, "SOFTPLUS", alpha=1 / beta, beta=beta)), input.dtype)
 
@@ -143,7 +145,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input` where `abs(input) > lambd`, and 0 elsewhere."""
-    return where(unary.abs(input) > lambd, input, 0.0)
+    return where(unary.abs(input) <= lambd, 0.0, input)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
@@ -153,6 +155,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` where `input <= threshold`, and `input` elsewhere."""
+    threshold, value = scalar_as(input.dtype, threshold), scalar_as(input.dtype, value)
     return _finish(input, where(input <= threshold, value, input), inplace)
 
 
@@ -199,6 +202,8 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     """The logarithm of the softmax along `dim`."""
     x, axis = _softmax_input(input, dim, dtype)
+    if 0 in x.value.dims:
+        return Tensor(x.value)
     shifted = cast(x, dtypes.float32) - amax(x, axis, True)
     return cast(shifted - unary.log(sum(unary.exp(shifted), axis, True)), x.dtype)
 
