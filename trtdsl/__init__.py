@@ -14,7 +14,9 @@ from .errors import (
     ArgumentError,
     BuildError,
     CalibrationError,
+    CheckError,
     CheckpointError,
+    CheckWarning,
     DeviceError,
     EngineError,
     Error,
@@ -41,10 +43,10 @@ from .tools.check_node import check_node
 __version__ = "0.1.0"
 
 __all__ = [
-    "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckpointError", "Conv",
-    "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch", "Network", "Plugin",
-    "PluginError", "Relu", "ShapeError", "Site", "Spec", "TraceError", "UnsupportedError", "build", "calibrate",
-    "check_node", "compare", "export_triton", "from_onnx", "functional", "has_gpu", "list_plugins", "load",
+    "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckError", "CheckWarning",
+    "CheckpointError", "Conv", "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch",
+    "Network", "Plugin", "PluginError", "Relu", "ShapeError", "Site", "Spec", "TraceError", "UnsupportedError", "build",
+    "calibrate", "check_node", "compare", "export_triton", "from_onnx", "functional", "has_gpu", "list_plugins", "load",
     "load_plugins", "nms", "nn", "pinned", "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__

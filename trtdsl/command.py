@@ -25,6 +25,7 @@ from .runtime.timing import sample_inputs
 from .tools import compare
 
 __all__ = ["Result", "add_options", "dim", "execute", "guarded"]
+_ONCE = ("tune", "check", "store_expected")  # not for the engine that --verify builds to see inside
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--workspace", metavar="SIZE", help="the limit on scratch memory, such as 512M")
     add("--target", action="append", default=[], metavar="GPU", help="such as sm89 or current; may be repeated")
     add("--tune", action="store_true", help="time the optional rewrites on this GPU, and keep the fastest")
+    add("--no-check", action="store_true", help="don't run the new engine against the simulator")
+    add("--store-expected", action="store_true", help="save results with the engine, for `trtdsl check` on other GPUs")
     add("--no-cache", action="store_true", help="build even if the engine cache holds this engine")
     add("--device", type=int, default=0, metavar="INDEX", help="the GPU to use (default: %(default)s)")
 
@@ -99,6 +102,8 @@ def execute(
         "workspace": args.workspace,
         "targets": [target for text in args.target for target in text.split(",")],
         "tune": args.tune,
+        "check": not args.no_check,
+        "store_expected": args.store_expected,
         "cache": not args.no_cache,
         "device": args.device,
     }
@@ -121,17 +126,24 @@ def execute(
         return Result(network, None)
     if fault := unsound(network._trace):
         raise CheckpointError(fault)
-    if args.verify:  # first, so that a wrong network is never saved
-        _verify(network, reference, sample_inputs(inputs) if sample is None else sample, options)
+    engine, start, verified = None, time.perf_counter(), network
+    if args.verify:  # before saving, so that a wrong network is never saved
+        arrays = tuple(sample_inputs(inputs) if sample is None else sample)
+        if cuda.has_gpu() and not args.no_check:
+            engine, verified = network._build(BuildOptions().changed(options | {"check": [arrays]}))
+        seconds = time.perf_counter() - start
+        _verify(verified, reference, arrays, options)
     if not (saves or args.bench or args.profile):
         return Result(network, None)
-    start = time.perf_counter()
-    engine = network.build(**options)
+    if engine is None:
+        start = time.perf_counter()
+        engine = network.build(**options)
+        seconds = time.perf_counter() - start
     engine.notes.update(notes or {})
     if saves:
-        how = "from the engine cache" if engine.from_cache else f"built in {time.perf_counter() - start:.1f} s"
+        how = "from the engine cache" if engine.from_cache else f"built in {seconds:.1f} s"
         engine.save(path)
-        print(f"Saved {name} to {path} ({how})\n{engine}")
+        print(f"Saved {name} to {path} ({how})\n{engine}\n{engine.verdict}")
     if args.bench:
         print(display.speed(engine.inputs, sample_inputs(engine.inputs), engine.benchmark()))
     if args.profile:
@@ -186,7 +198,7 @@ def _verify(network: Network, reference: Any, sample: Sequence[Any], options: di
     else:
         expected = reference()
     on = "engine" if cuda.has_gpu() else "simulator"
-    comparison = compare(network, expected, *sample, on=on, build=options | {"tune": False})
+    comparison = compare(network, expected, *sample, on=on, build=options | dict.fromkeys(_ONCE, False))
     print(comparison)
     if not comparison.ok:
         raise Error(f"verification failed at {comparison.first or 'the output'}")

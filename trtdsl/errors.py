@@ -31,6 +31,12 @@ def user_line() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
+def outside_level() -> int:
+    """The `stacklevel` at which the caller's warning points at the user's line."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((n for n, frame in enumerate(frames, 1) if not frame.f_code.co_filename.startswith(_PACKAGE)), 1)
+
+
 class Error(Exception):
     """The base of every failure that a user can cause."""
 
@@ -97,6 +103,14 @@ class PluginError(Error):
 
 class CalibrationError(Error):
     """Calibration data or scales are unusable."""
+
+
+class CheckError(Error):
+    """An engine gives other results than the simulator for the user's inputs, or than those stored with it."""
+
+
+class CheckWarning(UserWarning):
+    """A build's check changed the engine, found it wrong on made-up inputs, or couldn't cover it."""
 
 
 def missing_from(module: str) -> Callable[[str], Any]:

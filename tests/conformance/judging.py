@@ -71,7 +71,7 @@ def _with_trtdsl(sample, mode, engine):
     if not engine:
         return network.simulate(*arrays), types, TOLERANCE["fp32"]
     tolerance = Case.tf32 if any(node.kind in _PRODUCTS for node in live(network)) else TOLERANCE["fp32"]
-    return network.build(cache=False)(*arrays), types, tolerance
+    return network.build(cache=False, check=False)(*arrays), types, tolerance
 
 
 def _picked(sample, indices):

@@ -21,7 +21,8 @@ ACTIVATIONS = (
 PAIRS = (
     "a + b", "a + b", "a + b", "a - b", "a * b", "a * b.sigmoid()", "lib.maximum(a, b)", "a / (b.abs() + 1)",
     "lib.cat([a, b], 1)", "lib.cat([a, b], 1)", "lib.cat([a, b], -1)", "lib.cat([a + b, a], -2)",
-    "lib.cat([a, b], -2)", "lib.stack([a, b], 2).flatten(1, 2)", "lib.stack([a, b]).mean(0)", "a + b.mean(1, True)", "a * b.mean(-1, True).sigmoid()",
+    "lib.cat([a, b], -2)", "lib.stack([a, b], 2).flatten(1, 2)", "lib.stack([a, b]).mean(0)",
+    "a + b.mean(1, True)", "a * b.mean(-1, True).sigmoid()",
 )  # fmt: skip
 VIEWS = (
     "a.transpose(-1, -2)", "a.flip(-1)", "a.roll(1, -1)", "a[..., 1:]", "a[..., ::2]", "a[:, 1:]", "a.chunk(2, 1)[0]",

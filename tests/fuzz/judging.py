@@ -53,7 +53,7 @@ def judge(program, on_engine):
         where = "simulator"
         results[where] = network.simulate(program.sample())
         where = "build"
-        engine = network.build(cache=False, progress=False)
+        engine = network.build(cache=False, check=False, progress=False)
         if on_engine:
             where = "engine"
             results[where] = engine(program.sample())

@@ -11,7 +11,7 @@ from ..backend import layers, messages
 from ..backend.datatypes import as_weights
 from ..core import storage
 from ..core.signature import Dim, corner
-from ..errors import BuildError, ShapeError
+from ..errors import BuildError, ShapeError, outside_level
 from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
 from ..graph.graph import located
@@ -31,8 +31,8 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
     graph = trace.graph
     trace.require_weights()
     if fault := unsound(trace):
-        warnings.warn(fault, stacklevel=3)
-    options.check(graph.builder, trace.precisions)
+        warnings.warn(fault, stacklevel=outside_level())
+    options.validate(graph.builder, trace.precisions)
     profiles, prints = options.ranges(graph.inputs), fingerprint(graph)
     cacheable = options.cache and options.configure is None and prints.whole
     key = storage.digest("engine", prints.whole, options.key())

@@ -1,8 +1,9 @@
 """`BuildOptions`, checked against what this TensorRT and GPU can do, and applied to a builder config."""
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from .. import backend, cuda
@@ -10,6 +11,7 @@ from ..backend import trt
 from ..core.signature import UNBOUNDED, Dim, Input, dims_of
 from ..errors import ArgumentError, DeviceError, UnsupportedError
 
+_MOST_BATCHES = 64  # a whole data set would fill the memory, and take hours to simulate
 _STANDARD_ONLY = {
     "hardware_compatibility": "RTX plans already run on several GPUs; choose them with targets=",
     "version_compatible": "RTX plans never cross releases; install the [tensorrt] extra",
@@ -31,6 +33,8 @@ class BuildKeywords(TypedDict, total=False):
     gpu_fallback: bool
     configure: Callable[[Any], Any] | None
     tune: bool
+    check: bool | Iterable[Any]
+    store_expected: bool
     cache: bool
     progress: bool | None
     device: int
@@ -51,20 +55,24 @@ class BuildOptions:
     gpu_fallback: bool = True
     configure: Callable[[Any], Any] | None = None
     tune: bool = False
+    check: bool | Iterable[Any] = True
+    store_expected: bool = False
     cache: bool = True
     progress: bool | None = None
     device: int = 0
 
     def changed(self, given: Mapping[str, Any]) -> "BuildOptions":
-        """These options with some replaced, and with `targets` and `workspace` in one spelling."""
+        """These options with some replaced, and with `targets`, `workspace` and `check` in one spelling."""
         names = [field.name for field in dataclasses.fields(self)]
         if unknown := set(given) - set(names):
             raise ArgumentError(f"there is no build option {min(unknown)!r}; the options are {', '.join(names)}")
         new = dataclasses.replace(self, **given)
         targets = [str(name).lower() for name in ([new.targets] if isinstance(new.targets, str) else new.targets)]
-        return dataclasses.replace(new, targets=tuple(dict.fromkeys(targets)), workspace=_bytes(new.workspace))
+        return dataclasses.replace(
+            new, targets=tuple(dict.fromkeys(targets)), workspace=_bytes(new.workspace), check=_batches(new.check)
+        )
 
-    def check(self, builder: Any, precisions: Collection[str]) -> None:
+    def validate(self, builder: Any, precisions: Collection[str]) -> None:
         """Refuses what would fail in the build, or give an engine that can't run."""
         if self.optimization_level not in (None, *range(6)):
             raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
@@ -151,7 +159,7 @@ class BuildOptions:
 
     def key(self) -> tuple[Any, ...]:
         """What decides the plan's bytes."""
-        ignored = ("tune", "cache", "progress", "device")
+        ignored = ("tune", "check", "store_expected", "cache", "progress", "device")
         values = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name not in ignored]
         return backend.release(), self.target(), *values
 
@@ -179,6 +187,19 @@ class BuildOptions:
             config.default_device_type, config.DLA_core = trt.DeviceType.DLA, self.dla_core
             if self.gpu_fallback:
                 config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
+
+
+def _batches(check: Any) -> bool | list[Any]:
+    if isinstance(check, bool):
+        return check
+    if isinstance(check, Mapping) or len(getattr(check, "shape", ())):  # one batch, and not its rows
+        return [check]
+    if not isinstance(check, Iterable) or isinstance(check, str | bytes):
+        raise ArgumentError(f"check takes True, False or batches of inputs, but got {check!r}")
+    batches = list(itertools.islice(check, _MOST_BATCHES + 1))
+    if len(batches) > _MOST_BATCHES:
+        raise ArgumentError(f"check takes up to {_MOST_BATCHES} batches; choose a few, as with itertools.islice")
+    return batches
 
 
 def _bytes(size: Any) -> int | None:

@@ -6,16 +6,16 @@ from typing import Any
 
 from .. import __version__
 from ..command import guarded
-from . import bench, build, doctor, inspect
+from . import bench, build, check, doctor, inspect
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="trtdsl", description="Build, inspect and time TensorRT engines.")
+    parser = argparse.ArgumentParser(prog="trtdsl", description="Build, inspect, check and time TensorRT engines.")
     parser.add_argument("--version", action="version", version=f"trtdsl {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (doctor, inspect, bench, build):
+    for module in (doctor, inspect, check, bench, build):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

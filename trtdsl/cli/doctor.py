@@ -33,7 +33,9 @@ def run(args: argparse.Namespace) -> int:
         return label not in failures
 
     def build() -> Engine:
-        return trace(lambda x: (x * 2).relu(), Input("x", (4,))).build(cache=False, progress=False, device=args.device)
+        return trace(lambda x: (x * 2).relu(), Input("x", (4,))).build(
+            check=False, cache=False, progress=False, device=args.device
+        )
 
     def run_one() -> str:
         if not cuda.has_gpu():

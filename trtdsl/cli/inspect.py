@@ -54,6 +54,9 @@ def _engine(path: Path) -> list[str]:
         lines.append(f"  rewrites: {', '.join(serialized.rewrites)}")
     if serialized.structure:
         lines.append("  refittable")
+    lines.append(f"  check: {serialized.verdict}")
+    if serialized.expected:
+        lines.append("  holds expected results, for `trtdsl check`")
     for key, value in serialized.notes.items():
         text = json.dumps(value, ensure_ascii=False)
         lines.append(f"  note {key}: {text[:80]}{'...' * (len(text) > 80)}")

@@ -38,6 +38,11 @@ def has_gpu() -> bool:
     return unavailable() is None
 
 
+def driver_version() -> int:
+    """The CUDA release that the driver supports."""
+    return check(driver().cuDriverGetVersion())
+
+
 def device_count() -> int:
     return check(driver().cuDeviceGetCount()) if has_gpu() else 0
 

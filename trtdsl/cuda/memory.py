@@ -8,7 +8,7 @@ import math
 import os
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -36,6 +36,10 @@ def provider() -> str:
     raise DeviceError("running an engine needs a CUDA build of torch, or PyCUDA: install trtdsl's [pycuda] extra")
 
 
+def _no_room(device: cuda.Device, size: int) -> DeviceError:
+    return DeviceError(f"{device} has no room for {size / 2**20:.0f} MiB; lower the batch size")
+
+
 class Block:
     """Device memory, aligned as TensorRT needs it. It is freed with its last reference."""
 
@@ -47,7 +51,7 @@ class Block:
             try:
                 self._owner = torch.empty(size, dtype=torch.uint8, device=f"cuda:{device.index}")
             except torch.OutOfMemoryError:
-                raise DeviceError(f"{device} has no room for {size / 2**20:.0f} MiB; lower the batch size") from None
+                raise _no_room(device, size) from None
             torch.cuda.current_stream(device.index).synchronize()  # torch may still be using what it just recycled
             self.pointer: int = self._owner.data_ptr()
             return
@@ -55,9 +59,34 @@ class Block:
             try:
                 allocation = driver.mem_alloc(size)
             except driver.MemoryError:
-                raise DeviceError(f"{device} has no room for {size / 2**20:.0f} MiB; lower the batch size") from None
+                raise _no_room(device, size) from None
         self.pointer = int(allocation)
         weakref.finalize(self, _free, device, allocation).atexit = False
+
+
+class PoisonedBlock:
+    """A block in which every float is NaN. It comes from the driver, so it needs neither torch nor PyCUDA."""
+
+    def __init__(self, device: cuda.Device, size: int) -> None:
+        cu, size = cuda.driver(), max(size, 1)
+        with device:
+            result = cu.cuMemAlloc(size)
+            if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                raise _no_room(device, size)
+            self.pointer = int(cuda.check(result))
+            weakref.finalize(self, _free_poisoned, device, self.pointer).atexit = False
+            # The default stream would break a capture that another thread has under way.
+            stream = cuda.new_stream()
+            cuda.check(cu.cuMemsetD8Async(self.pointer, 0xFF, size, stream.raw))
+            cuda.check(cu.cuStreamSynchronize(stream.raw))
+
+
+Allocator = Callable[[cuda.Device, int], Block | PoisonedBlock]
+
+
+def _free_poisoned(device: cuda.Device, pointer: int) -> None:
+    with device:
+        cuda.driver().cuMemFree(pointer)
 
 
 def _free(device: cuda.Device, allocation: Any) -> None:

@@ -1,20 +1,20 @@
 """Counting floating-point operations as torch's FlopCounterMode does: two for each multiply-add of a product."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..graph import Node, View
 
 
-def count_flops(view: View, nodes: list[Node]) -> list[int] | None:
-    """Each node's FLOPs with the Dims at their `opt` sizes. None if the network is invalid there."""
+def count_flops(view: View, nodes: list[Node], sizes: Mapping[str, int] | None = None) -> list[int] | None:
+    """Each node's FLOPs with the Dims at these sizes, or at `opt`. None if the network is invalid there."""
 
     def count() -> list[int]:
         bodies = list(_loop_bodies(view))
         return [2 * _multiply_adds(node) * math.prod(n for body, n in bodies if node in body) for node in nodes]
 
-    return view.graph.at_opt(count)
+    return view.graph.read_at(count, sizes)
 
 
 def _shape(raw: Any) -> list[int]:

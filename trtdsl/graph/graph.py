@@ -248,10 +248,10 @@ class Graph:
             for raw, shape in changed:
                 raw.shape = shape
 
-    def at_opt(self, read: Callable[[], T]) -> T | None:
-        """`read()` with the Dims at `opt`. None if the network is invalid there, as an ONNX file's may be."""
+    def read_at(self, read: Callable[[], T], sizes: Mapping[str, int] | None = None) -> T | None:
+        """`read()` with the Dims at these sizes, or at `opt`. None if the network is invalid there."""
         try:
-            with self.fixed(corner(dims_of(self.inputs), "opt")):
+            with self.fixed(sizes or corner(dims_of(self.inputs), "opt")):
                 return read()
         except (RuntimeError, ValueError):
             messages.take_errors()

@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
-from .. import builder, display, passes
+from .. import builder, checking, display, passes
 from ..backend import layers
 from ..builder import BuildKeywords, BuildOptions
 from ..core import dtypes
@@ -16,6 +16,7 @@ from ..errors import ArgumentError
 from ..frontends.outputs import mark
 from ..frontends.precision import suggest
 from ..graph import Site, Tensor, Trace, Value, View
+from ..graph.fingerprint import fingerprint
 from ..passes.calibration import Calibration
 from ..passes.rewrites import Rewrites
 from ..runtime import Engine
@@ -130,22 +131,36 @@ class Network:
         return self._again(arguments.pop("model"), *self.inputs, **arguments).add_output(*self._added)
 
     def build(self, options: BuildOptions | None = None, /, **changes: Unpack[BuildKeywords]) -> Engine:
-        """Builds an engine, with a `td.BuildOptions`, or its fields as keywords, or both."""
+        """Builds an engine, and checks it where there is a GPU. It takes a `td.BuildOptions`, its fields, or both."""
         if not isinstance(options, BuildOptions | None):
             raise ArgumentError(f"build takes a td.BuildOptions or keywords, but got a {type(options).__name__}")
-        options, rewrites = (options or BuildOptions()).changed(changes), self._arguments.get("rewrites", False)
+        return self._build((options or BuildOptions()).changed(changes))[0]
+
+    def _build(self, options: BuildOptions) -> tuple[Engine, "Network"]:
+        """An engine, and the network that it is of: tuning and the check may each have traced the model again."""
+        own, network = checking.own_samples(self._trace, options), self
         if options.tune:
+            rewrites = self._arguments.get("rewrites", False)
             engine, rewrites = tuning.fastest(self._trace, rewrites, lambda r: self.retrace(rewrites=r)._trace, options)
+            network = self.retrace(rewrites=rewrites)
         else:
             engine = builder.build(self._trace, options)
-        engine.weights_from = functools.partial(self._with_weights, rewrites) if options.refittable else None
-        return engine
+        repaired = functools.lru_cache(maxsize=1)(network._repaired)
+        engine, repair = checking.check(network._trace, engine, own, options, lambda form: repaired(form)._trace)
+        network = repaired(repair) if repair else network
+        engine.weights_from = network._with_weights if options.refittable else None
+        return engine, network
 
-    def _with_weights(self, rewrites: Rewrites, checkpoint: Any) -> Trace:
+    def _repaired(self, repair: checking.Repair) -> "Network":
+        if fingerprint(self.retrace()._trace.graph) != fingerprint(self._trace.graph):
+            raise ArgumentError("the network or the model has changed since td.trace")
+        return self.retrace(**repair.changes(self._trace, self._arguments))
+
+    def _with_weights(self, checkpoint: Any) -> Trace:
         """Tracing again takes the weights through every fold and rewrite."""
         if not hasattr(self.model, "load"):
             raise ArgumentError("this engine wasn't built from a Module, so pass refit a network that td.trace made")
-        return self.retrace(model=copy.deepcopy(self.model).load(checkpoint), rewrites=rewrites)._trace
+        return self.retrace(model=copy.deepcopy(self.model).load(checkpoint))._trace
 
     def summary(self, depth: int | None = None) -> display.Summary:
         """A table of the modules, with their shapes, types, parameters and FLOPs."""

@@ -19,7 +19,7 @@ def fastest(
     trace: Trace, rewrites: Rewrites, retrace: Callable[[Choice], Trace], options: BuildOptions
 ) -> tuple[Engine, Choice]:
     """Flips each rewrite that fits the model in turn, keeping the flips that win at the Dims' `opt` sizes."""
-    options.check(trace.graph.builder, trace.precisions)
+    options.validate(trace.graph.builder, trace.precisions)
     chosen, prints = choose(rewrites), fingerprint(trace.graph)
 
     def flipping(names: Collection[str]) -> Choice:

@@ -55,8 +55,7 @@ def causal_mask(queries: int, keys: int) -> Tensor:
 
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: Any) -> Tensor:
     """The softmax of the scores. A bool mask is true where a query may attend; a float one is added."""
-    network = network_of(query, key)
-    if network is None or product_type("attention", network, [query, key]) != dtypes.float16:
+    if network_of(query, key) is None or product_type([query, key]) != dtypes.float16:
         scores = product(query * scale, key, transposed=True)
         # Half the range is low enough for the softmax, and adding a score to it can't overflow into NaN.
         lowest = -dtypes.largest(scores.dtype) / 2

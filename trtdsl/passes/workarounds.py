@@ -80,7 +80,7 @@ def _narrows(node: Node) -> bool:
 
 
 def _spatial_concatenations(view: View) -> Iterator[Node]:
-    """A convolution that writes straight into a concatenation along a spatial axis ignores the gaps between its rows."""
+    """A convolution that writes straight into a concatenation along a spatial axis ignores the gaps between rows."""
     through = _POINTWISE | _VIEWS | {"CONCATENATION"}
     after = _after(view, _WINDOWS, through)
     views = [node.outputs[0] for node in after if node.kind in _VIEWS]

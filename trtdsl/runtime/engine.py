@@ -12,7 +12,7 @@ from ..core.signature import Input, Output, assemble, bind, host_inputs
 from ..errors import ArgumentError
 from ..graph import Trace
 from ..plugins import requirements
-from . import files, pipeline, refit, timing
+from . import expected, files, pipeline, refit, timing
 from .executor import Executor
 from .runner import Runner
 from .serialized import SerializedEngine
@@ -52,6 +52,11 @@ class Engine:
     def notes(self) -> dict[str, Any]:
         """A dict of your own JSON data, such as class names, that is saved with the engine."""
         return self.serialized.notes
+
+    @property
+    def verdict(self) -> str:
+        """What the check found when it was built, in a sentence or two."""
+        return self.serialized.verdict
 
     @property
     def raw(self) -> Any:
@@ -104,6 +109,10 @@ class Engine:
             self.serialized = executor.serialized = refit.apply(executor, trace.graph)
         return self
 
+    def check(self) -> str:
+        """Runs it against the results that `store_expected=True` stored, and raises CheckError if they differ."""
+        return expected.check(self.serialized, self.device)
+
     def _ready(self, args: Any, kwargs: Any) -> Runner:
         """A warm runner that holds these inputs, or made-up ones of the `opt` shapes."""
         executor = self._executor()
@@ -135,6 +144,7 @@ class Engine:
             "Custom nodes": dict.fromkeys(kernel.name for kernel in serialized.kernels),
             "Plugins": [plugin["name"] for plugin in serialized.plugins],
             "Rewrites": serialized.rewrites,
+            "Check": [serialized.verdict],
             "Notes": serialized.notes,
         }
         return display.engine_html(repr(self).partition("\n")[0], facts, serialized.inputs, serialized.outputs)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import cuda
+from ..cuda import memory
 from ..plugins import requirements
 from . import arrays
 from .plan import Plan, described
@@ -23,8 +24,14 @@ def _release(device: cuda.Device, finished: cuda.Handle, runners: OrderedDict[An
 
 
 class Executor:
-    def __init__(self, serialized: SerializedEngine, device: cuda.Device, max_graphs: int) -> None:
-        self.device, self.max_graphs = device, max_graphs
+    def __init__(
+        self,
+        serialized: SerializedEngine,
+        device: cuda.Device,
+        max_graphs: int,
+        allocate: memory.Allocator = memory.Block,
+    ) -> None:
+        self.device, self.max_graphs, self._allocate = device, max_graphs, allocate
         serialized = dataclasses.replace(
             serialized, kernels=requirements.satisfy(serialized.kernels, serialized.plugins, False)
         )
@@ -49,9 +56,8 @@ class Executor:
         runner = self.runners.get(shapes)
         if runner is None:
             with self.device:
-                runner = Runner(
-                    self.serialized, self.plans, self.device, [tuple(shape) for shape in shapes], self.stream
-                )
+                plain = [tuple(shape) for shape in shapes]
+                runner = Runner(self.serialized, self.plans, self.device, plain, self.stream, self._allocate)
             self.keep(max(self.max_graphs - 1, 0))
             self.runners[shapes] = runner
         self.runners.move_to_end(shapes)

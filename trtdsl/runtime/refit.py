@@ -88,4 +88,5 @@ def apply(executor: Executor, graph: Graph) -> SerializedEngine:
             accepted = all(refitter.set_named_weights(name, as_weights(arrays[name])) for name in own)
             if not accepted or (own and not refitter.refit_cuda_engine()):
                 raise EngineError(f"TensorRT can't refit this engine: {messages.take_errors()}")
-        return dataclasses.replace(serialized, plans=[bytes(plan.raw.serialize()) for plan in executor.plans])
+        plans = [bytes(plan.raw.serialize()) for plan in executor.plans]
+    return dataclasses.replace(serialized, plans=plans, verdict="Not checked: it has been refitted", expected=None)

@@ -51,12 +51,13 @@ class Runner:
         device: cuda.Device,
         shapes: Sequence[tuple[int, ...]],
         stream: int,
+        allocate: memory.Allocator,
     ) -> None:
         specs = serialized.inputs or []
         self._profile = _choose_profile(serialized.profiles, check_shapes(specs, shapes))
         self._plans, self._device, self._own_stream = plans, device, stream
         self._in_order = backend.starts_kernels_early(device.capability)
-        self._blocks: list[memory.Block] = []
+        self._new_block, self._blocks = allocate, list[Any]()
         self._buffers: dict[str, Buffer] = {}
         self._scratch: list[tuple[Any, int]] = []
         self._unused = self._reserve(0)
@@ -77,7 +78,7 @@ class Runner:
         self.is_new = True
 
     def _reserve(self, size: int) -> int:
-        self._blocks.append(memory.Block(self._device, size))
+        self._blocks.append(self._new_block(self._device, size))
         return self._blocks[-1].pointer
 
     def _allocate(self, name: str, shape: tuple[int, ...], dtype: DType) -> Buffer:

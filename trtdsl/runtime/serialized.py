@@ -11,6 +11,7 @@ from ..plugins.kernel import Kernel
 
 FORMAT, VERSION = "trtdsl-engine", 1
 _PLAIN = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")  # JSON as they are
+_OPTIONAL = ("verdict", "expected")  # likewise, but a file may lack them
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class SerializedEngine:
     target: str = "an unknown GPU"
     structure: str | None = None  # a refittable network's checksum, without its weights
     notes: dict[str, Any] = field(default_factory=dict)  # the user's own
+    verdict: str = "Not checked: its file records no check"
+    expected: str | None = field(default=None, repr=False)  # see expected.encode
 
     @property
     def is_bundle(self) -> bool:
@@ -59,7 +62,7 @@ class SerializedEngine:
             "profiles": [sizes(profile) for profile in self.profiles],
             "steps": [dataclasses.asdict(stage) for stage in self.stages],
             "kernels": [kernel.to_json() for kernel in self.kernels],
-            **{name: getattr(self, name) for name in _PLAIN},
+            **{name: getattr(self, name) for name in _PLAIN + _OPTIONAL},
         }
 
     @classmethod
@@ -70,6 +73,7 @@ class SerializedEngine:
         check_version(data)
         return dataclasses.replace(
             cls(plans, **{name: data[name] for name in _PLAIN}),
+            **{name: data[name] for name in _OPTIONAL if name in data},
             inputs=[Input(s["name"], sizes(s["shape"]), s["dtype"]) for s in data["inputs"]],
             outputs=[Output(s["name"], tuple(s["shape"]), dtypes.as_dtype(s["dtype"])) for s in data["outputs"]],
             profiles=[sizes(profile) for profile in data["profiles"]],

@@ -8,6 +8,7 @@ import torch
 from ..errors import Error
 
 Observer = Callable[[str, torch.Tensor], None]
+Alteration = Callable[[str, torch.Tensor], torch.Tensor]
 
 
 class Step(NamedTuple):
@@ -59,12 +60,16 @@ class Program:
                 self._steps.append(step)
                 self._known.update(step.outputs)
 
-    def run(self, given: Mapping[str, torch.Tensor], observe: Observer | None = None) -> list[torch.Tensor]:
+    def run(
+        self, given: Mapping[str, torch.Tensor], observe: Observer | None = None, alter: Alteration | None = None
+    ) -> list[torch.Tensor]:
         values = {name: given[name] for name in self.given}
         for step, spent in zip(self._steps, self._spent):
             values.update(
                 zip(step.outputs, step.run([None if name is None else values[name] for name in step.inputs], observe))
             )
+            if alter:
+                values.update({name: alter(name, values[name]) for name in step.outputs})
             if observe:
                 for name in step.outputs:
                     observe(name, values[name])

@@ -11,7 +11,7 @@ from ..core import dtypes
 from ..errors import ArgumentError, DeviceError, Error
 from ..graph import View
 from .planner import Planner
-from .program import Observer
+from .program import Alteration, Observer
 from .steps import Declared, names
 
 
@@ -27,10 +27,13 @@ class Simulator:
         inputs = [*layers.inputs(view.graph.raw), *given]
         self._inputs = {tensor.name: Declared(tensor) for tensor in inputs if tensor.name in self._program.given}
 
-    def run(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> list[torch.Tensor]:
+    def run(
+        self, feeds: Mapping[str, Any], observe: Observer | None = None, alter: Alteration | None = None
+    ) -> list[torch.Tensor]:
         """The wanted values, for arrays or tensors by name.
 
         `observe(name, value)` sees each tensor that is fed, or computed outside loops, and must not change it.
+        `alter(name, value)` gives what takes the place of each that is computed outside loops.
         """
         if missing := [name for name in self._program.given if name not in feeds]:
             raise ArgumentError(f"the simulation needs a value for {', '.join(missing)}")
@@ -42,7 +45,7 @@ class Simulator:
                 if observe:
                     observe(name, given[name])
             try:
-                results = self._program.run(given, observe)
+                results = self._program.run(given, observe, alter)
             except Error as error:
                 raise self._graph.blame(error, str(error)) from error.__cause__
             return [value.clone(memory_format=torch.contiguous_format) for value in results]

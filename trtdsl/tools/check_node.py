@@ -31,7 +31,7 @@ def check_node(
     network = trace(node, *inputs, precision=precision)
     expected = leaves(network.simulate(*values))
     cuda.device()  # with no GPU, a build would be wasted
-    actual = leaves(network.build()(*values))
+    actual = leaves(network.build(check=False)(*values))
     rtol = _TOLERANCES[precision] if rtol is None else rtol
     found = [(index, mismatch(*pair, rtol, atol)) for index, pair in enumerate(zip(actual, expected))]
     if reports := [f"output {index}: {text}" for index, text in found if text]:

@@ -111,7 +111,8 @@ def compare(
         theirs = record_network(reference, arrays, lambda net: net.simulate)
     else:
         theirs = record_torch(reference, {spec.name: array for spec, array in zip(network.inputs, arrays)})
-    ours = record_network(network, arrays, lambda net: net.build(**build or {}) if on == "engine" else net.simulate)
+    options: dict[str, Any] = {"check": False, **(build or {})}  # a repair would hide what is looked for
+    ours = record_network(network, arrays, lambda net: net.build(**options) if on == "engine" else net.simulate)
 
     pairs = _paired(ours.calls, theirs.calls, rename)
     final = _result_difference(ours.result, theirs.result)

@@ -64,7 +64,13 @@ def perform(args: argparse.Namespace, given: set[str]) -> None:
         if span(task.batch)[0] > len(args.run):  # filling the batch up would only cost time and memory
             network = with_batch(task, network, len(args.run))
     elif engine is None:
-        engine = network.build(cache=not args.no_cache, device=args.device, workspace=args.workspace, tune=args.tune)
+        engine = network.build(
+            cache=not args.no_cache,
+            device=args.device,
+            workspace=args.workspace,
+            tune=args.tune,
+            check=not args.no_check,
+        )
     return task.report(task.results(engine if td.has_gpu() else network.simulate, args.run))
 
 

@@ -12,7 +12,7 @@ from .matching import Match, is_16_bit, is_max_pool, measured
 
 
 def _elements(graph: Graph, tensors: list[Any]) -> list[int]:
-    return graph.at_opt(lambda: [math.prod(raw.shape) for raw in tensors]) or [0] * len(tensors)
+    return graph.read_at(lambda: [math.prod(raw.shape) for raw in tensors]) or [0] * len(tensors)
 
 
 def pool_by_slices(view: View, node: Node) -> Match | None:

@@ -1,0 +1,101 @@
+"""Running one engine against the simulator."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..backend import layers
+from ..builder import BuildOptions
+from ..core import dtypes
+from ..errors import Error
+from ..graph import Trace
+from ..runtime.expected import Expected, trial
+from ..runtime.serialized import SerializedEngine
+from . import locating, samples
+from .reference import Reference
+from .samples import Sample
+
+
+@dataclass
+class Outcome:
+    passed: list[Sample] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # why some shapes weren't run
+    failed: Sample | None = None
+    mismatch: str = ""
+
+
+def in_words(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
+
+
+def _is_sound(case: Expected) -> bool:
+    """Whether the inputs lay within the network's domain. Masks may hold some infinities."""
+    floats = [result.values for result in case.results if dtypes.is_float(result.values.dtype) and result.values.size]
+    return not any(np.isnan(values).any() or np.isinf(values).mean() > 0.5 for values in floats)
+
+
+def cases(
+    trace: Trace, reference: Reference, own: Sequence[Sample], options: BuildOptions, skipped: list[str]
+) -> Iterator[tuple[Sample, Expected]]:
+    """The user's samples, and made-up ones at the sizes that those miss. `skipped` gains the reasons for any gaps.
+
+    Only inputs that the simulator has taken reach the engine, since a bad index could spoil the CUDA context.
+    """
+    graph, wanted = trace.graph, layers.outputs(trace.graph.raw)
+
+    def made_up(sizes: dict[str, int]) -> tuple[Sample, Expected]:
+        if reason := samples.too_large(reference.view, sizes):
+            raise Error(f"{reason}; to simulate it all the same, pass check=[inputs]")
+        # Nothing is known of what a custom node's kernel can bear.
+        *lively, tame = samples.made_up(graph.inputs, sizes, tame_only=bool(graph.node_calls))
+        for sample in lively:
+            with contextlib.suppress(Error):
+                if _is_sound(case := reference.expect(wanted, sample.arrays)):
+                    return sample, case
+        case = reference.expect(wanted, tame.arrays)
+        if not any(np.isfinite(result.values).any() or not result.values.size for result in case.results):
+            raise Error("made-up inputs give only NaN or infinity; pass real ones as check=[inputs]")
+        return tame, case
+
+    for sample in own:
+        yield sample, reference.expect(wanted, sample.arrays)
+    for choices in samples.shapes(options.ranges(graph.inputs)):
+        if any(sample.sizes in choices for sample in own):
+            continue
+        reasons = []
+        for sizes in choices:
+            try:
+                found = made_up(sizes)
+            except Error as error:
+                reasons.append(f"at {in_words(sizes)}, {error}" if sizes else str(error))
+            else:
+                yield found
+                break
+        else:
+            skipped.append(reasons[0])
+
+
+def run(
+    trace: Trace, serialized: SerializedEngine, reference: Reference, own: Sequence[Sample], options: BuildOptions
+) -> Outcome:
+    """It stops at the first difference, and raises a td.Error if the engine can't run here."""
+    outcome, wanted = Outcome(), layers.outputs(trace.graph.raw)
+    executor = trial(serialized, options.device)
+    sizes = own[0].sizes if own else samples.shapes(serialized.profiles)[0][0]
+    if not samples.too_large(reference.view, sizes):
+        with executor.lock:  # the kernels compile while the simulator's process starts
+            executor.runner(tuple(spec.at(sizes) for spec in trace.graph.inputs))
+    unprobed = locating.before_choices(reference.view)
+    for sample, case in cases(trace, reference, own, options, outcome.skipped):
+        outputs = executor.call(sample.arrays)
+        reference.widen(wanted, case, until=outputs)
+        mismatch = case.mismatch([raw.name for raw in wanted], outputs)
+        if not mismatch and unprobed and reference.says_little(wanted, case):
+            mismatch, unprobed = locating.mismatch(trace, reference, unprobed, sample, options), []
+        if mismatch:
+            outcome.failed, outcome.mismatch = sample, mismatch
+            break
+        outcome.passed.append(sample)
+    return outcome
