@@ -6,7 +6,7 @@ import importlib
 import trtdsl as td
 from trtdsl import backend
 
-ON_GPU = ["models", "calls", "precision"]
+ON_GPU = ["models", "calls", "precision", "checking"]
 ANYWHERE = ["building", "scaling", "accuracy"]
 
 

@@ -47,7 +47,7 @@ def _measure(arguments: list[str], folder: str) -> list[float]:
 def from_weights_to_a_plan() -> None:
     from safetensors.numpy import save_file
 
-    ours = ["-m", "zoo.resnet50", "--build", "--weights", "weights.safetensors"]
+    ours = ["-m", "zoo.resnet50", "--build", "--no-check", "--weights", "weights.safetensors"]
     routes = {
         "`torch.onnx.export` and the parser": ["-c", ONNX_ROUTE, td.backend.trt.Builder.__module__.rpartition(".")[2]],
         "`python -m zoo.resnet50 --build --no-cache`": [*ours, "--no-cache"],

@@ -54,11 +54,11 @@ def _prepare(name: str, batch: int, route: str, folder: Path) -> float:
         _in_torch(name, model, arrays, compiled=True)
         return flops
     if route == "onnx":
-        engine = td.from_onnx(subjects.exported(Served(name, model, torch.float16), arrays)).build()
+        engine = td.from_onnx(subjects.exported(Served(name, model, torch.float16), arrays)).build(check=False)
     else:
         torch.save(model, stem.with_suffix(".pt"))
         network = td.trace(subjects.ours(name, model, str(stem)), *subjects.declared(arrays), precision="fp16")
-        engine, flops = network.build(), network.retrace(rewrites=False).summary().flops
+        engine, flops = network.build(check=False), network.retrace(rewrites=False).summary().flops
     engine.save(stem.with_suffix(".plan"))(*arrays)
     return flops
 

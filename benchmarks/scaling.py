@@ -44,7 +44,7 @@ def tracing_dims(count: int) -> float:
 
 
 def building_dims(count: int) -> float:
-    return _seconds(lambda: _with_dims(count).build(cache=False))
+    return _seconds(lambda: _with_dims(count).build(cache=False, check=False))
 
 
 def run(args: argparse.Namespace) -> None:

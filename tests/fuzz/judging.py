@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import trtdsl as td
+from trtdsl.runtime.expected import trial
 
 # The bits of mantissa that rounding may leave. RTX computes fp32 convolutions in TF32, which has as many as fp16.
 BITS = {"fp32": 10, "fp16": 10, "bf16": 7, "fp8": 3, "int8": 3}
@@ -56,7 +57,7 @@ def judge(program, on_engine):
         engine = network.build(cache=False, check=False, progress=False)
         if on_engine:
             where = "engine"
-            results[where] = engine(program.sample())
+            results[where] = trial(engine.serialized, 0).call([program.sample()])  # unwritten memory is NaN there
     except Exception as error:
         clear = isinstance(error, td.UnsupportedError | td.CalibrationError) and where in ("trace", "build")
         verdict = Verdict("refused" if clear else "failed", where, f"{type(error).__name__}: {error}")

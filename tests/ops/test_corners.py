@@ -88,7 +88,8 @@ def test_remainders_are_exact_at_any_size(runner, precision, dtype, reach):
     a, b = np.ldexp(generator.uniform(0.5, 1, (2, 999)), generator.integers(-reach, reach, (2, 999))).astype(dtype)
     a[::2], b[::3] = -a[::2], -b[::3]
     for results in _both_ways(runner, lambda a, b: [a.fmod(b), a % b], a, b, precision=precision):
-        np.testing.assert_array_equal(results, [np.fmod(a, b), a % b])
+        # A float32 output keeps the digits that numpy's float16 rounds away.
+        np.testing.assert_array_equal(np.asarray(results, dtype), [np.fmod(a, b), a % b])
 
 
 def test_zeros_and_infinities_give_what_they_give_in_torch(runner):

@@ -16,7 +16,8 @@ from .noise import MOVES, PRODUCTS
 from .reference import Reference
 from .samples import Sample
 
-_OUTPUT_TYPES = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
+_FLOATS = ("FLOAT", "HALF", "BF16")
+_OUTPUT_TYPES = (*_FLOATS, "INT32", "INT64", "BOOL")
 
 
 def mismatch(trace: Trace, reference: Reference, wanted: Sequence[Any], sample: Sample, options: BuildOptions) -> Any:
@@ -62,11 +63,18 @@ def _can_mark(raw: Any) -> bool:
 
 
 def before_choices(view: View) -> list[Any]:
-    """The floats that the first top-k and NMS layers read."""
-    choices = [node for node in _steps(view) if node.kind in ("TOPK", "NMS")]
-    later = view.downstream([raw for node in choices for raw in node.outputs], lambda node: False)
-    tensors = [raw for node in choices if node not in later for raw in node.inputs[: 1 + (node.kind == "NMS")]]
-    return list(filter(_can_mark, dict.fromkeys(tensors)))
+    """The floats that top-k and NMS read, where no earlier choice has touched them."""
+
+    def chooses(node: Node) -> bool:
+        counts = node.kind == "CUSTOM" and any(raw.dtype.name not in _FLOATS for raw in node.outputs)  # as td.nms does
+        return counts or node.kind in ("TOPK", "NMS")
+
+    steps = _steps(view)
+    choices = list(filter(chooses, steps))
+    later = view.downstream([raw for node in choices for raw in node.outputs], lambda node: node.kind == "SHAPE")
+    plain = set(steps) - later - set(choices)
+    tensors = [raw for node in choices for raw in node.reads if view.makers.get(raw) in plain]
+    return [raw for raw in dict.fromkeys(tensors) if raw.dtype.name in _FLOATS and _can_mark(raw)]
 
 
 def first_wrong(trace: Trace, reference: Reference, sample: Sample, options: BuildOptions) -> list[Node]:

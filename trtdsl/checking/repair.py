@@ -1,7 +1,7 @@
 """Safer forms of a network whose engine is wrong."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..graph import Node, Trace
@@ -47,17 +47,18 @@ def _named(path: str) -> str:
     return path or "the model's own forward"
 
 
-def safer_forms(repair: Repair, trace: Trace, suspects: Sequence[Node]) -> Iterator[Repair]:
+def safer_forms(repair: Repair, trace: Trace, suspects: Sequence[Node]) -> list[Repair]:
     """Further repairs of a trace, the cheapest first. The last has all that can be done at these nodes."""
     applied = [(site.rewrite, site.path) for site, is_applied in trace.sites.items() if is_applied]
     in_order = sorted(suspects, key=lambda node: node.place)
     nearby = [site for site in applied if site[1] in {node.path for node in suspects}]
     narrow = [node.path for node in in_order if node.origin.scope.precision != "fp32"]
     modules = [path for path in narrow if path]
-    forms = [
+    *partial, whole = (
         repair.adding(nearby),
         repair.adding(in_fp32=modules),
         repair.adding(applied),
         repair.adding(nearby, narrow),
-    ]
-    return (form for form in reversed(dict.fromkeys(reversed(forms))) if form != repair)
+    )
+    forms = [*(form for form in dict.fromkeys(partial) if form != whole), whole]
+    return [form for form in forms if form != repair]

@@ -67,7 +67,7 @@ def _repair(
     """The first safer form that is right. If the last form at one site is still wrong, the next site is looked for."""
     repair = Repair()
     for remaining in reversed(range(_SITES)):
-        forms, suspects = list(safer_forms(repair, trace, suspects)), []
+        forms, suspects = safer_forms(repair, trace, suspects), []
         for repair in forms:
             with contextlib.suppress(Error):  # a form that can't be traced or built is no remedy
                 trace = retrace(repair)

@@ -54,7 +54,7 @@ def _engine(path: Path) -> list[str]:
         lines.append(f"  rewrites: {', '.join(serialized.rewrites)}")
     if serialized.structure:
         lines.append("  refittable")
-    lines.append(f"  check: {serialized.verdict}")
+    lines.append(f"  check: {engine.verdict}")
     if serialized.expected:
         lines.append("  holds expected results, for `trtdsl check`")
     for key, value in serialized.notes.items():

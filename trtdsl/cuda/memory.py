@@ -37,7 +37,9 @@ def provider() -> str:
 
 
 def _no_room(device: cuda.Device, size: int) -> DeviceError:
-    return DeviceError(f"{device} has no room for {size / 2**20:.0f} MiB; lower the batch size")
+    # RTX asks for terabytes to run a conditional in a profile with a range, whatever the batch.
+    other = ", or if the network has a conditional, build it with profiles of exact sizes" * (size > 2**40)
+    return DeviceError(f"{device} has no room for {size / 2**20:.0f} MiB; lower the batch size{other}")
 
 
 class Block:

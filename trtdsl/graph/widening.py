@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 _MOVES = ("shuffle", "slice", "gather", "gather_v2", "concatenation", "scatter", "select")
 _ARITHMETIC = ("elementwise", "unary", "reduce", "softmax")
 _FILTERS = ("activation", "pooling_nd", "cumulative")
-_OPERATIONS = trt.ElementWiseOperation, trt.UnaryOperation
 _ROOTS = ("SQRT", "POW", "RECIP")
 _KEEP_SPARE = ("SUM", "SUB", "PROD", "DIV", "MAX", "MIN", "ABS", "NEG", "reduce", *_MOVES, *_FILTERS)
 
@@ -113,7 +112,7 @@ class Widening:
             args = (self._widen(self._offsets[args[0]]),)
         inputs = [item for item in leaves([args, options]) if _is_float(item)]
         losses = [self._losses.get(raw, Loss.NONE) for raw in inputs]
-        op = next((arg.name for arg in args if isinstance(arg, _OPERATIONS)), method)
+        op = next((arg.name for arg in args if isinstance(arg, trt.ElementWiseOperation | trt.UnaryOperation)), method)
         if method in _ARITHMETIC:
             loss, urgent = _computed(op, inputs, losses)
         else:

@@ -56,7 +56,7 @@ class Engine:
     @property
     def verdict(self) -> str:
         """What the check found when it was built, in a sentence or two."""
-        return self.serialized.verdict
+        return self.serialized.verdict or "Not checked: its file records no check"
 
     @property
     def raw(self) -> Any:
@@ -144,7 +144,7 @@ class Engine:
             "Custom nodes": dict.fromkeys(kernel.name for kernel in serialized.kernels),
             "Plugins": [plugin["name"] for plugin in serialized.plugins],
             "Rewrites": serialized.rewrites,
-            "Check": [serialized.verdict],
+            "Check": [self.verdict],
             "Notes": serialized.notes,
         }
         return display.engine_html(repr(self).partition("\n")[0], facts, serialized.inputs, serialized.outputs)

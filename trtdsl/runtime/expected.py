@@ -34,7 +34,8 @@ def deviation(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     if not b.size:
         return np.zeros(2)
     sizes = np.abs(_kept(b), dtype=np.float64)
-    typical = np.float32(max(np.median(sizes), np.abs(b).mean(dtype=np.float64) / 100, 1e-12))
+    middle = np.median(sizes[sizes > 0]) if sizes.any() else 0  # without a ReLU's zeros
+    typical = np.float32(max(middle, np.abs(b).mean(dtype=np.float64) / 100, 1e-12))
     with np.errstate(over="ignore", invalid="ignore"):
         gaps = np.nan_to_num(np.abs(np.arcsinh(a / typical) - np.arcsinh(b / typical)), nan=np.inf, posinf=np.inf)
     second = gaps.max() if dtypes.is_float(expected.dtype) else np.mean(actual.ravel() != expected.ravel())

@@ -43,7 +43,7 @@ class SerializedEngine:
     target: str = "an unknown GPU"
     structure: str | None = None  # a refittable network's checksum, without its weights
     notes: dict[str, Any] = field(default_factory=dict)  # the user's own
-    verdict: str = "Not checked: its file records no check"
+    verdict: str | None = None
     expected: str | None = field(default=None, repr=False)  # see expected.encode
 
     @property
@@ -62,7 +62,8 @@ class SerializedEngine:
             "profiles": [sizes(profile) for profile in self.profiles],
             "steps": [dataclasses.asdict(stage) for stage in self.stages],
             "kernels": [kernel.to_json() for kernel in self.kernels],
-            **{name: getattr(self, name) for name in _PLAIN + _OPTIONAL},
+            **{name: getattr(self, name) for name in _PLAIN},
+            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name)},
         }
 
     @classmethod
