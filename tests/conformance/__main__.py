@@ -1,11 +1,9 @@
 """Runs torch's own samples through trtdsl, and counts the outcomes. It fails if any is wrong or a bare exception."""
 
 import argparse
-import itertools
 import multiprocessing
 import re
 import sys
-import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -14,10 +12,8 @@ import torch
 
 import trtdsl as td
 
-from .judging import BARE, EQUAL, OUTCOMES, WRONG, describe, judge
-from .samples import groups
-
-GROUPS = groups()
+from .judging import BARE, EQUAL, OUTCOMES, WRONG
+from .running import GROUPS, run_group
 
 
 def _options():
@@ -42,23 +38,10 @@ def _options():
     return options
 
 
-def _run(options, number):
-    """One group's outcomes. Each group starts at another sample, so that small ones are taken in their turn."""
-    torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", category=UserWarning)
-    torch.backends.mha.set_fastpath_enabled(False)  # it gives zeros at padded positions
-    group = GROUPS[number]
-    return [
-        (group.source, mode, outcome, f"{sample.name} ({describe(sample)}): {reason}" if reason else "")
-        for sample in itertools.islice(group.samples(), number % options.every, options.first, options.every)
-        for mode, (outcome, reason) in judge(sample, options.engine).items()
-    ]
-
-
 def main():
     options, counts = _options(), Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:  # CUDA can't be forked
-        for rows in (pool.map if options.jobs > 1 else map)(partial(_run, options), options.numbers):
+        for rows in (pool.map if options.jobs > 1 else map)(partial(run_group, options), options.numbers):
             for source, mode, outcome, text in rows:
                 counts[source, mode, outcome] += 1
                 if outcome in (WRONG, BARE) or (options.verbose and outcome != EQUAL):

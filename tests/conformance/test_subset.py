@@ -11,3 +11,8 @@ def test_none_is_wrong_and_none_raises_a_bare_exception():
     for source, least in ("OpInfo", 500), ("ModuleInfo", 20):  # a refusal is no failure, so most must be equal
         samples, equal = map(int, re.search(rf"{source}, inputs: (\d+) samples, (\d+) equal", done.stdout).groups())
         assert equal > max(least, 0.8 * samples), done.stdout
+
+
+def test_several_processes():
+    done = python("-m", "tests.conformance", "^abs$", "--jobs", 2, cwd=ROOT)
+    assert "OpInfo, inputs: " in done.stdout, done.stderr
