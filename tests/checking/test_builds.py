@@ -56,11 +56,11 @@ def test_a_fault_is_repaired_by_leaving_out_a_rewrite(unguarded):
 
 
 def test_a_fault_with_no_remedy_is_a_warning_on_made_up_inputs_and_an_error_on_the_users(unguarded):
-    network = td.trace(around(Rows(), 16, 32), IMAGE, precision="fp16")
-    with pytest.warns(td.CheckWarning, match=r"made-up inputs.*first to diverge is 2 \(Rows\)") as caught:
+    network = td.trace(around(Rows(), 16, 32), IMAGE)  # the fault shows in the layer that reads the rows
+    with pytest.warns(td.CheckWarning, match=r"made-up inputs.*first to diverge is 3 \(Conv2d\)") as caught:
         network.build()
-    assert "td.cat([self.top(x)" in str(caught[0].message)
-    with pytest.raises(td.CheckError, match=r"your inputs.*first to diverge is 2 \(Rows\)"):
+    assert f'File "{__file__}"' in str(caught[0].message)
+    with pytest.raises(td.CheckError, match=r"your inputs.*first to diverge is 3 \(Conv2d\)"):
         network.build(check=[PIXELS])
     assert network.build(check=False).verdict.startswith("Not checked")
 
@@ -72,7 +72,7 @@ def test_a_fault_shows_behind_an_nms_that_finds_nothing(unguarded):
         y = model(x).flatten(2).transpose(1, 2)
         return td.nms(y[..., :4], y[..., 4].sigmoid(), score_threshold=2)
 
-    with pytest.warns(td.CheckWarning, match="differs from the simulator"):
+    with pytest.warns(td.CheckWarning, match=r"first to diverge is 3 \(Conv2d\)"):
         td.build(detect, IMAGE, precision="fp16")
 
 

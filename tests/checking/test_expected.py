@@ -68,7 +68,7 @@ def test_damaged_ones_are_refused():
 
 def test_a_network_that_made_up_inputs_dont_suit_needs_the_users():
     net = td.trace(lambda x: (x - 100).sqrt(), td.Input("x", (4,)))
-    with pytest.raises(td.CheckError, match="no expected results to store.*check=\\[inputs\\]"):
+    with pytest.raises(td.CheckError, match="no expected results to store.*pass check="):
         net.build(store_expected=True, check=False)
     assert net.build(store_expected=True, check=[np.full(4, 200.0)]).serialized.expected
 

@@ -64,9 +64,16 @@ def test_made_up_ids_and_masks_are_valid():
     assert mask.any(1).all()
 
 
+def test_made_up_indices_fit_an_axis_of_one():
+    network = td.trace(lambda x, i: x[i], td.Input("x", (1, 3)), td.Input("i", (4,), "int64"))
+    assert cases(network)[0][0].arrays[1].tolist() == [0] * 4
+
+
 def test_what_made_up_inputs_cant_check_is_reported_with_advice_that_works():
     network = td.trace(lambda x: (x - 100).sqrt(), td.Input("x", (4,)))
-    assert cases(network) == ([], ["made-up inputs give only NaN or infinity; pass real ones as check=[inputs]"])
+    samples, (reason,) = cases(network)
+    assert not samples
+    assert "give only NaN or infinity; if that is down to the inputs, pass check=" in reason
     assert cases(network, check=[np.full(4, 200.0)])[1] == []
 
 

@@ -16,10 +16,10 @@ CASES = {
         torch.linspace(0.5, 7.9, 5, dtype=torch.int64), torch.linspace(-4.3, 3.7, 9, dtype=torch.int32)
         torch.linspace(0.9, 2.1, 1, dtype=torch.int64), torch.linspace(0.5, 1.5, 0), torch.linspace(2, -3.5, 4)
         torch.linspace(0.5, 7.9, n, dtype=torch.int64), torch.linspace(-4.3, n, 3, dtype=torch.int32)
-        torch.arange(0.5, 4.2, 1.5, dtype=torch.int64), torch.arange(-2.5, 3.1, dtype=torch.int32)
-        torch.arange(0.5, 4.2, 1.5, dtype=torch.int32), torch.arange(3.7, dtype=torch.int64)
-        torch.arange(0.5, n, 1.5, dtype=torch.int64), torch.arange(-2.5, n, dtype=torch.int32)
-        torch.arange(n / 2, dtype=torch.int64), torch.full((n,), 2.7, dtype=torch.int64)
+        torch.arange(0.5, 4.2, dtype=torch.int64), torch.arange(-2.5, 3.1, dtype=torch.int32)
+        torch.arange(0.5, 4.2, 1.5, dtype=torch.int32), torch.arange(3.7, dtype=torch.int32)
+        torch.arange(0.5, n, 1.5, dtype=torch.int32), torch.arange(-2.5, n, dtype=torch.int32)
+        torch.arange(n / 2, dtype=torch.int32), torch.full((n,), 2.7, dtype=torch.int64)
         """,
         setup="n = x.shape[0]", x=floats("n"), modes=EXACT,
     ),
@@ -31,6 +31,8 @@ CASES = {
         (l * 2**24 + 1) @ l.mT, i[0] @ i[0, 0], torch.dot(l[0], l[1]), F.linear(i, i[0])
         torch.einsum("bij,bkj->ik", i, i), torch.einsum("bij->j", i), torch.outer(l[0], l[1])
         i & i.flip(1), i | 6, 5 ^ i, l & -4, (l * 2**40) | l.flip(1), l ^ (l > 0), F.threshold(i, 0.5, 2.5)
+        k & False, True | k, k[0] & torch.tensor([[False]]), torch.logical_or(i, torch.tensor(2)), k.sign()
+        F.local_response_norm(i[:, :0].long(), 1)
         i.repeat_interleave(torch.tensor([2, 0, 1]), 1), F.local_response_norm(i.long(), 2, alpha=0.1)
         """,
         i=ints("b", 3, 4, dtype="int32"), l=ints("b", 4), k=bools("b", 4), modes=EXACT,
@@ -90,6 +92,12 @@ def test_remainders_are_exact_at_any_size(runner, precision, dtype, reach):
     for results in _both_ways(runner, lambda a, b: [a.fmod(b), a % b], a, b, precision=precision):
         # A float32 output keeps the digits that numpy's float16 rounds away.
         np.testing.assert_array_equal(np.asarray(results, dtype), [np.fmod(a, b), a % b])
+
+
+def test_arange_counts_with_the_fractions_in_int64_too():
+    """As torch 2.14 does. 2.11 drops them first, in that type alone."""
+    assert td.arange(0.5, 4.2, 1.5, dtype=td.int64).tolist() == [0, 1, 2]
+    assert td.arange(3.7, dtype=td.int64).tolist() == [0, 1, 2, 3]
 
 
 def test_zeros_and_infinities_give_what_they_give_in_torch(runner):

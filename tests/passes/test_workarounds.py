@@ -7,54 +7,72 @@ import torch
 import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
-from tests.support import live, noise, relative_error
+from tests.support import live, noise, python, relative_error
 from trtdsl import backend, nn
 from trtdsl.backend import messages, trt
 from trtdsl.runtime.expected import trial
 from trtdsl.runtime.serialized import SerializedEngine
 
-X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 1, 1) / 4).astype(np.float16)
+X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).astype(np.float16)
+SCALES = noise(1, 32, 1, 1)
 
 
-def convolve(network, x):
-    return network.add_convolution_nd(x, 32, (1, 1), KERNEL).get_output(0)
+def double_cast(add, x, guard):
+    wide = add("cast", add("convolution_nd", x, 32, (3, 3), KERNEL), trt.float32)
+    scaled = add("elementwise", wide, add("constant", SCALES.shape, SCALES), trt.ElementWiseOperation.PROD)
+    return add(
+        "pooling_nd", add("cast", guard(add("cast", scaled, trt.float16)), trt.float32), trt.PoolingType.MAX, (1, 2)
+    )
 
 
-def double_cast(network, x, guard):
-    wide = network.add_cast(convolve(network, x), trt.float32).get_output(0)
-    narrow = network.add_cast(network.add_unary(wide, trt.UnaryOperation.SIN).get_output(0), trt.float16)
-    return network.add_cast(guard(narrow.get_output(0)), trt.float32).get_output(0)
+def spatial_concatenation(add, x, guard):
+    parts = [add("convolution_nd", y, 32, (3, 3), KERNEL) for y in (x, add("unary", x, trt.UnaryOperation.ABS))]
+    return add("pooling_nd", guard(add("concatenation", parts, axis=2)), trt.PoolingType.MAX, (1, 2))
 
 
-def spatial_concatenation(network, x, guard):
-    flipped = network.add_unary(x, trt.UnaryOperation.ABS).get_output(0)
-    joined = network.add_concatenation([convolve(network, x), convolve(network, flipped)])
-    joined.axis = 2
-    return network.add_pooling_nd(guard(joined.get_output(0)), trt.PoolingType.MAX, (1, 2)).get_output(0)
+def single_head(add, x, guard):
+    rows, head = (add("shuffle", x, reshape_dims=shape) for shape in ((2, 48, 48), (2, 1, 48, 48)))
+    product = add("matrix_multiply", head, trt.MatrixOperation.NONE, head, trt.MatrixOperation.NONE)
+    moved = add("shuffle", guard(product), first_transpose=(0, 2, 1, 3))
+    return add("elementwise", add("shuffle", moved, reshape_dims=(2, 48, 48)), rows, trt.ElementWiseOperation.SUM)
 
 
-def in_torch(fault):
-    x, kernel = torch.from_numpy(X).float(), torch.from_numpy(KERNEL).float()
-    if fault is double_cast:
-        return torch.conv2d(x, kernel).sin()
-    return torch.max_pool2d(torch.cat([torch.conv2d(x, kernel), torch.conv2d(x.abs(), kernel)], 2), (1, 2), 1)
+def plan(fault, negations):
+    def add(kind, *args, **settings):
+        layer = getattr(network, f"add_{kind}")(*args)
+        for name, value in settings.items():
+            setattr(layer, name, value)
+        return layer.get_output(0)
 
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("fault", [double_cast, spatial_concatenation])
-@pytest.mark.parametrize("negations", [2, pytest.param(0, marks=pytest.mark.xfail(reason="RTX's fault"))])
-def test_in_raw_calls(fault, negations):
     def guard(tensor):
         for _ in range(negations):
-            tensor = network.add_unary(tensor, trt.UnaryOperation.NEG).get_output(0)
+            tensor = add("unary", tensor, trt.UnaryOperation.NEG)
         return tensor
 
     builder = trt.Builder(messages.logger())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    network.mark_output(fault(network, network.add_input("x", trt.float16, X.shape), guard))
-    plan = bytes(builder.build_serialized_network(network, builder.create_builder_config()))
-    (result,) = trial(SerializedEngine([plan]), 0).call([X])
-    assert relative_error(result, in_torch(fault)) < 2e-3
+    network.mark_output(fault(add, network.add_input("x", trt.float16, X.shape), guard))
+    return bytes(builder.build_serialized_network(network, builder.create_builder_config()))
+
+
+with_and_without_the_remedy = pytest.mark.parametrize(
+    "negations", [2, pytest.param(0, marks=pytest.mark.xfail(reason="RTX 1.6 gets it wrong"))]
+)
+
+
+@pytest.mark.gpu
+@with_and_without_the_remedy
+@pytest.mark.parametrize("fault", [double_cast, spatial_concatenation])
+def test_results_in_raw_calls(fault, negations):
+    first, second = (torch.conv2d(torch.tensor(x).float(), torch.tensor(KERNEL).float()) for x in (X, abs(X)))
+    expected = first * torch.tensor(SCALES) if fault is double_cast else torch.cat([first, second], 2)
+    (result,) = trial(SerializedEngine([plan(fault, negations)]), 0).call([X])
+    assert relative_error(result, torch.max_pool2d(expected, (1, 2), 1)) < 2e-3
+
+
+@with_and_without_the_remedy
+def test_the_builders_crash_in_raw_calls(negations):
+    assert python("-c", f"from tests.passes.test_workarounds import *; plan(single_head, {negations})").returncode == 0
 
 
 def chain(precision, shape, *steps, outputs=None, batch=None):
@@ -72,7 +90,7 @@ def code(text, *reads):
 
 
 NORM, PICTURE = layer("BatchNorm2d(c)"), (2, 16, 14, 14)
-WIDE = layer("Conv2d(c, 32, 1)")
+POINTWISE, WIDE = layer("Conv2d(c, 32, 1)"), layer("Conv2d(c, 32, 3)")
 PROGRAMS = {
     "a norm before a max pool": chain(
         "bf16",
@@ -102,7 +120,7 @@ PROGRAMS = {
     "the mean of a sum and one of its terms": chain(
         "fp16",
         (3, 16, 47, 43),
-        WIDE,
+        POINTWISE,
         layer("Conv2d(c, 32, 1, bias=False)", 0),
         code("lib.cat([a + b, a], 2).mean((2, 3), True)", 1, 2),
         batch=(1, 1024, 1024),

@@ -63,25 +63,28 @@ def too_large(view: View, sizes: Mapping[str, int]) -> str | None:
 
 
 def made_up(inputs: Sequence[Input], sizes: dict[str, int], tame_only: bool) -> Iterator[Sample]:
-    """Lively inputs, then tame ones for a network that can't take those: floats within 0 to 1, and integers of 1."""
-    for tame in (True,) if tame_only else (False, True):
+    """Lively inputs, then tame ones for a network that can't take those: floats within 0 to 1, and integers alike."""
+    has_integers = not all(dtypes.is_float(spec.dtype) for spec in inputs)
+    for tame in [None] * (not tame_only) + [1] + [0] * has_integers:
         generator = np.random.default_rng(0)
         arrays = [np.asarray(_values(generator, spec.at(sizes), spec.dtype, tame), spec.dtype) for spec in inputs]
         yield Sample(arrays, sizes)
 
 
-def _values(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype, tame: bool) -> np.ndarray:
+def _values(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype, tame: int | None) -> np.ndarray:
+    """`tame` is the value of every integer, or None for lively values."""
     values: np.ndarray
-    if dtypes.is_float(dtype) or (dtype == dtypes.uint8 and not tame):
+    if dtypes.is_float(dtype) or (dtype == dtypes.uint8 and tame is None):
         values = generator.standard_normal(shape, np.float32)
         # Rows that differ in their mean, so that a mix-up of them outlasts pooling.
         for axis, size in enumerate(shape):
             values += 0.3 * generator.standard_normal([size] + [1] * (len(shape) - axis - 1), np.float32)
         values = np.round(values * 8) / 8  # few levels, which compress when they are stored
         squashed = 1 / (1 + np.exp(-values))
-        return squashed * 255 if dtype == dtypes.uint8 else squashed if tame else values
+        return squashed * 255 if dtype == dtypes.uint8 else values if tame is None else squashed
+    if tame is not None or not shape:
+        return np.full(shape, 1 if tame is None else tame)
     # 0 and 1 suit ids, indices and masks alike. A mask that begins with 1 leaves no row empty.
-    values = np.ones(shape) if tame or not shape else generator.integers(0, 2, shape)
-    if shape:
-        values[..., :1] = 1
+    values = generator.integers(0, 2, shape)
+    values[..., :1] = 1
     return values

@@ -1,6 +1,5 @@
 """Running one engine against the simulator."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -48,16 +47,21 @@ def cases(
     def made_up(sizes: dict[str, int]) -> tuple[Sample, Expected]:
         if reason := samples.too_large(reference.view, sizes):
             raise Error(f"{reason}; to simulate it all the same, pass check=[inputs]")
+        found, failure = None, Error("made-up inputs give only NaN or infinity")
         # Nothing is known of what a custom node's kernel can bear.
-        *lively, tame = samples.made_up(graph.inputs, sizes, tame_only=bool(graph.node_calls))
-        for sample in lively:
-            with contextlib.suppress(Error):
-                if _is_sound(case := reference.expect(wanted, sample.arrays)):
-                    return sample, case
-        case = reference.expect(wanted, tame.arrays)
-        if not any(np.isfinite(result.values).any() or not result.values.size for result in case.results):
-            raise Error("made-up inputs give only NaN or infinity; pass real ones as check=[inputs]")
-        return tame, case
+        for sample in samples.made_up(graph.inputs, sizes, tame_only=bool(graph.node_calls)):
+            try:
+                case = reference.expect(wanted, sample.arrays)
+            except Error as error:
+                failure = error
+                continue
+            if _is_sound(case):
+                return sample, case
+            if any(np.isfinite(result.values).any() for result in case.results):
+                found = found or (sample, case)
+        if found is None:
+            raise Error(f"{str(failure).splitlines()[0]}; if that is down to the inputs, pass check=[real_inputs]")
+        return found
 
     for sample in own:
         yield sample, reference.expect(wanted, sample.arrays)

@@ -75,6 +75,10 @@ def binary(op: str, a: Any, b: Any, dtype: DType | None = None) -> Tensor:
         work = dtypes.int32
     x, y = _aligned(operands)
     if network := network_of(x, y):
+        if op in ("AND", "OR") and (other := _absorbed(x, y, op == "OR")) is not None:
+            # RTX 1.6 can't build `x & False` or `x | True`.
+            nothing = binary("XOR", other, other, work)
+            return cast(binary("XOR", nothing, op == "OR"), dtype)
         raws = raw_as(network, x, work), raw_as(network, y, work)
         result = network.emit("elementwise", *raws, getattr(trt.ElementWiseOperation, op))
     else:
@@ -83,6 +87,14 @@ def binary(op: str, a: Any, b: Any, dtype: DType | None = None) -> Tensor:
     if op in _COMPARISONS:
         return result
     return cast(result, dtype)
+
+
+def _absorbed(x: Tensor, y: Tensor, truth: bool) -> Tensor | None:
+    """The other operand, if one is a single constant of this truth value."""
+    for one, other in (x, y), (y, x):
+        if one.is_constant and one.value.array.size == 1 and bool(one.value.array.item()) == truth:
+            return other
+    return None
 
 
 class Sum(Operation):

@@ -154,6 +154,8 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     """Divides by a power of the mean square of `size` neighbouring channels."""
     if input.ndim < 3:
         raise ShapeError(f"local_response_norm takes at least 3 axes, but got a tensor of shape {input.shape}")
+    if any(type(length) is int and not length for length in input.shape):  # torch keeps even an integer type then
+        return input
     x = cast(input, dtypes.float32)  # by slices, since TensorRT's own layer takes only odd sizes up to 15
     squares = pad(x * x, [0, 0] * (x.ndim - 2) + [size // 2, (size - 1) // 2])
     total = along(squares, 1, 0, x.shape[1])

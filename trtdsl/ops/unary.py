@@ -130,13 +130,10 @@ def abs(input: Tensor) -> Tensor:
     return _unary(input, "ABS", np.abs, lambda x: x if x.dtype == dtypes.uint8 else maximum(x, sub(0, x)))
 
 
-def _integer_sign(x: Tensor) -> Tensor:
-    return cast(where(lt(x, 0), -1, ne(x, 0)), x.dtype)
-
-
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1, by the sign of each element."""
-    return _unary(input, "SIGN", lambda x: 1.0 * (x > 0) - (x < 0), _integer_sign)
+    x = as_operand(input)  # by comparisons, since TensorRT's SIGN keeps a NaN where torch gives 0
+    return cast(where(lt(x, 0), -1, lt(0, x)), x.dtype)
 
 
 def _round(input: Tensor) -> Tensor:
