@@ -22,15 +22,17 @@ PAIRS = (
     "a + b", "a + b", "a + b", "a - b", "a * b", "a * b.sigmoid()", "lib.maximum(a, b)", "a / (b.abs() + 1)",
     "lib.cat([a, b], 1)", "lib.cat([a, b], 1)", "lib.cat([a, b], -1)", "lib.cat([a + b, a], -2)",
     "lib.cat([a, b], -2)", "lib.stack([a, b], 2).flatten(1, 2)", "lib.stack([a, b]).mean(0)",
-    "a + b.mean(1, True)", "a * b.mean(-1, True).sigmoid()",
+    "a + b.mean(1, True)", "a * b.mean(-1, True).sigmoid()", "a - b[..., :1]", "a * b[:, :1].sigmoid()",
 )  # fmt: skip
 VIEWS = (
-    "a.transpose(-1, -2)", "a.flip(-1)", "a.roll(1, -1)", "a[..., 1:]", "a[..., ::2]", "a[:, 1:]", "a.chunk(2, 1)[0]",
-    "a.chunk(2, 1)[1]", "a.chunk(2, -1)[1]", "F.pad(a, (1, 2))", "a.flatten(1)", "lib.cat([a, a], 0)",
+    "a.transpose(-1, -2)", "a.flip(-1)", "a.roll(1, -1)", "a[..., 1:]", "a[..., ::2]", "a[:, 1:]",
+    "a.chunk(2, 1)[-2]", "a.chunk(2, 1)[1]", "a.chunk(2, -1)[1]", "F.pad(a, (1, 2))",
+    "a.flatten(1)", "lib.cat([a, a], 0)",
 )  # fmt: skip
 REDUCTIONS = (
     "a.softmax(1)", "a.softmax(-1)", "a.log_softmax(-1)", "a.mean(1, True)", "a.amax(-1, True)", "a.sum(-1, True)",
-    "a - a.mean(-1, True)", "F.normalize(a, dim=1)", "a.mean(0, True)",
+    "a - a.mean(-1, True)", "a.mean(0, True)",
+    "F.normalize(a, dim=1, eps=0.1)",  # with a tiny eps it jumps at 0, and rounding decides the side
 )  # fmt: skip
 PICTURE_VIEWS = (
     "a.flatten(2).transpose(1, 2)", "a.flatten(2)", "a.permute(0, 2, 3, 1)", "a.permute(0, 3, 1, 2)",

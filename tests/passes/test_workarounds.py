@@ -1,78 +1,14 @@
-"""The fusions that RTX gets wrong: each in raw TensorRT calls, and as trtdsl emits it."""
+"""The fusions that RTX gets wrong, as trtdsl emits them."""
 
-import numpy as np
+from dataclasses import replace
+
 import pytest
-import torch
 
 import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
-from tests.support import live, noise, python, relative_error
-from trtdsl import backend, nn
-from trtdsl.backend import messages, trt
-from trtdsl.runtime.expected import trial
-from trtdsl.runtime.serialized import SerializedEngine
-
-X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).astype(np.float16)
-SCALES = noise(1, 32, 1, 1)
-
-
-def double_cast(add, x, guard):
-    wide = add("cast", add("convolution_nd", x, 32, (3, 3), KERNEL), trt.float32)
-    scaled = add("elementwise", wide, add("constant", SCALES.shape, SCALES), trt.ElementWiseOperation.PROD)
-    return add(
-        "pooling_nd", add("cast", guard(add("cast", scaled, trt.float16)), trt.float32), trt.PoolingType.MAX, (1, 2)
-    )
-
-
-def spatial_concatenation(add, x, guard):
-    parts = [add("convolution_nd", y, 32, (3, 3), KERNEL) for y in (x, add("unary", x, trt.UnaryOperation.ABS))]
-    return add("pooling_nd", guard(add("concatenation", parts, axis=2)), trt.PoolingType.MAX, (1, 2))
-
-
-def single_head(add, x, guard):
-    rows, head = (add("shuffle", x, reshape_dims=shape) for shape in ((2, 48, 48), (2, 1, 48, 48)))
-    product = add("matrix_multiply", head, trt.MatrixOperation.NONE, head, trt.MatrixOperation.NONE)
-    moved = add("shuffle", guard(product), first_transpose=(0, 2, 1, 3))
-    return add("elementwise", add("shuffle", moved, reshape_dims=(2, 48, 48)), rows, trt.ElementWiseOperation.SUM)
-
-
-def plan(fault, negations):
-    def add(kind, *args, **settings):
-        layer = getattr(network, f"add_{kind}")(*args)
-        for name, value in settings.items():
-            setattr(layer, name, value)
-        return layer.get_output(0)
-
-    def guard(tensor):
-        for _ in range(negations):
-            tensor = add("unary", tensor, trt.UnaryOperation.NEG)
-        return tensor
-
-    builder = trt.Builder(messages.logger())
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    network.mark_output(fault(add, network.add_input("x", trt.float16, X.shape), guard))
-    return bytes(builder.build_serialized_network(network, builder.create_builder_config()))
-
-
-with_and_without_the_remedy = pytest.mark.parametrize(
-    "negations", [2, pytest.param(0, marks=pytest.mark.xfail(reason="RTX 1.6 gets it wrong"))]
-)
-
-
-@pytest.mark.gpu
-@with_and_without_the_remedy
-@pytest.mark.parametrize("fault", [double_cast, spatial_concatenation])
-def test_results_in_raw_calls(fault, negations):
-    first, second = (torch.conv2d(torch.tensor(x).float(), torch.tensor(KERNEL).float()) for x in (X, abs(X)))
-    expected = first * torch.tensor(SCALES) if fault is double_cast else torch.cat([first, second], 2)
-    (result,) = trial(SerializedEngine([plan(fault, negations)]), 0).call([X])
-    assert relative_error(result, torch.max_pool2d(expected, (1, 2), 1)) < 2e-3
-
-
-@with_and_without_the_remedy
-def test_the_builders_crash_in_raw_calls(negations):
-    assert python("-c", f"from tests.passes.test_workarounds import *; plan(single_head, {negations})").returncode == 0
+from tests.support import live
+from trtdsl import backend, nn, passes
 
 
 def chain(precision, shape, *steps, outputs=None, batch=None):
@@ -91,7 +27,8 @@ def code(text, *reads):
 
 NORM, PICTURE = layer("BatchNorm2d(c)"), (2, 16, 14, 14)
 POINTWISE, WIDE = layer("Conv2d(c, 32, 1)"), layer("Conv2d(c, 32, 3)")
-PROGRAMS = {
+TOKENS, LINEAR = (8, 16, 32), layer("Linear(d, 32)")
+NEGATED = {
     "a norm before a max pool": chain(
         "bf16",
         (2, 3, 32, 32),
@@ -139,31 +76,79 @@ PROGRAMS = {
     "one head with a residual": chain(
         "fp16", (2, 16, 32), code("a + F.scaled_dot_product_attention(*[a[:, None]] * 3).transpose(1, 2).flatten(2)")
     ),
+    "a scaled ReLU": chain("fp16", TOKENS, LINEAR, code("a.relu() * 2"), batch=(1, 9, 17)),
+    "a squared ReLU": chain("fp32", TOKENS, LINEAR, code("a.relu().square()"), LINEAR, batch=(1, 9, 17)),
+    "a gating GELU": chain(
+        "bf16", TOKENS, LINEAR, (*LINEAR, 0), code("F.gelu(a, approximate='tanh') * b", 1, 2), batch=(1, 9, 17)
+    ),
 }
+GATHERED = {
+    "a first column": chain("fp32", PICTURE, code("(a - a[..., :1]).amax((2, 3))")),
+    "a first column, read first": chain("fp16", PICTURE, code("(a[..., :1].sin() - a.cos()).mean((2, 3))")),
+    "two strides": chain("fp32", PICTURE, code("(a[..., :7] - a[..., ::2]).amax((2, 3))")),
+    "a mean of three colours": chain("fp32", (2, 3, 20, 30), code("(a - a.mean(1, True)).softmax(3)")),
+    "a mean of a small batch": chain("fp32", (2, 8, 40), code("(a - a.mean(0, True)).amax(2)"), batch=(1, 2, 32)),
+    "a short mean before another": chain("bf16", (1, 6, 1, 4), code("(a - a.mean(-1, True)).square().mean((2, 3))")),
+    "a short variance": chain("fp32", (2, 6, 20, 4), code("a.var(-1).amax(2)")),
+    "a short norm": chain("bf16", (1, 6, 2, 4), layer("LayerNorm(d)"), code("a.mean((2, 3))")),
+    "a short softmax": chain("fp16", (2, 6, 160), code("a.softmax(1).amax(2)")),
+    "five rows before a norm": chain("fp16", (2, 5, 16), code("F.normalize(a, dim=1)"), layer("LayerNorm(d)")),
+    "a short product": chain("fp32", (2, 100, 3), layer("Linear(d, 1)"), code("(a - b).amax(1)", 0, 1)),
+    "attention on one key": chain("bf16", (8, 1, 12), code("(a @ a.mT * 0.125).softmax(-1) @ a")),
+    "many queries and one key": chain(
+        "fp16", (2, 4, 5, 16), code("F.scaled_dot_product_attention(a, a[:, :, 1:2], a[:, :, 2:3])")
+    ),
+}
+GELU = replace(chain("fp16", (8, 1, 56, 58), code("F.gelu(a.log_softmax(-1))")), rewrites=False)
+ALL = NEGATED | GATHERED | {"GELU's negative side": GELU}
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", ALL)
 def test_as_emitted(name, on_engine):
-    assert judge(PROGRAMS[name], on_engine) == ("right", "", "")
+    assert judge(ALL[name], on_engine) == ("right", "", "")
+
+
+on_rtx = pytest.mark.skipif(backend.fuses_soundly(), reason="this back end has no known fault")
 
 
 def negations(network):
     return sum(node.layer.op.name == "NEG" for node in live(network, "UNARY"))
 
 
-@pytest.mark.skipif(backend.fuses_soundly(), reason="this back end has no known fault")
-def test_the_remedy_is_only_where_a_fault_can_be():
-    assert [name for name in PROGRAMS if "pools" not in name and not negations(PROGRAMS[name].trace())] == []
+@on_rtx
+def test_negations_are_only_where_a_fault_can_be():
+    assert [name for name in NEGATED if "pools" not in name and not negations(NEGATED[name].trace())] == []
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.SiLU(), nn.MaxPool2d(2)).init_random()
     network = td.trace(lambda x: td.cat([model(x), model(-x)], 1), td.Input("x", (1, 3, 8, 8)), precision="fp16")
     assert negations(network) == 1
 
 
-@pytest.mark.skipif(backend.fuses_soundly(), reason="this back end has no known fault")
+@on_rtx
 def test_an_added_output_gets_the_remedy_too():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.BatchNorm2d(8), nn.Conv2d(8, 8, 1)).init_random()
     network = td.trace(model, td.Input("x", (1, 3, 8, 8)), precision="fp16")
     assert negations(network) == 0
     assert negations(network.add_output("2")) == 2
     assert negations(network.add_output("0")) == 2
+
+
+@on_rtx
+def test_gathers_are_only_where_a_fault_can_be():
+    assert [name for name in GATHERED if not live(GATHERED[name].trace(), "GATHER")] == []
+    sound = "(a - a.mean(-1, True)).amax(1)", "(a - a[..., 1:2]).amax(1)", "a - a[..., :1]", "a[:, 0].softmax(-1)"
+    assert [text for text in sound if live(chain("fp16", TOKENS, code(text)).trace(), "GATHER")] == []
+
+
+@on_rtx
+def test_a_second_run_adds_nothing():
+    for program in GATHERED["a short norm"], GATHERED["attention on one key"], NEGATED["a scaled ReLU"], GELU:
+        network = program.trace()
+        count = network.raw.num_layers
+        passes.work_around_faults(network._trace)
+        assert network.raw.num_layers == count
+
+
+@on_rtx
+def test_exact_gelu_is_computed_in_fp32():
+    assert [node.inputs[0].dtype.name for node in live(GELU.trace(), "ACTIVATION")] == ["FLOAT"]

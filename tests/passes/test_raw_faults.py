@@ -1,0 +1,115 @@
+"""The fusions that RTX gets wrong, in raw TensorRT calls, with and without their remedies."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import noise, python, relative_error
+from trtdsl.backend import messages, trt
+from trtdsl.runtime.expected import trial
+from trtdsl.runtime.serialized import SerializedEngine
+
+X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).astype(np.float16)
+SCALES, MATRIX, BIAS = noise(1, 32, 1, 1), (noise(1, 1, 12, 32) / 4).astype(np.float16), X[:1, :1, :1, :1].repeat(32, 3)
+FIRST, TWO = np.zeros(1, np.int32), np.full((1, 1, 1, 1), 2, np.float16)
+PLAIN, TRANSPOSED = trt.MatrixOperation.NONE, trt.MatrixOperation.TRANSPOSE
+
+
+def negated_twice(add, x):
+    return add("unary", add("unary", x, trt.UnaryOperation.NEG), trt.UnaryOperation.NEG)
+
+
+def gathered(add, x):
+    whole = add("gather", add("shuffle", x, reshape_dims=(1, *x.shape)), add("constant", (1,), FIRST), 0)
+    return add("shuffle", whole, reshape_dims=x.shape)
+
+
+def double_cast(add, x, guard):
+    wide = add("cast", add("convolution_nd", x, 32, (3, 3), KERNEL), trt.float32)
+    scaled = add("elementwise", wide, add("constant", SCALES.shape, SCALES), trt.ElementWiseOperation.PROD)
+    narrow = guard(negated_twice, add("cast", scaled, trt.float16))
+    return add("pooling_nd", add("cast", narrow, trt.float32), trt.PoolingType.MAX, (1, 2))
+
+
+def spatial_concatenation(add, x, guard):
+    parts = [add("convolution_nd", y, 32, (3, 3), KERNEL) for y in (x, add("unary", x, trt.UnaryOperation.ABS))]
+    return add("pooling_nd", guard(negated_twice, add("concatenation", parts, axis=2)), trt.PoolingType.MAX, (1, 2))
+
+
+def slice_from_zero(add, x, guard):
+    column = guard(gathered, add("slice", x, (0, 0, 0, 0), (2, 16, 12, 1), (1, 1, 1, 1)))
+    difference = add("elementwise", x, column, trt.ElementWiseOperation.SUB)
+    return add("reduce", difference, trt.ReduceOperation.MAX, 0b1100, False)
+
+
+def one_key(add, x, guard):
+    rows = add("shuffle", x, reshape_dims=(384, 1, 12))
+    weights = add("softmax", add("matrix_multiply", rows, PLAIN, rows, TRANSPOSED), axes=0b100)
+    return add("matrix_multiply", guard(gathered, weights), PLAIN, rows, PLAIN)
+
+
+def scaled_relu(add, x, guard):
+    matrix, bias, two = (add("constant", array.shape, array) for array in (MATRIX, BIAS, TWO))
+    linear = add("elementwise", add("matrix_multiply", x, PLAIN, matrix, PLAIN), bias, trt.ElementWiseOperation.SUM)
+    active = guard(negated_twice, add("activation", linear, trt.ActivationType.RELU))
+    return add("elementwise", active, two, trt.ElementWiseOperation.PROD)
+
+
+def single_head(add, x, guard):
+    rows, head = (add("shuffle", x, reshape_dims=shape) for shape in ((2, 48, 48), (2, 1, 48, 48)))
+    product = guard(negated_twice, add("matrix_multiply", head, PLAIN, head, PLAIN))
+    moved = add("shuffle", product, first_transpose=(0, 2, 1, 3))
+    return add("elementwise", add("shuffle", moved, reshape_dims=(2, 48, 48)), rows, trt.ElementWiseOperation.SUM)
+
+
+def plan(fault, remedied):
+    def add(kind, *args, **settings):
+        layer = getattr(network, f"add_{kind}")(*args)
+        for name, value in settings.items():
+            setattr(layer, name, value)
+        return layer.get_output(0)
+
+    builder, is_dynamic = trt.Builder(messages.logger()), fault is scaled_relu
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    x = network.add_input("x", trt.float16, (-1, *X.shape[1:]) if is_dynamic else X.shape)
+    network.mark_output(fault(add, x, lambda remedy, tensor: remedy(add, tensor) if remedied else tensor))
+    config = builder.create_builder_config()
+    if is_dynamic:
+        profile = builder.create_optimization_profile()
+        profile.set_shape("x", *((batch, *X.shape[1:]) for batch in (1, 4, 8)))
+        config.add_optimization_profile(profile)
+    return bytes(builder.build_serialized_network(network, config))
+
+
+def floats(array):
+    return torch.tensor(array).float()
+
+
+def convolved(x):
+    return torch.conv2d(x, floats(KERNEL))
+
+
+REFERENCES = {
+    double_cast: lambda x: torch.max_pool2d(convolved(x) * floats(SCALES), (1, 2), 1),
+    spatial_concatenation: lambda x: torch.max_pool2d(torch.cat([convolved(x), convolved(x.abs())], 2), (1, 2), 1),
+    slice_from_zero: lambda x: (x - x[..., :1]).amax((2, 3)),
+    one_key: lambda x: x.reshape(384, 1, 12),
+    scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
+}
+
+with_and_without_the_remedy = pytest.mark.parametrize(
+    "remedied", [True, pytest.param(False, marks=pytest.mark.xfail(reason="RTX 1.6 gets it wrong"))]
+)
+
+
+@pytest.mark.gpu
+@with_and_without_the_remedy
+@pytest.mark.parametrize("fault", REFERENCES)
+def test_results(fault, remedied):
+    (result,) = trial(SerializedEngine([plan(fault, remedied)]), 0).call([X])
+    assert relative_error(result, REFERENCES[fault](floats(X))) < 2e-3
+
+
+@with_and_without_the_remedy
+def test_the_builders_crash(remedied):
+    assert python("-c", f"from tests.passes.test_raw_faults import *; plan(single_head, {remedied})").returncode == 0

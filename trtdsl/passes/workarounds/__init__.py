@@ -1,0 +1,61 @@
+"""Keeping TensorRT-RTX from fusions that it gets wrong. docs/tested.md describes the faults.
+
+A tensor is negated twice, or gathered whole. Either changes no bit and joins a neighbouring kernel, and unlike a
+product with 1 or an identity layer, isn't optimized away.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ... import backend
+from ...backend import trt
+from ...graph import Node, Tensor, View
+from . import products, reductions
+from .kinds import FLOATS, readers
+
+_SIGNED = FLOATS | {"INT32", "INT64"}
+
+
+def apply(view: View) -> None:
+    """It may run again after outputs are added."""
+    if backend.fuses_soundly():
+        return
+    for node in _in_order(set(filter(_is_coarse_gelu, view.live))):
+        view.replace(node.outputs[0], functools.partial(_in_fp32, view, node))
+    for node in _in_order(reductions.faults(view)):
+        if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
+            view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
+    for node in _in_order(products.faults(view)):
+        if node.outputs[0].dtype.name in _SIGNED and not all(map(_is_negation, readers(view, node))):
+            view.replace(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]))
+
+
+def _in_order(nodes: set[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: node.place)
+
+
+def _is_coarse_gelu(node: Node) -> bool:
+    """RTX rounds erf to 16 bits before it adds 1, which leaves few digits of GELU's negative side."""
+    is_gelu = node.kind == "ACTIVATION" and node.layer.type.name == "GELU_ERF"
+    is_traced = bool(node.origin.scope.precision) and not node.origin.by_hand  # ONNX and raw layers keep their types
+    return is_gelu and is_traced and node.inputs[0].dtype.name != "FLOAT"
+
+
+def _in_fp32(view: View, node: Node) -> Tensor:
+    x = view.graph.wrap(node.inputs[0])
+    return view.graph.emit("activation", x.float().raw, node.layer.type).to(x.dtype)
+
+
+def _gathered(view: View, raw: Any) -> Tensor:
+    first = view.graph.constant(np.zeros(1, np.int32))  # a scalar index would become a slice
+    return view.graph.emit("gather", view.graph.wrap(raw).unsqueeze(0).raw, first.raw, 0).squeeze(0)
+
+
+def _negated_twice(view: View, raw: Any) -> Tensor:
+    return view.graph.emit("unary", view.graph.emit("unary", raw, trt.UnaryOperation.NEG).raw, trt.UnaryOperation.NEG)
+
+
+def _is_negation(node: Node) -> bool:
+    return node.kind == "UNARY" and node.layer.op.name == "NEG"

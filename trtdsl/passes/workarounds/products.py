@@ -1,0 +1,69 @@
+"""Faults in what RTX fuses to a convolution or a matrix product."""
+
+from collections.abc import Iterator
+
+from ...graph import Node, View
+from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, readers
+
+
+def faults(view: View) -> set[Node]:
+    """The nodes whose results must be negated twice."""
+    return {*_double_casts(view), *_spatial_concatenations(view), *_single_heads(view), *_scaled_activations(view)}
+
+
+def _double_casts(view: View) -> Iterator[Node]:
+    """A product's epilogue that ends in two casts writes half of its result.
+
+    The second cast may be RTX's own, which widens the input of many layers, so it can't be looked for.
+    """
+    for node in after(view, PRODUCTS, POINTWISE | VIEWS):
+        if _narrows(node):
+            if any(reader.kind not in PRODUCTS | {"QUANTIZE", "CUSTOM"} for reader in readers(view, node)):
+                yield node
+        elif node.kind == "CAST" and any(map(_leaves_floats, readers(view, node))):
+            yield node
+
+
+def _leaves_floats(node: Node) -> bool:
+    """A widening cast merges with a second one, unless that is to integers or bools."""
+    return node.kind == "CAST" and node.outputs[0].dtype.name not in FLOATS
+
+
+def _narrows(node: Node) -> bool:
+    """Whether the last thing that it does is a cast that loses bits."""
+    old, new = node.inputs[0].dtype.name, node.outputs[0].dtype.name
+    if node.kind == "CAST":
+        return new not in (old, "FLOAT")
+    # RTX computes these in fp32.
+    in_fp32 = node.kind in ("UNARY", "ELEMENTWISE") and node.layer.op.name in ("ERF", "POW", "FLOOR_DIV")
+    return in_fp32 and new in ("HALF", "BF16")
+
+
+def _spatial_concatenations(view: View) -> Iterator[Node]:
+    """A convolution that writes straight into a concatenation along a spatial axis ignores the gaps between rows."""
+    through = POINTWISE | VIEWS | {"CONCATENATION"}
+    fused = after(view, WINDOWS, through)
+    views = [node.outputs[0] for node in fused if node.kind in VIEWS]
+    moved = view.downstream(views, lambda node: node not in fused)  # any axis of theirs may be a spatial one
+    return (node for node in fused if node.kind == "CONCATENATION" and (node.layer.axis > 1 or node in moved))
+
+
+def _single_heads(view: View) -> Iterator[Node]:
+    """The builder crashes on a product with an addition behind a transposition that only moves axes of size 1."""
+    for node in (node for node in view.live if node.kind == "SHUFFLE"):
+        maker = view.makers.get(node.inputs[0])
+        if maker and maker.kind == "MATRIX_MULTIPLY":
+            shape = tuple(node.inputs[0].shape)
+            order = [node.layer.first_transpose[axis] for axis in range(len(shape))]
+            large = [axis for axis in order if shape[axis] != 1]
+            if order != sorted(order) and large == sorted(large):
+                yield from (maker for reader in readers(view, node) if reader.kind in POINTWISE - {"CAST"})
+
+
+def _scaled_activations(view: View) -> Iterator[Node]:
+    """With dynamic rows, a linear layer whose ReLU or GELU is then multiplied gets an empty kernel, and can't load."""
+    for node in after(view, {"MATRIX_MULTIPLY"}, VIEWS | {"ELEMENTWISE", "ACTIVATION"}):
+        shape = tuple(node.outputs[0].shape)
+        is_fused = node.kind == "ACTIVATION" and node.layer.type.name in ("RELU", "GELU_ERF", "GELU_TANH")
+        if is_fused and len(shape) > 2 and -1 in shape and any(n.kind not in PRODUCTS for n in readers(view, node)):
+            yield node

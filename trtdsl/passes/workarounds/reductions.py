@@ -1,0 +1,88 @@
+"""Faults in the kernels that RTX writes for reductions, softmaxes and norms."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from ...graph import Node, View
+from .kinds import POINTWISE, PRODUCTS, VIEWS
+
+_REDUCING = {"REDUCE", "SOFTMAX", "NORMALIZATION", "MATRIX_MULTIPLY"}
+_MOVING = VIEWS | {"SLICE", "CONCATENATION"}
+_UNROLLED = 7  # RTX may turn a reduction of so few elements into slices and element-wise layers
+
+
+def faults(view: View) -> set[Node]:
+    """The nodes whose results must be gathered. Sizes are taken at `opt`, which gets a profile of its own."""
+    nodes = [node for node in view.live if node.kind in _REDUCING]
+    if not nodes:
+        return set()
+
+    def shapes() -> list[tuple[tuple[int, ...], ...]]:
+        return [(tuple(node.inputs[0].shape), tuple(node.outputs[0].shape)) for node in nodes]
+
+    sizes = dict(zip(nodes, view.graph.read_at(shapes) or shapes()))
+    lengths = {node: _length(node, sizes[node][0]) for node in nodes}
+    short = {node for node in nodes if 0 < lengths[node] <= _UNROLLED}
+    # A product is written as a reduction only where its result is a vector.
+    kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
+    single = (node for node in short if (node.kind, lengths[node]) == ("SOFTMAX", 1))
+    return {*_confused_slices(view, short, kernels), *(node for node in single if _weighs_values(view, node))}
+
+
+def _weighs_values(view: View, node: Node) -> bool:
+    """In attention on one key, only the first feature of the value gets its weight."""
+    onward = view.downstream(node.outputs, lambda reader: reader.kind not in VIEWS | POINTWISE)
+    users = (reader for maker in (node, *onward) for reader in view.readers[maker.outputs[0]] if reader in view.live)
+    return any(reader.kind in PRODUCTS for reader in users)
+
+
+def _length(node: Node, shape: tuple[int, ...]) -> int:
+    """How many elements go into each result, or 0 if that isn't known."""
+    if node.kind == "MATRIX_MULTIPLY":
+        return max(shape[-2 if node.layer.op0.name == "TRANSPOSE" else -1], 0)
+    return math.prod(max(size, 0) for axis, size in enumerate(shape) if node.layer.axes >> axis & 1)
+
+
+def _confused_slices(view: View, short: set[Node], kernels: list[Node]) -> Iterator[Node]:
+    """On the way into a reduction, a slice that starts at 0 is taken for the whole tensor if that is read too."""
+
+    def is_fused(node: Node) -> bool:
+        return node.kind in POINTWISE or node.kind in _MOVING or node in short or _may_start_at_zero(node)
+
+    fused: set[Node] = set()
+    pending = list(kernels)
+    while pending:
+        makers = {view.makers[raw] for raw in pending.pop().reads if raw in view.makers}
+        pending += (new := set(filter(is_fused, makers - fused)))
+        fused |= new
+
+    # For each tensor, a bit for every tensor that the kernel loads for it, and for those that it loads through a slice.
+    loads: dict[Any, int] = {}
+    sliced: dict[Any, int] = defaultdict(int)
+    for node in filter(fused.__contains__, view.ordered()):
+        result, operands = node.outputs[0], node.reads
+        for raw in operands:
+            is_data = raw not in view.makers or view.makers[raw].kind not in ("CONSTANT", "SHAPE")
+            loads.setdefault(raw, is_data << len(loads))
+        loads[result] = 0
+        for raw in operands:
+            if node.kind not in _MOVING and any(sliced[raw] & loads[other] for other in operands if other is not raw):
+                sliced[raw] = 0
+                yield view.makers[raw]
+            loads[result] |= loads[raw]
+            sliced[result] |= sliced[raw]
+        if node in short and node.kind in ("SOFTMAX", "NORMALIZATION"):  # it reads its input both ways itself
+            sliced[result] = 0
+            yield node
+        elif node in short or _may_start_at_zero(node):
+            sliced[result] = loads[result]
+
+
+def _may_start_at_zero(node: Node) -> bool:
+    """A gather with one scalar index becomes a slice. A slice with a stride of 0 is a broadcast, which is sound."""
+    if node.kind != "SLICE":
+        return node.kind == "GATHER" and not len(node.inputs[1].shape)
+    _, start, _, stride = [*node.inputs, None, None, None][:4]
+    return (start is not None or not any(node.layer.start)) and (stride is not None or all(node.layer.stride))
