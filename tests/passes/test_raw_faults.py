@@ -10,8 +10,8 @@ from trtdsl.runtime.expected import trial
 from trtdsl.runtime.serialized import SerializedEngine
 
 X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).astype(np.float16)
-SCALES, MATRIX, BIAS = noise(1, 32, 1, 1), (noise(1, 1, 12, 32) / 4).astype(np.float16), X[:1, :1, :1, :1].repeat(32, 3)
-FIRST, TWO = np.zeros(1, np.int32), np.full((1, 1, 1, 1), 2, np.float16)
+SCALES, FIRST = noise(1, 32, 1, 1), np.zeros(1, np.int32)
+MATRIX, BIAS, TWO = (array.astype(np.float16) for array in (noise(1, 12, 32), noise(1, 1, 32), np.full((1, 1, 1), 2)))
 PLAIN, TRANSPOSED = trt.MatrixOperation.NONE, trt.MatrixOperation.TRANSPOSE
 
 
@@ -71,12 +71,12 @@ def plan(fault, remedied):
 
     builder, is_dynamic = trt.Builder(messages.logger()), fault is scaled_relu
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    x = network.add_input("x", trt.float16, (-1, *X.shape[1:]) if is_dynamic else X.shape)
+    x = network.add_input("x", trt.float16, (-1, 12, 12) if is_dynamic else X.shape)
     network.mark_output(fault(add, x, lambda remedy, tensor: remedy(add, tensor) if remedied else tensor))
     config = builder.create_builder_config()
     if is_dynamic:
         profile = builder.create_optimization_profile()
-        profile.set_shape("x", *((batch, *X.shape[1:]) for batch in (1, 4, 8)))
+        profile.set_shape("x", *((batch, 12, 12) for batch in (1, 8, 32)))
         config.add_optimization_profile(profile)
     return bytes(builder.build_serialized_network(network, config))
 
@@ -106,8 +106,9 @@ with_and_without_the_remedy = pytest.mark.parametrize(
 @with_and_without_the_remedy
 @pytest.mark.parametrize("fault", REFERENCES)
 def test_results(fault, remedied):
-    (result,) = trial(SerializedEngine([plan(fault, remedied)]), 0).call([X])
-    assert relative_error(result, REFERENCES[fault](floats(X))) < 2e-3
+    x = X[0] if fault is scaled_relu else X
+    (result,) = trial(SerializedEngine([plan(fault, remedied)]), 0).call([x])
+    assert relative_error(result, REFERENCES[fault](floats(x))) < 2e-3
 
 
 @with_and_without_the_remedy

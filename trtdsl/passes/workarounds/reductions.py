@@ -78,6 +78,8 @@ def _confused_slices(view: View, short: set[Node], kernels: list[Node]) -> Itera
             yield node
         elif node in short or _may_start_at_zero(node):
             sliced[result] = loads[result]
+        elif node.kind == "SLICE" and any(node.layer.start):  # it loads its own elements
+            loads[result] = 1 << len(loads)
 
 
 def _may_start_at_zero(node: Node) -> bool:
