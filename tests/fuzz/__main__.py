@@ -34,6 +34,8 @@ def main():
             found = {program: worker.call(judge, program, on_engine)}
             verdict = found[program]
             kinds.append(verdict.kind)
+            if len(kinds) % 100 == 0:
+                print(f"{len(kinds)} programs so far\n", flush=True)
 
             def fails_alike(candidate, found=found, verdict=verdict):
                 return (

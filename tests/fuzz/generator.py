@@ -134,7 +134,10 @@ def generate(seed, precisions=PRECISIONS):
     while len(steps) < length:
         first = len(steps) if rng.random() < 0.8 else rng.randint(max(len(steps) - 3, 0), len(steps))
         families = FAMILIES[runs[0][first].ndim]
-        code, layer = rng.choices(list(families), list(families.values()))[0](rng)
+        family = rng.choices(list(families), list(families.values()))[0]
+        if family is attention and any(len(run[first]) * run[first].shape[1] ** 2 > MOST_DECLARED for run in runs):
+            continue  # its scores might not fit in memory
+        code, layer = family(rng)
         alike = [i for i in range(len(steps) + 1) if all(run[i].shape == run[first].shape for run in runs)]
         second = rng.choice([i for i in alike if i != first] or alike)
         reads = (first, second) if "b" in compile(code, "", "eval").co_names else (first,)

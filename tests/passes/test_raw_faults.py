@@ -42,6 +42,12 @@ def slice_from_zero(add, x, guard):
     return add("reduce", difference, trt.ReduceOperation.MAX, 0b1100, False)
 
 
+def strided_mean(add, x, guard):
+    mean = add("reduce", add("convolution_nd", x, 32, (3, 3), KERNEL), trt.ReduceOperation.AVG, 0b10, True)
+    some = add("slice", guard(gathered, mean), (0, 0, 0, 1), (2, 1, 5, 5), (1, 1, 2, 2))
+    return add("pooling_nd", some, trt.PoolingType.MAX, (1, 2))
+
+
 def one_key(add, x, guard):
     rows = add("shuffle", x, reshape_dims=(384, 1, 12))
     weights = add("softmax", add("matrix_multiply", rows, PLAIN, rows, TRANSPOSED), axes=0b100)
@@ -93,6 +99,7 @@ REFERENCES = {
     double_cast: lambda x: torch.max_pool2d(convolved(x) * floats(SCALES), (1, 2), 1),
     spatial_concatenation: lambda x: torch.max_pool2d(torch.cat([convolved(x), convolved(x.abs())], 2), (1, 2), 1),
     slice_from_zero: lambda x: (x - x[..., :1]).amax((2, 3)),
+    strided_mean: lambda x: torch.max_pool2d(convolved(x).mean(1, True)[..., ::2, 1::2], (1, 2), 1),
     one_key: lambda x: x.reshape(384, 1, 12),
     scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
 }

@@ -94,6 +94,12 @@ GATHERED = {
     "a short softmax": chain("fp16", (2, 6, 160), code("a.softmax(1).amax(2)")),
     "five rows before a norm": chain("fp16", (2, 5, 16), code("F.normalize(a, dim=1)"), layer("LayerNorm(d)")),
     "a short product": chain("fp32", (2, 100, 3), layer("Linear(d, 1)"), code("(a - b).amax(1)", 0, 1)),
+    "a strided slice of a mean": chain(
+        "fp16", PICTURE, WIDE, code("a.mean(1, True)[:, :, ::2, 1::2]"), layer("Conv2d(c, 8, 3)")
+    ),
+    "a strided slice of a maximum": chain(
+        "fp32", PICTURE, WIDE, code("a.amax(1, True).sin()[..., ::3]"), POINTWISE, batch=(1, 4, 8)
+    ),
     "attention on one key": chain("bf16", (8, 1, 12), code("(a @ a.mT * 0.125).softmax(-1) @ a")),
     "many queries and one key": chain(
         "fp16", (2, 4, 5, 16), code("F.scaled_dot_product_attention(a, a[:, :, 1:2], a[:, :, 2:3])")

@@ -142,7 +142,7 @@ def has_sound_deconvolution() -> bool:
 
 
 def fuses_soundly() -> bool:
-    """RTX gets some epilogues and some concatenations wrong; see `passes.workarounds`."""
+    """RTX gets some epilogues, concatenations and reductions wrong; see `passes.workarounds`."""
     return not is_rtx()
 
 

@@ -27,15 +27,23 @@ def faults(view: View) -> set[Node]:
     short = {node for node in nodes if 0 < lengths[node] <= _UNROLLED}
     # A product is written as a reduction only where its result is a vector.
     kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
-    single = (node for node in short if (node.kind, lengths[node]) == ("SOFTMAX", 1))
-    return {*_confused_slices(view, short, kernels), *(node for node in single if _weighs_values(view, node))}
+    found = set(_confused_slices(view, short, kernels))
+    for node in nodes:
+        if node.kind == "SOFTMAX" and lengths[node] == 1:  # attention then weighs only the value's first feature
+            found.update(node for user in _users(view, node, set()) if user.kind in PRODUCTS)
+        elif node.kind == "REDUCE":  # a strided slice is moved before it, but its result keeps the old shape
+            found.update(node for user in _users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_skip(user))
+    return found
 
 
-def _weighs_values(view: View, node: Node) -> bool:
-    """In attention on one key, only the first feature of the value gets its weight."""
-    onward = view.downstream(node.outputs, lambda reader: reader.kind not in VIEWS | POINTWISE)
-    users = (reader for maker in (node, *onward) for reader in view.readers[maker.outputs[0]] if reader in view.live)
-    return any(reader.kind in PRODUCTS for reader in users)
+def _users(view: View, node: Node, through: set[str]) -> Iterator[Node]:
+    """Its readers, also by way of views, element-wise layers and these kinds."""
+    onward = view.downstream(node.outputs, lambda reader: reader.kind not in VIEWS | POINTWISE | through)
+    return (reader for maker in (node, *onward) for reader in view.readers[maker.outputs[0]] if reader in view.live)
+
+
+def _may_skip(node: Node) -> bool:
+    return any(raw is not None for raw in node.inputs[3:4]) or not set(node.layer.stride) <= {-1, 0, 1}
 
 
 def _length(node: Node, shape: tuple[int, ...]) -> int:
