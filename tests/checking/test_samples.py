@@ -69,6 +69,14 @@ def test_made_up_indices_fit_an_axis_of_one():
     assert cases(network)[0][0].arrays[1].tolist() == [0] * 4
 
 
+@pytest.mark.parametrize("side", [8, 9, 64, 100])
+def test_a_made_up_grid_has_no_point_halfway_between_pixels(side):
+    inputs = td.Input("x", (1, 1, side, side)), td.Input("grid", (1, 20, 20, 2))
+    network = td.trace(lambda x, grid: nn.functional.grid_sample(x, grid, "nearest", "reflection", False), *inputs)
+    x, grid = cases(network)[0][0].arrays
+    np.testing.assert_array_equal(network.simulate(x, grid - 1e-5), network.simulate(x, grid + 1e-5))
+
+
 def test_what_made_up_inputs_cant_check_is_reported_with_advice_that_works():
     network = td.trace(lambda x: (x - 100).sqrt(), td.Input("x", (4,)))
     samples, (reason,) = cases(network)

@@ -22,6 +22,11 @@ def around(node):
     return td.build(lambda x: node(x + 1) - x, SPEC)
 
 
+def unchecked(node, reason):
+    with pytest.warns(td.CheckWarning, match=f"Not checked: .*{reason}"):
+        return around(node)
+
+
 def check_doubling(engine):
     """The first call warms up and captures, so later ones show whether the graph holds the kernel."""
     for seed in range(3):
@@ -125,8 +130,9 @@ def test_a_torch_kernel_on_another_stream_is_caught():
             with torch.cuda.stream(torch.cuda.default_stream()):
                 torch.mul(x, 2, out=y)
 
+    engine = unchecked(Elsewhere(), "no work on the engine's stream")
     with pytest.raises(td.PluginError, match="no work on the engine's stream"):
-        around(Elsewhere())(noise(2, 1000))
+        engine(noise(2, 1000))
 
 
 @pytest.mark.gpu
@@ -135,8 +141,9 @@ def test_a_kernel_that_returns_its_result_is_caught():
         def kernel(self, x, y):
             return x * 2
 
+    engine = unchecked(Returns(), "write into its output")
     with pytest.raises(td.PluginError, match="write into its output"):
-        around(Returns())(noise(2, 1000))
+        engine(noise(2, 1000))
 
 
 @pytest.mark.gpu
@@ -161,7 +168,7 @@ def test_an_exception_in_a_kernel_reaches_the_caller():
                 raise KeyError("three")
             torch.mul(x, 2, out=y)
 
-    engine = around(Picky())
+    engine = unchecked(Picky(), "three")
     for _ in range(2):
         with pytest.raises(KeyError, match="three"):
             engine(noise(3, 1000))

@@ -147,5 +147,7 @@ def test_a_kernel_that_cannot_be_launched():
         def reference(self, x):
             return x
 
+    with pytest.warns(td.CheckWarning, match=r"Not checked: .*block=\[2048"):
+        engine = td.build(Wrong(), td.Input("x", (3,)))
     with pytest.raises(td.PluginError, match=r"block=\[2048"):
-        td.build(Wrong(), td.Input("x", (3,)))(noise(3))
+        engine(noise(3))

@@ -89,7 +89,7 @@ def test_command_prints_the_digit(runner, tmp_path, monkeypatch, capsys):
         printed = capsys.readouterr().out
         assert "@@" in printed
         assert printed.endswith("Digit: 7\n")
-        assert ("simulator" in printed) != runner.on_gpu
+        assert ("runs on the simulator" in printed) != runner.on_gpu
         assert "mnist.plan" in printed
 
 

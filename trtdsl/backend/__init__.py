@@ -141,6 +141,11 @@ def has_sound_deconvolution() -> bool:
     return not is_rtx()
 
 
+def pools_long_windows() -> bool:
+    """An RTX engine that pooled over 317 and 320 elements along an axis made an illegal memory access."""
+    return not is_rtx()
+
+
 def fuses_soundly() -> bool:
     """RTX gets some epilogues, concatenations and reductions wrong; see `passes.workarounds`."""
     return not is_rtx()

@@ -64,6 +64,11 @@ def _verdict(trace: Trace, engine: Engine, own: Sequence[Sample], options: Build
         verdict = reach(trace, serialized, own, options, retrace)
     except Error as error:
         return Verdict("partial", f"Not checked: {error}")
+    except Exception as error:
+        if not trace.graph.node_calls:
+            raise
+        # A Python kernel may refuse a made-up shape that the user's program never passes.
+        return Verdict("partial", f"Not checked: running it raised {error!r}")
     # A custom node's reference may be what is wrong, and the key can't tell when it has been mended.
     if options.cache and (verdict.kind == "right" or not kernels):
         storage.remember(key, json.dumps([*verdict[:2], dataclasses.astuple(verdict.repair)]).encode())

@@ -79,7 +79,8 @@ def _values(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dt
         # Rows that differ in their mean, so that a mix-up of them outlasts pooling.
         for axis, size in enumerate(shape):
             values += 0.3 * generator.standard_normal([size] + [1] * (len(shape) - axis - 1), np.float32)
-        values = np.round(values * 8) / 8  # few levels, which compress when they are stored
+        # Few levels, which compress when they are stored. They avoid halves, where rounding may go either way.
+        values = np.round(values * 8) / 8 + math.pi / 100
         squashed = 1 / (1 + np.exp(-values))
         return squashed * 255 if dtype == dtypes.uint8 else values if tame is None else squashed
     if tame is not None or not shape:

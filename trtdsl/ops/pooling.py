@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .. import backend
 from ..backend import trt
 from ..core.expr import sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
@@ -58,10 +59,15 @@ def _counts(name: str, x: Tensor, spans: Any, stride: Any, padding: Any, ceil_mo
     return counts
 
 
+def _is_long(span: int, step: int) -> bool:
+    """Whether to reduce the windows along an axis instead. Where they overlap much, their indices would be too many."""
+    return 256 <= span <= 16 * step and not backend.pools_long_windows()
+
+
 def _pool(x: Tensor, kind: str, kernel: Any, stride: Any, before: Any, after: Any, **options: Any) -> Tensor:
-    if math.prod(kernel) >= _WINDOW_LIMIT[len(kernel)]:
+    if math.prod(kernel) >= _WINDOW_LIMIT[len(kernel)] or any(map(_is_long, kernel, stride)):
         for axis, window in enumerate(zip(kernel, stride, before, after), 2):
-            x = _pool_axis(x, kind, axis, *window, **options)
+            x = x if window == (1, 1, 0, 0) else _pool_axis(x, kind, axis, *window, **options)
         return x
     op = getattr(trt.PoolingType, kind)
     return x.network.emit(
@@ -74,7 +80,7 @@ def _pool_axis(
 ) -> Tensor:
     """One axis of a window that is too large for one layer."""
     axes = range(2, x.ndim)
-    if span < _WINDOW_LIMIT[len(axes)]:
+    if span < _WINDOW_LIMIT[len(axes)] and not _is_long(span, step):
         window = zip(*((span, step, before, after) if other == axis else (1, 1, 0, 0) for other in axes))
         return _pool(x, kind, *window, **options)
     x = pad(x, [0, 0] * (x.ndim - axis - 1) + [before, after], value=-math.inf if kind == "MAX" else 0)
