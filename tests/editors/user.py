@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import assert_type
 
 import numpy as np
+from typing_extensions import assert_type
 
 import trtdsl as td
 import trtdsl.nn.functional

@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import stat
-import warnings
 
 import pytest
 
@@ -157,6 +156,7 @@ def test_only_abandoned_partial_files_go(engine, tmp_path):
     assert sorted(hidden(tmp_path)) == [recent.name, foreign.name]
 
 
+@pytest.mark.filterwarnings("error")
 def test_saves_and_loads_at_once_see_whole_engines(engine, other, tmp_path):
     path = tmp_path / "net.plan"
     engine.save(path)
@@ -165,7 +165,7 @@ def test_saves_and_loads_at_once_see_whole_engines(engine, other, tmp_path):
         (engine, other)[index % 2].save(path)
         return td.load(path).inputs[0].name
 
-    with warnings.catch_warnings(action="error"), concurrent.futures.ThreadPoolExecutor(4) as pool:
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert set(pool.map(work, range(40))) <= {"x", "other"}
     assert sorted(os.listdir(tmp_path)) == ["net.plan", "net.plan.json"]
 

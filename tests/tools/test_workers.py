@@ -1,5 +1,4 @@
 import multiprocessing
-import operator
 import pickle
 from concurrent.futures import ProcessPoolExecutor
 
@@ -24,7 +23,7 @@ def test_a_spawned_worker_runs_an_engine_that_has_run_here():
     engine, x = td.build(td.nn.Linear(8, 8).init_random(), SPEC), noise(3, 8)
     expected = engine(x)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        assert relative_error(pool.submit(operator.call, engine, x).result(), expected) < 1e-3
+        assert relative_error(pool.submit(type(engine).__call__, engine, x).result(), expected) < 1e-3
 
 
 def test_the_ray_example():

@@ -3,7 +3,9 @@
 import numbers
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 INTEGER_OPS: dict[str, Callable[[Any, Any], Any]] = {
     "SUM": operator.add, "SUB": operator.sub, "PROD": operator.mul, "FLOOR_DIV": operator.floordiv,

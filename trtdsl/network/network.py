@@ -3,9 +3,10 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict
 
 import numpy as np
+from typing_extensions import Self, Unpack
 
 from .. import builder, checking, display, passes
 from ..backend import layers

@@ -1,7 +1,9 @@
 """Modules that hold other modules or parameters."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from ..errors import ArgumentError
 from .module import Module

@@ -4,9 +4,10 @@ import inspect
 import numbers
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
+from typing_extensions import Self
 
 from .. import checkpoints, display
 from ..core.signature import leaves

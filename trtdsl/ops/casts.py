@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 import numpy as np
+from typing_extensions import Unpack
 
 from ..backend.datatypes import to_trt
 from ..core import dtypes

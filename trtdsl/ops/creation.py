@@ -1,9 +1,10 @@
 """New tensors. With static sizes they are constants; with dynamic ones, the network makes them."""
 
 import math
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 import numpy as np
+from typing_extensions import Unpack
 
 from ..backend import trt
 from ..core import dtypes

@@ -4,7 +4,9 @@ import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from .. import backend, cuda, display
 from ..core.paths import as_path

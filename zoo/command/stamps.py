@@ -1,6 +1,5 @@
 """Checksums of what an engine was made from, by which a later --run tells that it has changed."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,8 +17,11 @@ def _contents(paths: Iterable[Path]) -> str | None:
     total = xxhash.xxh3_128()
     try:
         for path in sorted(paths):
+            own = xxhash.xxh3_128()
             with path.open("rb") as file:
-                total.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+                while block := file.read(2**20):
+                    own.update(block)
+            total.update(own.digest())
     except OSError:
         return None
     return total.hexdigest()
