@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import warnings
 from collections.abc import Sequence
@@ -78,6 +79,8 @@ def _verdict(trace: Trace, engine: Engine, own: Sequence[Sample], options: Build
 def _cannot_run(options: BuildOptions) -> str | None:
     if reason := cuda.unavailable():
         return reason
+    if not importlib.util.find_spec("torch"):
+        return "the simulator needs torch, which isn't installed"
     device = cuda.device(options.device)
     if options.targets and not {"current", f"sm{device.capability}"} & set(options.targets):
         return f"it is built for {options.target()}, and this is {device}"

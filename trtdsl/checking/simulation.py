@@ -1,4 +1,4 @@
-"""The simulator for a check. It runs in a forked process if this one hasn't imported torch, so that it never does."""
+"""The simulator for a check. A program that hasn't imported torch is spared that by a fork, except on Windows."""
 
 import contextlib
 import gc
@@ -28,7 +28,7 @@ class Simulation:
         self._view, self._noises = view, {raw.name: size for raw, size in noises.items()}
         self._tensors = {raw.name: raw for raw in [*layers.inputs(view.graph.raw), *view.makers]}
         self._child: tuple[int, Connection] | None = None
-        if "torch" not in sys.modules:
+        if "torch" not in sys.modules and hasattr(os, "fork"):
             with _forking:
                 ours, theirs = Pipe()
                 if not (pid := os.fork()):

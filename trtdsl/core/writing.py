@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import re
 import stat
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -14,6 +14,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .paths import PathLike, as_path
+
+# Windows has no flock, but it neither moves nor removes a file that is open.
+if not (_WINDOWS := sys.platform == "win32"):
+    import fcntl
 
 # A writer holds a lock on its partial file. Earlier releases didn't, and theirs lack the prefix.
 _PARTIAL = re.compile(r"\.(trtdsl-)?[0-9a-f]{32}\.partial")
@@ -54,23 +58,34 @@ def replacing(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
     real.parent.mkdir(parents=True, exist_ok=True)
     _sweep(real.parent)
     with _held(real.parent, uuid.uuid4().hex) as file:
-        with contextlib.suppress(OSError):  # there is no old file, or the file system has no modes
-            old = real.stat()
-            os.fchmod(file.fileno(), old.st_mode & 0o777)
-            os.fchown(file.fileno(), -1, old.st_gid)
-            os.fchown(file.fileno(), old.st_uid, -1)  # apart, since only root may
+        if not _WINDOWS:
+            _take_mode_and_owner(file, real)
         yield file
         file.flush()
         if durable:
             os.fsync(file.fileno())
+        if _WINDOWS:
+            file.close()
         os.replace(file.name, real)
+
+
+def _take_mode_and_owner(file: BinaryIO, real: Path) -> None:
+    with contextlib.suppress(OSError):  # there is no old file, or the file system has no modes
+        old = real.stat()
+        os.fchmod(file.fileno(), old.st_mode & 0o777)
+        os.fchown(file.fileno(), -1, old.st_gid)
+        os.fchown(file.fileno(), old.st_uid, -1)  # apart, since only root may
 
 
 @contextlib.contextmanager
 def alone(real: Path) -> Iterator[None]:
     """Makes those who write a file, and others that belong with it, take turns."""
     real.parent.mkdir(parents=True, exist_ok=True)
-    with _held(real.parent, hashlib.sha256(os.fsencode(real.name)).hexdigest()[:32]):
+    key = hashlib.sha256(os.fsencode(os.path.normcase(real.name))).hexdigest()[:32]
+    if _WINDOWS:
+        from filelock import FileLock
+
+    with FileLock(real.parent / f".trtdsl-{key}.lock") if _WINDOWS else _held(real.parent, key):
         yield
 
 
@@ -80,12 +95,16 @@ def _held(folder: Path, key: str) -> Iterator[BinaryIO]:
     path = folder / f".trtdsl-{key}.partial"
     while True:
         with path.open("wb") as file:
-            with contextlib.suppress(OSError):  # where there are no locks, a sweep gets none either
-                fcntl.flock(file, fcntl.LOCK_EX)
+            if not _WINDOWS:
+                with contextlib.suppress(OSError):  # where there are no locks, a sweep gets none either
+                    fcntl.flock(file, fcntl.LOCK_EX)
             if _is_at(file, path):  # or it was removed before we had the lock
                 try:
                     yield file
                 finally:
+                    if _WINDOWS:
+                        with contextlib.suppress(OSError):  # on a full disk the last flush fails, but it closes
+                            file.close()
                     path.unlink(missing_ok=True)
                 return
 
@@ -101,7 +120,12 @@ def _sweep(folder: Path) -> None:
     """Removes the partial files of writers that were killed."""
     for path in folder.glob(".*.partial"):
         if (match := _PARTIAL.fullmatch(path.name)) and path.is_file():
-            with contextlib.suppress(OSError), path.open("r+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if _is_at(file, path) and (match[1] or path.stat().st_mtime < time.time() - _DAY):
+            with contextlib.suppress(OSError):
+                old = path.stat().st_mtime < time.time() - _DAY
+                if _WINDOWS and old:
                     path.unlink()
+                elif not _WINDOWS and (match[1] or old):
+                    with path.open("r+b") as file:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        if _is_at(file, path):
+                            path.unlink()
