@@ -47,7 +47,8 @@ def _verdict(name: str, precision: str) -> tuple[str, float]:
     torch.set_num_threads(1)
     reference, batch = subjects.reference(name), td.Dim("batch", 1, 2, 2) if precision == "fp16" else 1
     inputs = [td.Input(s.name, (batch, *s.shape[1:]), s.dtype) for s in subjects.declared(subjects.inputs_for(name, 1))]
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         model = zoo.load(name, reference) if name.startswith("yolo") else subjects.ours(name, reference, folder)
         start = time.perf_counter()
         return td.build(model, *inputs, precision=precision, cache=False).verdict, time.perf_counter() - start

@@ -93,7 +93,8 @@ class Served(torch.nn.Module):
 def exported(served: Served, arrays: list[np.ndarray]) -> bytes:
     """What `torch.onnx.export` makes of the model, at its defaults."""
     names = [spec.name for spec in declared(arrays)]
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
         program = torch.onnx.export(served, tuple(map(torch.from_numpy, arrays)), input_names=names, verbose=False)
     return program.model_proto.SerializeToString()
 

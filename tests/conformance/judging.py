@@ -45,7 +45,8 @@ def _with_torch(sample, floats=torch.float32):
         return x.detach().to(floats if x.dtype == torch.float32 else x.dtype, copy=True)
 
     args, kwargs = tree_map_only(torch.Tensor, copy, (sample.args, sample.kwargs))
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return [torch.as_tensor(x) for x in _flat(sample.function(torch)(*args, **kwargs))]
 
 

@@ -168,7 +168,7 @@ def test_resizing_by_a_fraction_at_dynamic_sizes(runner):
     run = runner(td.trace(lambda x: F.interpolate(x, scale_factor=0.7, mode="bilinear"), td.Input("x", shape)))
     for x in noise(1, 1, 90, 70), noise(1, 1, 10, 127):  # 90 * 0.7 is just below 63
         expected = torch.nn.functional.interpolate(torch.tensor(x), scale_factor=0.7, mode="bilinear")
-        np.testing.assert_allclose(run(x), expected.numpy(), atol=1e-4, strict=True)
+        torch.testing.assert_close(torch.from_numpy(run(x)), expected, atol=1e-4, rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -184,4 +184,11 @@ def test_pooling_windows_of_any_size(run, shape, source):
     x = noise(*shape) + 1
     expected = eval(source, {"F": torch.nn.functional, "x": torch.tensor(x).double()})
     for actual, wanted in zip(run(lambda x: eval(source, {"F": F, "x": x}), x), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted.float().numpy(), rtol=1e-4, strict=True)
+        torch.testing.assert_close(torch.from_numpy(actual), wanted.float(), atol=0, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.parametrize("key", [[[0, 3]], [[0, 3], [1, 2]], [slice(None), [4, 0]], [..., 1], [0, None], [[1]] * 32])
+def test_a_list_as_the_whole_index(run, key):
+    x = noise(5, 5, 5)
+    torch.testing.assert_close(torch.from_numpy(run(lambda x: x[key], x)), torch.from_numpy(x)[key], rtol=0, atol=0)

@@ -212,7 +212,8 @@ def test_an_onnx_network_is_rewritten_on_request(runner, case):
     reference, file = pair(make)[1], io.BytesIO()
     x = torch.from_numpy(noise(*(getattr(size, "opt", size) for size in shape)))
     expected = reference(x)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.onnx.export(reference.half(), (x.half(),), file, output_names=["y"], opset_version=20, dynamo=False)
     plain, network = (td.from_onnx(file.getvalue(), **options) for options in ({}, {"rewrites": rewrites.NAMES}))
     assert plain.sites and not any(plain.sites.values())

@@ -6,7 +6,7 @@ import torch
 
 import trtdsl as td
 from tests.plugins.nodes import BATCH, TOLERANCE, Add, Repeat, Reverse, SumAndProduct, residual_pair
-from tests.support import noise, relative_error
+from tests.support import noise, python, relative_error
 from trtdsl import nn
 
 
@@ -151,3 +151,17 @@ def test_a_kernel_that_cannot_be_launched():
         engine = td.build(Wrong(), td.Input("x", (3,)))
     with pytest.raises(td.PluginError, match=r"block=\[2048"):
         engine(noise(3))
+
+
+def test_compiling_leaves_the_locale_alone():
+    script = """
+import locale
+from trtdsl import cuda
+from trtdsl.plugins import nvrtc
+before = locale.getpreferredencoding(False)
+nvrtc.compile_source("#include <cuda_bf16.h>", "empty", 80)
+assert locale.getpreferredencoding(False) == before
+assert nvrtc.version() // 1000 == cuda.bindings_version() // 1000
+"""
+    done = python("-c", script, TRTDSL_CACHE_GB="0")
+    assert done.returncode == 0, done.stderr

@@ -56,7 +56,8 @@ def test_an_interrupted_save_leaves_a_usable_pair(path, monkeypatch, failing):
     with pytest.raises(KeyboardInterrupt):
         engine.save(path)
     monkeypatch.undo()
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         assert td.load(path).inputs[0].name == ("x3" if failing == 2 else "x2")
     assert len(os.listdir(path.parent)) == 2
 

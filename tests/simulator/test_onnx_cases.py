@@ -110,7 +110,8 @@ DEPARTURES = [
      "TensorRT's own shape keeps a last window that starts beyond the input", rounded_up),
     ("nonmaxsuppression_two_classes", "TensorRT orders boxes by score, not by class", by_score),
     ("resize_downsample_scales_linear resize_downsample_scales_cubic "
-     "resize_downsample_scales_cubic_A_n0p5_exclude_outside",
+     "resize_downsample_scales_cubic_A_n0p5_exclude_outside "
+     "resize_downsample_scales_linear_align_corners resize_downsample_scales_cubic_align_corners",  # until onnx 1.24
      "TensorRT maps positions by the ratio of the sizes, not by the scale", by_sizes),
 ]  # fmt: skip
 
@@ -178,7 +179,8 @@ def classify(case):
 
 def test_no_onnx_case_is_silently_wrong():
     outcomes = defaultdict(list)
-    with warnings.catch_warnings(action="ignore"):  # the cases overflow and divide by zero on purpose
+    with warnings.catch_warnings():  # the cases overflow and divide by zero on purpose
+        warnings.simplefilter("ignore")
         for case in collect_testcases(None):
             try:
                 outcomes[classify(case)].append(case.name)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+APPENDED = "trtdsl.appended"  # as an item's value, it says that the key is a tuple of values to append
+
 
 class _EqualsDict(type):
     """torch's loader sets items only on types that equal dict, and configs often subclass dict."""
@@ -30,7 +32,10 @@ class StandIn(list[Any], metaclass=_EqualsDict):
         super().__init__()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.items.append((key, value))
+        if isinstance(value, str) and value == APPENDED:
+            self.extend(key)
+        else:
+            self.items.append((key, value))
 
     def __setstate__(self, state: Any) -> None:
         self.state = state

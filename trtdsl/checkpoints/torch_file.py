@@ -5,12 +5,13 @@ import _compat_pickle
 import io
 import pickletools
 import threading
+import zipfile
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 from ..errors import CheckpointError
-from .stand_ins import StandIn, plain, stand_in_class
+from .stand_ins import APPENDED, StandIn, plain, stand_in_class
 
 # Pickles call these to look up a class, and then call the result.
 _CLASS_LOOKUPS = {"builtins.getattr", "dill._dill._load_type"}
@@ -20,8 +21,20 @@ _Op = tuple[str, Any, bytes]
 
 
 def read_zip(path: Path, pickle: bytes) -> Any:
-    with path.open("rb") as file:  # given a path, torch would trust its suffix
-        return _load(path, file, _scan(path, pickle, 0)[0])
+    ops = _scan(path, pickle, 0)[0]
+    try:
+        with path.open("rb") as file:  # given a path, torch would trust its suffix
+            return _load(path, file, ops)
+    except CheckpointError as error:
+        if "lists, but got" not in str(error):
+            raise
+    # Only now, since it takes a copy of the whole file.
+    respelled = b"".join(op[2] for op in _appends_as_items(ops))
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(memory := io.BytesIO(), "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, respelled if name.partition("/")[2] == "data.pkl" else source.read(name))
+    memory.seek(0)
+    return _load(path, memory, ops)
 
 
 def read_legacy(path: Path) -> Any:
@@ -30,7 +43,7 @@ def read_legacy(path: Path) -> Any:
     for _ in range(3):  # the magic number, the format's version and the system's description
         start = _scan(path, data, start)[1]
     ops, end = _scan(path, data, start)
-    ops = _modernize(ops)
+    ops = _modernize(_appends_as_items(ops))
     return _load(path, io.BytesIO(b"".join([data[:start], *(op[2] for op in ops), memoryview(data)[end:]])), ops)
 
 
@@ -64,6 +77,31 @@ def _modernize(ops: list[_Op]) -> list[_Op]:
             ops[steps[step - 6]] = ("GLOBAL", "builtins getattr", b"cbuiltins\ngetattr\n(")
             ops[index] = ("REDUCE", None, b"R")
     return ops
+
+
+def _appends_as_items(ops: list[_Op]) -> list[_Op]:
+    """The loader of older torch releases appends to nothing but a plain list, so not to a deque's stand-in."""
+    known = {op.name: op for op in pickletools.opcodes}
+    marker = b"X" + len(APPENDED).to_bytes(4, "little") + APPENDED.encode() + b"s"
+    stack: list[str] = []  # the instruction that made each value
+    result = []
+    for name, arg, code in ops:
+        before, after = known[name].stack_before, known[name].stack_after
+        count = len(before)
+        if pickletools.markobject in before:
+            while stack and stack.pop() != "MARK":
+                pass
+            count = before.index(pickletools.markobject)
+        taken = stack[max(len(stack) - count, 0) :]
+        del stack[len(stack) - len(taken) :]
+        if name in ("APPEND", "APPENDS"):
+            if taken[:1] in (["REDUCE"], ["NEWOBJ"]):
+                code = (b"\x85" if name == "APPEND" else b"t") + marker
+            stack += taken[:1]
+        else:
+            stack += [name] * len(after)
+        result.append((name, arg, code))
+    return result
 
 
 def _global_names(ops: list[_Op]) -> set[str]:

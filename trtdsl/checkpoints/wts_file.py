@@ -1,5 +1,6 @@
 """tensorrtx's text format: a count line, then `name count hex...` for each tensor, as big-endian float32."""
 
+import array
 import contextlib
 from pathlib import Path
 
@@ -17,18 +18,18 @@ def read_wts(path: Path) -> dict[str, np.ndarray]:
                 raise CheckpointError(f"{where} should be the number of tensors, but is {first.strip()[:40]!r}")
             arrays: dict[str, np.ndarray] = {}
             for where, line in lines:
-                name, array = _tensor(where, line)
+                name, bits = _tensor(where, line)
                 if name in arrays:
                     raise CheckpointError(f"{where} repeats {name!r}; remove one of the two")
-                arrays[name] = array
+                arrays[name] = bits
     except UnicodeDecodeError:
         raise CheckpointError(f"{path} isn't UTF-8 text, as a .wts file must be; save it as that") from None
     if len(arrays) != int(first):
         problem = "is cut off" if len(arrays) < int(first) else "has a wrong count"
         raise CheckpointError(f"{path} {problem}: it announces {int(first)} tensors and holds {len(arrays)}")
-    if 0 < max((array.max(initial=0) for array in arrays.values()), default=0) <= 0xFFFF:
+    if 0 < max((bits.max(initial=0) for bits in arrays.values()), default=0) <= 0xFFFF:
         raise CheckpointError(f"{path} holds 16-bit values; write it again with float32 values")
-    return {name: array.view(np.float32) for name, array in arrays.items()}
+    return {name: bits.view(np.float32) for name, bits in arrays.items()}
 
 
 def _tensor(where: str, line: str) -> tuple[str, np.ndarray]:
@@ -48,6 +49,7 @@ def _tensor(where: str, line: str) -> tuple[str, np.ndarray]:
             f"{where} is cut off or damaged: {name!r} announces {count} values and has {len(words) - bool(cut)}"
         )
     try:
-        return name, np.fromiter((int(word, 16) for word in words), np.uint32, count)
+        # Unlike NumPy 1, an `array` refuses a number that doesn't fit.
+        return name, np.frombuffer(array.array("I", (int(word, 16) for word in words)), np.uint32)
     except (ValueError, OverflowError) as error:
         raise CheckpointError(f"{where} has a value of {name!r} that isn't float32 in hex ({error})") from None

@@ -43,6 +43,15 @@ def driver_version() -> int:
     return check(driver().cuDriverGetVersion())
 
 
+def bindings_version() -> int:
+    """The CUDA release that the Python bindings are for."""
+    return int(driver().CUDA_VERSION)
+
+
+def release(version: int) -> str:
+    return f"CUDA {version // 1000}.{version % 1000 // 10}"
+
+
 def device_count() -> int:
     return check(driver().cuDeviceGetCount()) if has_gpu() else 0
 
@@ -124,9 +133,3 @@ def captured_graph(stream: int) -> Any:
 def nodes(graph: Any) -> list[Any]:
     _, count = check(driver().cuGraphGetNodes(graph))
     return check(driver().cuGraphGetNodes(graph, count))[0] if count else []
-
-
-def edges(graph: Any) -> list[tuple[Any, Any, Any]]:
-    """Each dependency's earlier node, later node and CUgraphEdgeData."""
-    *_, count = check(driver().cuGraphGetEdges(graph))
-    return list(zip(*check(driver().cuGraphGetEdges(graph, count))[:3])) if count else []

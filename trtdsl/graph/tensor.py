@@ -179,7 +179,7 @@ class Tensor(Methods):
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.numpy(), dtype=dtype, copy=copy)
+        return np.asarray(self.numpy(), dtype) if copy is None else np.array(self.numpy(), dtype, copy=copy)
 
     def tolist(self) -> Any:
         """A constant's values, as nested lists. A tensor that depends on an input has none, and raises."""

@@ -47,11 +47,17 @@ def _position(index: Any, x: Tensor, axis: int) -> Any:
     return from_end(index, size)
 
 
+def _has_an_entry_per_axis(key: Any) -> bool:
+    """torch reads a short list as a tuple, unless it holds only numbers: `x[[rows, columns]]` is `x[rows, columns]`."""
+    short_list = isinstance(key, list) and len(key) < 32
+    return isinstance(key, tuple) or (short_list and not all(isinstance(n, numbers.Number | SymInt) for n in key))
+
+
 def _parse(x: Tensor, key: Any) -> list[Any]:
     """The key as None, slices, sizes and index tensors, with an entry for every axis."""
     items: list[Any] = []
     masks: list[tuple[int, Tensor]] = []
-    for item in key if isinstance(key, tuple) else (key,):
+    for item in key if _has_an_entry_per_axis(key) else (key,):
         if isinstance(item, bool | float):
             raise ArgumentError(f"a tensor can't be indexed by {item!r}")
         if item is None or item is Ellipsis or isinstance(item, slice | SymInt | numbers.Integral):

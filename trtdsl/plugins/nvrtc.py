@@ -1,28 +1,61 @@
 """Compiling CUDA C++ with NVRTC, which needs neither nvcc nor a GPU."""
 
+import ctypes
 import functools
+import importlib.util
 import linecache
 import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
+from .. import cuda
 from ..core import storage
 from ..errors import PluginError
+
+
+def _in_cuda_12_wheels(pattern: str) -> list[Path]:
+    spec = importlib.util.find_spec("nvidia")
+    return [path for root in (spec and spec.submodule_search_locations) or () for path in Path(root).glob(pattern)]
+
+
+@functools.cache
+def _bindings() -> Any:
+    from cuda.bindings import nvrtc
+
+    # With both installed the bindings take CUDA 13's library, whose code a CUDA 12 driver can't load.
+    if cuda.bindings_version() < 13000:
+        for path in _in_cuda_12_wheels("cuda_nvrtc/*/*nvrtc*"):
+            if re.fullmatch(r"libnvrtc\.so\.12|nvrtc64_120_0\.dll|nvrtc-builtins64_\d+\.dll", path.name):
+                ctypes.CDLL(str(path))
+    return nvrtc
+
+
+def version() -> int:
+    """The CUDA release that NVRTC is from, as the driver counts them: 12080 for 12.8."""
+    try:
+        _, major, minor = _bindings().nvrtcVersion()
+    except RuntimeError:
+        wheels = "nvidia-cuda-nvrtc{0} nvidia-cuda-runtime{0}".format("-cu12" * (cuda.bindings_version() < 13000))
+        raise PluginError(f"custom nodes need NVRTC; install the CUDA toolkit, or run: pip install {wheels}") from None
+    return int(major * 1000 + minor * 10)
+
+
+def _headers() -> Any:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    own = _in_cuda_12_wheels("cuda_runtime/include/cuda_fp16.h") if version() < 13000 else []
+    return own[0].parent if own else find_nvidia_header_directory("cudart")
 
 
 @functools.lru_cache(maxsize=256)
 def compile_source(source: str, name: str, capability: int, ptx: bool = False) -> bytes:
     """A cubin for one GPU, or PTX for it and every later one. Results are cached on disk."""
-    from cuda.bindings import nvrtc
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    key = storage.digest("nvrtc", source, capability, ptx, nvrtc.nvrtcVersion()[1:])
+    key, nvrtc = storage.digest("nvrtc", source, capability, ptx, version()), _bindings()
     if cached := storage.recall(key):
         return cached
-    options = [
-        f"-arch={'compute' if ptx else 'sm'}_{capability}",
-        "-std=c++17",
-        f"-I{find_nvidia_header_directory('cudart')}",
-    ]
+    words = [f"-arch={'compute' if ptx else 'sm'}_{capability}", "-std=c++17", f"-I{_headers()}"]
+    options = [word.encode() for word in words]
     program = nvrtc.nvrtcCreateProgram(source.encode(), b"trtdsl", 0, [], [])[1]
 
     def read(what: str) -> bytes:
@@ -31,7 +64,10 @@ def compile_source(source: str, name: str, capability: int, ptx: bool = False) -
         return buffer
 
     try:
-        if nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]:
+        # CUDA 12's leaves its thread in the C locale, after which Python there reads text files as ASCII.
+        with ThreadPoolExecutor(1) as thread:
+            (failed,) = thread.submit(nvrtc.nvrtcCompileProgram, program, len(options), options).result()
+        if failed:
             message = read("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
             raise PluginError(f"the kernel of {name} doesn't compile:\n{_with_python_lines(message)}")
         code = read("PTX" if ptx else "CUBIN")

@@ -10,20 +10,20 @@ from typing import Any
 
 from .. import cuda
 from ..backend import trt
+from ..cuda import edges
 
 
 @contextlib.contextmanager
 def in_a_graph(stream: int) -> Iterator[None]:
     """If the stream is being captured, turns the early starts of the kernels launched here into plain dependencies."""
-    cu, check, graph = cuda.driver(), cuda.check, cuda.captured_graph(stream)
+    graph = cuda.captured_graph(stream)
     earlier = set(map(int, cuda.nodes(graph))) if graph is not None else set()
     yield
     if graph is None:
         return
-    for before, after, edge in cuda.edges(graph):
-        if edge.type and int(after) not in earlier:
-            check(cu.cuGraphRemoveDependencies(graph, [before], [after], [edge], 1))
-            check(cu.cuGraphAddDependencies(graph, [before], [after], None, 1))
+    for edge in edges.of(graph):
+        if edge.data.type and edge.after not in earlier:
+            edges.make_plain(graph, edge)
 
 
 def without_a_graph(context: Any) -> None:
