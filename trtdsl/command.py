@@ -14,6 +14,7 @@ from typing import Any
 
 from . import cuda, display
 from .builder import BuildOptions
+from .checkpoints.hub import hub_id
 from .core.paths import as_path
 from .core.signature import Dim, Input, corner, dims_of
 from .errors import ArgumentError, CalibrationError, CheckpointError, Error
@@ -24,7 +25,7 @@ from .runtime import Engine, files
 from .runtime.timing import sample_inputs
 from .tools import compare
 
-__all__ = ["Result", "add_options", "dim", "execute", "guarded"]
+__all__ = ["Result", "add_options", "dim", "execute", "guarded", "hub_id"]
 _ONCE = ("tune", "check", "store_expected")  # not for the engine that --verify builds to see inside
 
 

@@ -53,7 +53,7 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ({"dla_core": 0}, r"\[tensorrt\]"),
+        ({"dla_core": 0}, "JetPack's own TensorRT"),
         ({"version_compatible": True}, r"\[tensorrt\]"),
         ({"hardware_compatibility": "ampere_plus"}, "targets="),
         ({"targets": ["sm90"]}, "sm89"),
@@ -62,6 +62,15 @@ def test_bad_options(options, message):
 def test_what_rtx_cannot_do_is_refused_with_an_alternative(options, advice):
     with pytest.raises(td.UnsupportedError, match=advice):
         small().build(**options)
+
+
+@rtx_only
+def test_bf16_is_refused_for_turing():
+    spec, model = td.Input("x", (2, 8)), nn.Sequential(nn.Linear(8, 8)).init_random()
+    for options in {"precision": "bf16"}, {"module_precision": {"0": "bf16"}}:
+        with pytest.raises(td.UnsupportedError, match="BF16 needs sm80 or later, but this build is for sm75; use fp16"):
+            td.build(model, spec, targets=["sm75", "sm86"], **options)
+    assert td.build(model, spec, precision="fp16", targets="sm75").serialized.target == "GPUs of sm75"
 
 
 @rtx_only

@@ -8,7 +8,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from trtdsl.checkpoints import read_checkpoint
+from trtdsl.command import hub_id
 from trtdsl.errors import CheckpointError
+from zoo.command import stamps
 
 
 @pytest.fixture
@@ -48,8 +50,39 @@ def test_shards_and_unusual_names(offline, monkeypatch):
     save_file({"a": np.zeros(1)}, files[1])
     save_file({"b": np.ones(1)}, files[2])
     info = SimpleNamespace(siblings=[SimpleNamespace(rfilename=file) for file in files])
-    monkeypatch.setattr(huggingface_hub, "model_info", lambda repo, timeout: info)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, file: file)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda repo, revision, timeout: info)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, file, revision: file)
     with pytest.raises(CheckpointError, match="hf://me/net/unet/a.safetensors"):
         read_checkpoint("me/net")
     assert dict(read_checkpoint("hf://me/net/unet/net.index.json")) == {"a": 0, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("me/net", ("me/net", None, "")),
+        ("hf://me/net/unet/a@b.bin", ("me/net", None, "unet/a@b.bin")),
+        ("me/net@v1.0", ("me/net", "v1.0", "")),
+        ("hf://me/net@refs/pr/7/unet/a.bin", ("me/net", "refs/pr/7", "unet/a.bin")),
+        ("me/net@team%2Fnext", ("me/net", "team/next", "")),
+        ("hf://gpt2@v2", ("gpt2", "v2", "")),
+    ],
+)
+def test_the_parts_of_an_id(name, parts):
+    assert hub_id(name) == parts
+
+
+def test_a_revision_gets_its_own_weights_and_never_the_main_branchs(offline, tmp_path):
+    repo = tmp_path / "cache" / "models--me--net"
+    (repo / "refs").mkdir(parents=True)
+    for value, (branch, commit) in enumerate({"main": "a" * 40, "v1.0": "b" * 40}.items()):
+        (repo / "refs" / branch).write_text(commit)
+        (repo / "snapshots" / commit).mkdir(parents=True)
+        save_file({"w": np.full(1, value)}, repo / "snapshots" / commit / "model.safetensors")
+    names = "me/net", "me/net@v1.0", f"me/net@{'b' * 40}", "hf://me/net@v1.0/model.safetensors"
+    assert [read_checkpoint(name)["w"].item() for name in names] == [0, 1, 1, 1]
+    assert stamps.of_weights(names[0]) != stamps.of_weights(names[1]) == stamps.of_weights(names[3])
+    with pytest.raises(CheckpointError, match="me/net@v2 is no local path, and can't be fetched"):
+        read_checkpoint("me/net@v2")
+    with pytest.raises(CheckpointError, match="no revision after its @"):
+        read_checkpoint("hf://me/net@")

@@ -12,7 +12,7 @@ from tests.plugins.nodes import BATCH, Add, Repeat, Reverse, SumAndProduct, Torc
 from tests.support import noise, python
 from trtdsl import backend
 from trtdsl.backend import layers, trt
-from trtdsl.plugins import aot, failures, standard
+from trtdsl.plugins import aot, failures, nvrtc, standard
 from trtdsl.plugins.kernel import size_at
 
 SPEC = td.Input("x", (BATCH, 6))
@@ -168,3 +168,26 @@ def test_an_ahead_of_time_plan_loads_without_trtdsl(tmp_path):
     script = "import tensorrt as t; assert t.Runtime(t.Logger()).deserialize_cuda_engine(open('net.plan', 'rb').read())"
     result = python("-c", script, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+def test_ahead_of_time_a_driver_older_than_nvrtc_gets_no_ptx():
+    kernel = plugin_for(Add(1)).kernel
+    assert ".target sm_80" in aot.compiled(kernel, 89, nvrtc.version())
+    assert aot.compiled(kernel, 89, nvrtc.version() - 10).startswith(b"\x7fELF")
+
+
+@needs_standard
+@pytest.mark.gpu
+def test_a_node_on_bytes_splits_the_engine_beside_a_plugin():
+    engine = td.build(lambda x: Add(0.5)(Add(1)(x).float()), td.Input("x", (4,), "uint8"))
+    assert engine.serialized.is_bundle and engine(np.uint8([0, 1, 2, 200])).tolist() == [1.5, 2.5, 3.5, 201.5]
+
+
+@needs_standard
+@pytest.mark.gpu
+@pytest.mark.skipif(not hasattr(trt, "IPluginV3QuickAOTBuild"), reason="needs TensorRT 10.9")
+def test_two_ahead_of_time_nodes():
+    class Embedded(Repeat):
+        aot = True
+
+    assert td.build(lambda x: Embedded(2)(Embedded(3)(x)), SPEC)(noise(2, 6)).shape == (12, 6)

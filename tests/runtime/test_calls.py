@@ -32,6 +32,16 @@ def test_a_wrong_shape_names_the_input_and_its_range(runner):
         runner(td.trace(td.relu, td.Input("x", (1, 2))))(noise(3, 2))
 
 
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_a_host_array_with_only_dlpack(runner):
+    x = noise(2, 5, 4, 3).transpose(0, 3, 2, 1)
+    np.testing.assert_allclose(runner(affine())(OnlyDLPack(x)), x * 2 + 1, atol=1e-6)
+
+
 def test_inputs_by_name_and_outputs_in_the_models_form(runner):
     def model(a, ids):
         return {"sum": a + ids, "more": (a, [ids, None], a > 0), 3: a}
@@ -109,6 +119,20 @@ class TestOnTheGpu:
         for value in (x, x.contiguous()):
             holder = type("Holder", (), {"__cuda_array_interface__": value.__cuda_array_interface__})()
             torch.testing.assert_close(torch.as_tensor(engine(holder), device="cuda"), x * 2 + 1)
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+    def test_any_array_with_dlpack(self, engine, dtype):
+        x = torch.randn(2, 5, 4, 3, device="cuda", dtype=dtype).permute(0, 3, 2, 1)
+        for value in (x, x.contiguous(), x.contiguous()[1:]):
+            torch.testing.assert_close(engine(OnlyDLPack(value)), value.float() * 2 + 1)
+
+    def test_the_drivers_memory_and_arrays(self, monkeypatch):
+        monkeypatch.setenv("TRTDSL_MEMORY", "driver")
+        engine, x = affine().build(), torch.randn(2, 3, 4, 5, device="cuda")
+        y = engine(OnlyDLPack(x))
+        for result in torch.from_dlpack(y), torch.as_tensor(y, device="cuda"), torch.from_numpy(y.get()).cuda():
+            torch.testing.assert_close(result, x * 2 + 1)
+        np.testing.assert_allclose(engine(y).get(), y.get() * 2 + 1, atol=1e-6)
 
     def test_threads_each_get_their_own_answer(self):
         engine = affine().build().to(max_graphs=2)

@@ -183,5 +183,6 @@ def test_a_gpu_that_rtx_refuses_points_to_standard_tensorrt(tmp_path):
     assert result.returncode and (tmp_path / "mnist.plan").exists()
     assert td.cuda.device().name in result.stderr and "[tensorrt]" in result.stderr
     assert "Traceback" not in result.stderr
+    assert "==1.6.1.120" in result.stderr and "==1.6.1.120" in python("-m", "trtdsl", "doctor").stdout
     with pytest.raises(td.DeviceError, match=r"\[tensorrt\]"):
         td.load(tmp_path / "mnist.plan")

@@ -47,6 +47,20 @@ def test_every_profile_is_offered(tmp_path):
     assert config.max_batch_size == 16 and list(config.instance_group[0].profile) == ["0", "1"]
 
 
+@pytest.mark.parametrize(
+    "profiles",
+    [
+        [[td.Dim("batch", size, size, size)] for size in (1, 8, 32)],
+        [[td.Dim("batch", 1, 4, 4)], [td.Dim("length", 1, 2, 2)]],
+    ],
+    ids=["5 requests fit none", "5 long requests fit none"],
+)
+def test_no_batching_where_joined_requests_could_fit_no_profile(profiles, tmp_path):
+    engine = td.build(td.relu, td.Input("x", (BATCH, td.Dim("length", 1, 4, 9))), profiles=profiles)
+    config, ports = parsed(td.export_triton(engine, tmp_path, "net"))
+    assert config.max_batch_size == 0 and not config.HasField("dynamic_batching") and ports["x"][1] == [-1, -1]
+
+
 def test_names_stay_text(tmp_path):
     name = "<script>\"'é\n} max_batch_size: 99 #"
     engine = td.build(lambda x: {name + "\\": x.relu()}, td.Input(name, (2,)))

@@ -1,35 +1,23 @@
 """Which TensorRT is loaded, and what it can do. Other modules ask for abilities, never for a name or version."""
 
 import functools
-import importlib
-import importlib.util
-import os
 from typing import Any
 
 from .. import cuda
-from ..errors import UnsupportedError
-
-_MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
+from ..core.dtypes import DType, bfloat16, bool_, uint8
+from ..errors import DeviceError
+from . import installation
 
 
 @functools.cache
 def name() -> str:
-    """Either "tensorrt" or "rtx". Standard TensorRT needs a GPU even to build, so it is chosen only with one."""
-    chosen = os.environ.get("TRTDSL_BACKEND")
-    if not chosen:
-        return "tensorrt" if importlib.util.find_spec("tensorrt") and not cuda.unavailable() else "rtx"
-    if chosen not in _MODULES:
-        raise UnsupportedError(f"TRTDSL_BACKEND is {chosen!r}; it must be 'tensorrt' or 'rtx'")
-    return chosen
+    """Either "tensorrt" or "rtx"."""
+    return installation.choose()
 
 
 @functools.cache
 def _module() -> Any:
-    try:
-        return importlib.import_module(_MODULES[name()])
-    except ImportError as error:
-        fix = "tensorrt-rtx" if is_rtx() else "trtdsl's [tensorrt] extra"
-        raise UnsupportedError(f"can't import {_MODULES[name()]} ({error}); install {fix}") from None
+    return installation.load(name())
 
 
 class _Lazy:
@@ -68,12 +56,51 @@ def has_plugins() -> bool:
     return has_layer("plugin_v3")
 
 
+def plugins_take(dtype: DType) -> bool:
+    """NVIDIA's headers exclude two types from a plugin's inputs and outputs."""
+    return has_plugins() and dtype not in (uint8, bool_)
+
+
+def can_free_plugins() -> bool:
+    """The bindings of 10.3 drop a reference too many as they destroy a plugin that Python owns, and crash."""
+    return is_rtx() or version() >= (10, 4)
+
+
+def has_host_code() -> bool:
+    """Whether a plan can hold a lean runtime or plugin libraries, or be loaded by a lean runtime."""
+    return not is_rtx()
+
+
+def keeps_layer_names() -> bool:
+    """Whether a plan says which layers were fused into each kernel, without being asked for details."""
+    return is_rtx()
+
+
 def version() -> tuple[int, ...]:
-    return tuple(int(part) for part in _module().__version__.split(".")[:4] if part.isdigit())
+    return installation.version_of(_module())
 
 
 def release() -> str:
-    return f"{'TensorRT-RTX' if is_rtx() else 'TensorRT'} {'.'.join(map(str, version()))}"
+    return f"{installation.PRODUCTS[name()]} {'.'.join(map(str, version()))}"
+
+
+def release_warning() -> str | None:
+    return installation.too_new(name(), version())
+
+
+def driver_refusal() -> str | None:
+    return installation.driver_refusal(name())
+
+
+def new_builder(logger: Any) -> Any:
+    if not is_rtx() and (reason := cuda.unavailable()):
+        raise DeviceError(
+            f"standard TensorRT makes networks only on a GPU, but {reason}; TensorRT-RTX needs none: "
+            f"set TRTDSL_BACKEND=rtx, and if it is missing, run: {installation.pip_command('rtx')}"
+        )
+    if not is_rtx() and (reason := driver_refusal()):
+        raise DeviceError(reason)
+    return trt.Builder(logger)
 
 
 def has_layer(method: str) -> bool:
@@ -88,22 +115,36 @@ def normalization_layer() -> str:
 def describe_plan(header: bytes) -> tuple[str, str] | None:
     """The back end and release that wrote a plan, from its first 28 bytes. None if it is no plan."""
     owner = {b"ftrt": "tensorrt", b"vtrt": "rtx"}.get(header[:4])
-    product = "TensorRT-RTX" if owner == "rtx" else "TensorRT"
-    return (owner, f"{product} {'.'.join(map(str, header[24:28]))}") if owner else None
+    return (owner, f"{installation.PRODUCTS[owner]} {'.'.join(map(str, header[24:28]))}") if owner else None
 
 
 def plan_refusal(header: bytes, strict: bool) -> str | None:
     """Why a plan from another TensorRT can't load. Unless `strict`, one that may be version-compatible passes."""
     owner, built_by = describe_plan(header) or ("", "")
-    if owner == name() and (built_by == release() or not (strict or is_rtx())):
+    if owner == name() and (tuple(header[24:28])[: len(version())] == version() or not (strict or is_rtx())):
         return None
     switch = f"set TRTDSL_BACKEND={owner}" if owner != name() else "install that release"
+    if owner == name() and has_host_code():
+        switch += ". If it is version-compatible, pass td.load that release's lean_runtime, or else allow_code=True"
     return f"was built by {built_by}, but this is {release()}; build it again, or {switch}"
 
 
-def other_gpu_advice() -> str:
-    """What to do when a plan is refused on this GPU."""
-    return "for this GPU install trtdsl's [tensorrt] extra and build again" if is_rtx() else "build it again here"
+def other_gpu_advice(capability: int) -> str:
+    """What to do when a plan is refused on a GPU."""
+    target = f"sm{capability}"
+    if not is_rtx():
+        return "build it again here"
+    if target in compute_capabilities():
+        return f'build it again with targets="{target}", or --target {target}'
+    if capability < 70:
+        return "no TensorRT that trtdsl supports runs on a GPU older than Volta"
+    volta = capability < 75  # 10.4 is the last release for it
+    standard = installation.pip_command("tensorrt", ">=10.3,<10.5" * volta, cuda_12=volta)
+    advice = f"use standard TensorRT, as the [tensorrt] extra does, and build again: {standard}"
+    if capability == 90 and version() >= (1, 7):
+        older = installation.pip_command("rtx", "==1.6.1.120")
+        return f"use TensorRT-RTX 1.6, which runs on it, and build again: {older}\nOr {advice}"
+    return advice
 
 
 def compute_capabilities() -> dict[str, Any]:
@@ -136,9 +177,9 @@ def dla_refusal() -> str | None:
     )
 
 
-def has_sound_deconvolution() -> bool:
-    """RTX's layer has no bf16, can skip rows when grouped, and crashes when a value for each sample is fused to it."""
-    return not is_rtx()
+def has_sound_deconvolution(dtype: DType) -> bool:
+    """Neither has it in bf16. RTX's can skip rows when grouped, and crashes when a value for each sample is fused."""
+    return not is_rtx() and dtype != bfloat16
 
 
 def pools_long_windows() -> bool:
@@ -163,7 +204,7 @@ def plan_size(header: bytes) -> int:
 
 def refit_refusal() -> str | None:
     """Why this release can't build refittable engines here, if it can't."""
-    if is_rtx() and version() >= (1, 5) and cuda.check(cuda.driver().cuDriverGetVersion()) <= 13000:
+    if is_rtx() and version() >= (1, 5) and cuda.driver_version() <= 13000:
         # The kernels that rearrange weights are PTX from a later CUDA, which such a driver can't compile.
         return f"refit on {release()} needs a driver newer than CUDA 13.0's; update it, or use TensorRT-RTX 1.4"
     return None

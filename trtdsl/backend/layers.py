@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import trt
+from .datatypes import repaired
 
 _IRREGULAR = {"CONDITIONAL_INPUT": "IIfConditionalInputLayer", "CONDITIONAL_OUTPUT": "IIfConditionalOutputLayer"}
 
@@ -70,6 +71,6 @@ def settings(thing: Any) -> dict[str, Any]:
     found = {}
     for name in _properties(thing.__class__):
         with contextlib.suppress(RuntimeError, ValueError, TypeError):  # unset, or replaced by an input
-            value = getattr(thing, name)
+            value = repaired(getattr(thing, name))
             found[name] = tuple(value) if isinstance(value, trt.Dims | trt.Permutation) else value
     return found

@@ -54,6 +54,8 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
         rewrites=trace.rewrites,
         target=options.target(),
         structure=refit.MARK + prints.structure if options.refittable else None,
+        dla_core=options.dla_core,
+        allow_code=True,
     )
     engine = Engine(serialized, options.device)
     engine.from_cache = bool(cached)
@@ -133,12 +135,13 @@ def _plan(graph: Graph, raw: Any, options: BuildOptions, ranges: Ranges) -> byte
         config.add_optimization_profile(profile)
     # Timings belong to one GPU. RTX takes none at build time.
     timings = (
-        storage.digest("timings", backend.release(), options.target())
+        storage.digest("timings", backend.release(), options.target(), str(cuda.device(options.device)))
         if options.cache and not backend.compiles_just_in_time()
         else None
     )
     if timings:
-        config.set_timing_cache(config.create_timing_cache(storage.recall(timings) or b""), False)
+        with cuda.device(options.device):
+            _start_from(config, storage.recall(timings) or b"")
 
     def work() -> tuple[Any, str]:
         if options.configure:  # last, so that it can replace anything, the progress monitor too
@@ -155,6 +158,14 @@ def _plan(graph: Graph, raw: Any, options: BuildOptions, ranges: Ranges) -> byte
     if timings:
         storage.remember(timings, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)
+
+
+def _start_from(config: Any, timings: bytes) -> None:
+    """TensorRT refuses timings from another device, even one of the same name. Then the build starts without any."""
+    for content in timings, b"":
+        if (cache := config.create_timing_cache(content)) is not None and config.set_timing_cache(cache, False):
+            break
+    messages.take_errors()
 
 
 def _failure(graph: Graph, options: BuildOptions, errors: str) -> str:

@@ -12,10 +12,11 @@ from ..core.signature import UNBOUNDED, Dim, Input, dims_of
 from ..errors import ArgumentError, DeviceError, UnsupportedError
 
 _MOST_BATCHES = 64  # a whole data set would fill the memory, and take hours to simulate
+_NEEDS = {"fp8": (89, "int8 or fp16"), "bf16": (80, "fp16")}  # the compute capability, and what to use below it
 _STANDARD_ONLY = {
     "hardware_compatibility": "RTX plans already run on several GPUs; choose them with targets=",
     "version_compatible": "RTX plans never cross releases; install the [tensorrt] extra",
-    "dla_core": "RTX has no DLA support; install the [tensorrt] extra on a Jetson",
+    "dla_core": "RTX has no DLA support; build on a Jetson, with JetPack's own TensorRT",
 }
 
 
@@ -81,10 +82,11 @@ class BuildOptions:
         (self._check_rtx if backend.compiles_just_in_time() else self._check_standard)(builder)
         local = [cuda.device(self.device).capability] if self.needs_gpu() else []
         capabilities = local + [int(name[2:]) for name in self.targets if name != "current"]
-        if "fp8" in precisions and min(capabilities, default=89) < 89:
-            raise UnsupportedError(
-                f"FP8 needs sm89 or later, but this build is for sm{min(capabilities)}; use int8 or fp16"
-            )
+        for precision, (least, instead) in _NEEDS.items():
+            if precision in precisions and (oldest := min(capabilities, default=least)) < least:
+                raise UnsupportedError(
+                    f"{precision.upper()} needs sm{least} or later, but this build is for sm{oldest}; use {instead}"
+                )
 
     def needs_gpu(self) -> bool:
         """Whether the plan is made for the local GPU."""
@@ -107,8 +109,6 @@ class BuildOptions:
             raise UnsupportedError(reason)
 
     def _check_standard(self, builder: Any) -> None:
-        if reason := cuda.unavailable():
-            raise DeviceError(f"standard TensorRT builds only on a GPU, but {reason}; TRTDSL_BACKEND=rtx needs none")
         if self.targets not in ((), ("current",)):
             raise UnsupportedError(
                 "standard TensorRT builds for the local GPU; widen that with hardware_compatibility="
@@ -166,6 +166,8 @@ class BuildOptions:
     def apply(self, config: Any) -> None:
         """Sets these options on an IBuilderConfig."""
         config.clear_flag(trt.BuilderFlag.TF32)  # fp32 should mean fp32; `configure` can turn it back on
+        if not backend.keeps_layer_names():  # `engine.profile` finds the modules by them
+            config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         if self.workspace is not None:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self.workspace)
         if self.optimization_level is not None:

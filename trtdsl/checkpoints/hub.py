@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from ..errors import CheckpointError
 from .files import SUFFIXES
@@ -12,6 +13,8 @@ from .folders import USUAL_FILES
 from .report import some
 
 _SCHEME = "hf://"
+# As in the Hub's own URLs, any other slash in a revision is written %2F.
+_PARTS = re.compile(r"([^/@]*/?[^/@]*)(?:@(refs/(?:pr|convert)/[^/]+|[^/]*))?/?(.*)", re.DOTALL)
 _FILE_SUFFIXES = (*SUFFIXES, ".json", ".tar", ".gz", ".zip", ".pkl", ".npy", ".h5", ".onnx", ".plan", ".engine")
 
 
@@ -19,16 +22,24 @@ def is_id(name: str) -> bool:
     """Whether a name is an id. Anything that could be a mistyped path is a path."""
     if name.startswith(_SCHEME):
         return True
-    shaped = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
+    shaped = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w.%/-]+)?", name, re.ASCII)
     return shaped is not None and not os.path.lexists(shaped[1]) and not name.lower().endswith(_FILE_SUFFIXES)
+
+
+def hub_id(name: str) -> tuple[str, str | None, str]:
+    """The repository, revision (or None) and file (or "") of a Hugging Face id, `owner/name@revision/file`."""
+    match = _PARTS.fullmatch(name.removeprefix(_SCHEME))
+    assert match
+    if match[2] == "":
+        raise CheckpointError(f"{name} has no revision after its @; name a branch, a tag or a commit")
+    return match[1], match[2] and unquote(match[2]), match[3]
 
 
 def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
     """The local copy of a repository's checkpoint or index, and a function that fetches the files beside it."""
     import huggingface_hub
 
-    parts = name.removeprefix(_SCHEME).split("/")
-    repo, chosen = "/".join(parts[:2]), "/".join(parts[2:])
+    repo, revision, chosen = hub_id(name)
 
     def failure(error: Exception) -> CheckpointError:
         cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
@@ -38,13 +49,13 @@ def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
         )
 
     def cached(file: str) -> str | None:
-        path = huggingface_hub.try_to_load_from_cache(repo, file)
+        path = huggingface_hub.try_to_load_from_cache(repo, file, revision=revision)
         return path if isinstance(path, str) else None
 
     # The client's exceptions differ between its releases and their HTTP libraries, so all are caught.
     def fetch(file: str) -> Path:
         try:
-            return Path(cached(file) or huggingface_hub.hf_hub_download(repo, file))
+            return Path(cached(file) or huggingface_hub.hf_hub_download(repo, file, revision=revision))
         except Exception as error:
             raise failure(error) from None
 
@@ -52,13 +63,15 @@ def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
     try:
         main = next(filter(cached, wanted), None)
         # Unlike a download, this request isn't retried, so it fails at once without a network.
-        files = [] if main else [file.rfilename for file in huggingface_hub.model_info(repo, timeout=10).siblings]
+        listed = [] if main else huggingface_hub.model_info(repo, revision=revision, timeout=10).siblings
     except Exception as error:
         raise failure(error) from None
+    files = [file.rfilename for file in listed]
     main = main or next((file for file in wanted if file in files), None)
     if not main:
         others = [file for file in files if file.endswith(SUFFIXES)]
-        fix = f"name one of {some(others)}, as in '{_SCHEME}{repo}/{others[0]}'" if others else "check the id"
+        pinned = f"{repo}@{quote(revision, safe='')}" if revision else repo
+        fix = f"name one of {some(others)}, as in '{_SCHEME}{pinned}/{others[0]}'" if others else "check the id"
         raise CheckpointError(f"{repo} on Hugging Face has no {wanted[0]}; {fix}")
     folder = posixpath.dirname(main)
     return fetch(main), lambda shard: fetch(posixpath.join(folder, shard))

@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("plan", help="the engine's file, built with --store-expected")
     add("--device", type=int, default=0, metavar="INDEX", help="the GPU to use (default: 0)")
-    add("--allow-code", action="store_true", help="import the Python modules and plugin libraries that the file names")
+    add("--allow-code", action="store_true", help="run the modules, plugin libraries and host code that the file needs")
 
 
 def run(args: argparse.Namespace) -> None:

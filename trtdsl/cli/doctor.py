@@ -1,19 +1,26 @@
-"""Say which TensorRT, driver and GPU are here, what can be built and run, and what to install."""
+"""Say what is installed, what can be built and run, and what to install. Paste the report into a bug report."""
 
 import argparse
 import importlib.metadata
+import os
 import platform
+import re
+import textwrap
 from collections.abc import Callable
 
 import numpy as np
 
 from .. import __version__, backend, cuda
+from ..backend import installation
 from ..core import storage
 from ..core.signature import Input
-from ..errors import EngineError, Error
+from ..errors import DeviceError, EngineError, Error
 from ..network import trace
 from ..plugins import nvrtc
 from ..runtime import Engine
+
+_PACKAGES = re.compile(r"tensorrt|cuda-|nvidia-cuda-(nvrtc|runtime)|cupy|(torch|numpy|ml-dtypes|pycuda|triton)$")
+_VARIABLES = re.compile(r"TRTDSL_|CUDA_(VISIBLE_DEVICES|HOME|PATH)$")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +33,11 @@ def run(args: argparse.Namespace) -> int:
 
     def check(label: str, attempt: Callable[[], str]) -> bool:
         try:
-            print(f"{label:<14}{attempt()}", flush=True)
-        except Error as error:
-            print(f"{label:<14}no: {error}".replace("\n", "\n" + " " * 14), flush=True)
+            found = attempt()
+        except Exception as error:  # a broken installation can raise anything, and the report must go on
+            found = f"no: {error if isinstance(error, Error) else repr(error)}"
             failures.append(label)
+        print(f"{label:<14}{found}".replace("\n", "\n" + " " * 14), flush=True)
         return label not in failures
 
     def build() -> Engine:
@@ -46,26 +54,51 @@ def run(args: argparse.Namespace) -> int:
         return f"yes, on {cuda.device(args.device)}"
 
     check("trtdsl", lambda: f"{__version__}, on Python {platform.python_version()} ({platform.machine()})")
-    has_tensorrt = check("TensorRT", backend.release)
+    check("System", platform.platform)
+    has_tensorrt = check("TensorRT", _tensorrt)
     check("Driver", _driver)
     check("GPU", lambda: ", ".join(f"{i}: {cuda.device(i)}" for i in range(cuda.device_count())) or "none")
     if has_tensorrt and check("Build", lambda: f"yes, for {build().serialized.target}"):
         check("Run", run_one)
         check("INT8", lambda: f"no: {reason}" if (reason := backend.int8_refusal()) else "yes")
         check("Custom nodes", _custom_nodes)
-        check("C++ plugins", lambda: "yes" if backend.has_plugins() else "no: install trtdsl's [tensorrt] extra")
-    check("Simulator", lambda: _package("torch", "pip install torch"))
-    check("PyCUDA", lambda: _package("pycuda", "it is optional; install trtdsl's [pycuda] extra"))
+        check("C++ plugins", lambda: "yes" if backend.has_plugins() else "no: they need standard TensorRT")
+    check("Simulator", lambda: _package("torch", "run: python -m pip install torch"))
+    check("PyCUDA", lambda: _package("pycuda", "only PyCUDA kernels need it, from trtdsl's [pycuda] extra"))
     check("Cache", lambda: str(storage.cache_folder()))
+    check("Packages", _packages)
+    check("Variables", lambda: "\n".join(f"{k}={v}" for k, v in os.environ.items() if _VARIABLES.match(k)) or "none")
     return int(bool(failures))
+
+
+def _tensorrt() -> str:
+    return "\n".join(filter(None, [backend.release(), backend.release_warning(), installation.hidden()]))
 
 
 def _driver() -> str:
     if reason := cuda.unavailable():
         return reason
-    version = cuda.check(cuda.driver().cuDriverGetVersion())
-    advice = "; trtdsl's CUDA 13 packages need a newer one" * (version < 13000)
-    return f"supports CUDA {version // 1000}.{version % 1000 // 10}{advice}"
+    if faults := driver_faults(cuda.driver_version(), cuda.bindings_version()) or backend.driver_refusal():
+        raise DeviceError(faults)
+    return f"supports {cuda.release(cuda.driver_version())}"
+
+
+def driver_faults(driver: int, bindings: int) -> str | None:
+    """What keeps a driver of one CUDA release from working with the bindings of another."""
+    if driver < 12000:
+        return f"it supports {cuda.release(driver)}, but trtdsl needs CUDA 12, from driver 525 on; update it"
+    if driver < 13000 <= bindings:
+        return (
+            f"it supports {cuda.release(driver)}, but CUDA 13's packages are installed; update it to 580, "
+            'or in trtdsl\'s folder run: python -m pip install ".[cu12]"'
+        )
+    return None
+
+
+def _packages() -> str:
+    found = {str(each.name).lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()}
+    listed = ", ".join(f"{name}=={version}" for name, version in sorted(found.items()) if _PACKAGES.match(name))
+    return textwrap.fill(listed, 100, break_on_hyphens=False)
 
 
 def _custom_nodes() -> str:

@@ -69,7 +69,9 @@ def vanishes_in_fp16(array: np.ndarray) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """A host array from a torch tensor or anything that numpy reads. It imports no torch."""
+    """A host array from a torch tensor or anything that numpy reads, also through DLPack. It imports no torch."""
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
     if not hasattr(value, "untyped_storage"):
         return np.asarray(value)
     import torch

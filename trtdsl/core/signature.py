@@ -174,7 +174,7 @@ def host_array(spec: Input, value: Any) -> np.ndarray:
     """A host value as an array of the input's type."""
     try:
         array = dtypes.to_numpy(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:  # the last two are DLPack's
         raise ArgumentError(f"input {spec.name!r} can't be read as an array: {error}") from None
     if array.dtype == spec.dtype:
         return array

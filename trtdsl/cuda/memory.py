@@ -1,4 +1,4 @@
-"""Device memory from torch or PyCUDA, page-locked host memory, and views of device pointers."""
+"""Device memory from the driver, torch or PyCUDA, page-locked host memory, and views of device pointers."""
 
 import contextlib
 import ctypes
@@ -20,20 +20,27 @@ from ..core.dtypes import DType
 from ..errors import DeviceError
 
 
-def _torch_has_cuda() -> bool:
+def torch_has_cuda() -> bool:
     return importlib.util.find_spec("torch") is not None and importlib.import_module("torch").cuda.is_available()
 
 
 def provider() -> str:
-    """Either "torch" or "pycuda". A program that hasn't imported torch is spared that import if PyCUDA is there."""
-    chosen, pycuda = os.environ.get("TRTDSL_MEMORY"), importlib.util.find_spec("pycuda")
-    if chosen not in (None, "", "torch", "pycuda"):
-        raise DeviceError(f"TRTDSL_MEMORY is {chosen!r}; it must be 'torch' or 'pycuda'")
-    if chosen != "pycuda" and (chosen or "torch" in sys.modules or not pycuda) and _torch_has_cuda():
-        return "torch"
-    if chosen != "torch" and pycuda:
-        return "pycuda"
-    raise DeviceError("running an engine needs a CUDA build of torch, or PyCUDA: install trtdsl's [pycuda] extra")
+    """Where blocks come from. A program that uses torch shares its pool, which may hold most of the GPU's memory."""
+    chosen = os.environ.get("TRTDSL_MEMORY")
+    if not chosen:
+        return "torch" if "torch" in sys.modules and torch_has_cuda() else "driver"
+    if chosen not in ("driver", "torch", "pycuda"):
+        raise DeviceError(f"TRTDSL_MEMORY is {chosen!r}; it must be 'driver', 'torch' or 'pycuda'")
+    if chosen != "driver" and not (torch_has_cuda() if chosen == "torch" else importlib.util.find_spec(chosen)):
+        raise DeviceError(f"TRTDSL_MEMORY is {chosen!r}, but there is no {chosen} for CUDA here; unset the variable")
+    return chosen
+
+
+def array_library() -> str:
+    """Whose arrays are given for device inputs of a library that we don't know."""
+    if (library := provider()) != "driver" or os.environ.get("TRTDSL_MEMORY"):
+        return library
+    return "pycuda" if importlib.util.find_spec("pycuda") else "torch" if torch_has_cuda() else "driver"
 
 
 def _no_room(device: cuda.Device, size: int) -> DeviceError:
@@ -45,53 +52,60 @@ def _no_room(device: cuda.Device, size: int) -> DeviceError:
 class Block:
     """Device memory, aligned as TensorRT needs it. It is freed with its last reference."""
 
-    def __init__(self, device: cuda.Device, size: int) -> None:
-        size = max(size, 1)  # TensorRT wants an address even for an empty tensor
-        if provider() == "torch":
-            import torch
+    def __init__(self, device: cuda.Device, size: int, source: str | None = None) -> None:
+        take = {"driver": self._from_driver, "torch": self._from_torch, "pycuda": self._from_pycuda}
+        # TensorRT wants an address even for an empty tensor.
+        self.pointer = take[source or provider()](device, max(size, 1))
 
-            try:
-                self._owner = torch.empty(size, dtype=torch.uint8, device=f"cuda:{device.index}")
-            except torch.OutOfMemoryError:
-                raise _no_room(device, size) from None
-            torch.cuda.current_stream(device.index).synchronize()  # torch may still be using what it just recycled
-            self.pointer: int = self._owner.data_ptr()
-            return
+    def _from_driver(self, device: cuda.Device, size: int) -> int:
+        cu = cuda.driver()
+        with device:
+            result = cu.cuMemAlloc(size)
+        if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise _no_room(device, size)
+        pointer = int(cuda.check(result))
+        weakref.finalize(self, _free, device, pointer).atexit = False
+        return pointer
+
+    def _from_torch(self, device: cuda.Device, size: int) -> int:
+        import torch
+
+        try:
+            self._owner = torch.empty(size, dtype=torch.uint8, device=f"cuda:{device.index}")
+        except torch.OutOfMemoryError:
+            raise _no_room(device, size) from None
+        torch.cuda.current_stream(device.index).synchronize()  # torch may still be using what it just recycled
+        return int(self._owner.data_ptr())
+
+    def _from_pycuda(self, device: cuda.Device, size: int) -> int:
         with pycuda_context(device) as driver:
             try:
                 allocation = driver.mem_alloc(size)
             except driver.MemoryError:
                 raise _no_room(device, size) from None
-        self.pointer = int(allocation)
-        weakref.finalize(self, _free, device, allocation).atexit = False
+        weakref.finalize(self, _free_pycuda, device, allocation).atexit = False
+        return int(allocation)
 
 
-class PoisonedBlock:
-    """A block in which every float is NaN. It comes from the driver, so it needs neither torch nor PyCUDA."""
-
-    def __init__(self, device: cuda.Device, size: int) -> None:
-        cu, size = cuda.driver(), max(size, 1)
-        with device:
-            result = cu.cuMemAlloc(size)
-            if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                raise _no_room(device, size)
-            self.pointer = int(cuda.check(result))
-            weakref.finalize(self, _free_poisoned, device, self.pointer).atexit = False
-            # The default stream would break a capture that another thread has under way.
-            stream = cuda.new_stream()
-            cuda.check(cu.cuMemsetD8Async(self.pointer, 0xFF, size, stream.raw))
-            cuda.check(cu.cuStreamSynchronize(stream.raw))
+def poisoned(device: cuda.Device, size: int) -> Block:
+    """A block in which every float is NaN."""
+    cu, block = cuda.driver(), Block(device, size, "driver")
+    with device:
+        stream = cuda.new_stream()  # the default one would break a capture that another thread has under way
+        cuda.check(cu.cuMemsetD8Async(block.pointer, 0xFF, max(size, 1), stream.raw))
+        cuda.check(cu.cuStreamSynchronize(stream.raw))
+    return block
 
 
-Allocator = Callable[[cuda.Device, int], Block | PoisonedBlock]
+Allocator = Callable[[cuda.Device, int], Block]
 
 
-def _free_poisoned(device: cuda.Device, pointer: int) -> None:
+def _free(device: cuda.Device, pointer: int) -> None:
     with device:
         cuda.driver().cuMemFree(pointer)
 
 
-def _free(device: cuda.Device, allocation: Any) -> None:
+def _free_pycuda(device: cuda.Device, allocation: Any) -> None:
     with pycuda_context(device):
         allocation.free()
 

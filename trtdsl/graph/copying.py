@@ -26,6 +26,7 @@ _CALLS = {
     "MATRIX_MULTIPLY": "matrix_multiply 0 op0 1 op1", "MOE": "moe 0 1 2", "NMS": "nms 0 1 2",
     "NORMALIZATION": "normalization 0 1 2 axes", "ONE_HOT": "one_hot 0 1 2 axis",
     "PADDING": "padding_nd 0 pre_padding_nd post_padding_nd", "PARAMETRIC_RELU": "parametric_relu 0 1",
+    "PLUGIN_V2": "plugin_v2 * plugin", "PLUGIN_V3": "plugin_v3 * shape_inputs plugin",
     "POOLING": "pooling_nd 0 type window_size_nd", "QUANTIZE": "quantize 0 1 to_type",
     "RAGGED_SOFTMAX": "ragged_softmax 0 1", "REDUCE": "reduce 0 op axes keep_dims",
     "REVERSE_SEQUENCE": "reverse_sequence 0 1", "SCALE": "scale_nd 0 mode shift scale power channel_axis",
@@ -69,6 +70,8 @@ def _add(node: Node, settings: dict[str, Any], parent: Any, copies: dict[Any, An
     def argument(word: str) -> Any:
         if word == "*" or word.isdigit():
             return inputs if word == "*" else [*inputs, None][int(word)]
+        if word == "plugin":
+            return node.layer.plugin
         if word in ("weights", "kernel", "bias", "shift", "scale", "power"):  # the copy points at the same memory
             return settings[word] if word in settings and settings[word].size else trt.Weights(node.outputs[0].dtype)
         return max(settings[word], 1) if (node.kind, word) == ("TOPK", "k") else settings.get(word, ())

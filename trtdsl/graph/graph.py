@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .. import backend
 from ..backend import layers, messages, trt
-from ..backend.datatypes import as_weights, to_trt
+from ..backend.datatypes import as_weights, repaired, to_trt
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..core.expr import evaluate
@@ -28,7 +29,7 @@ class Graph:
     """The network that tensors emit into. `raw` is the real INetworkDefinition."""
 
     def __init__(self, scope: Scope | None = None) -> None:
-        self.builder = trt.Builder(messages.logger())
+        self.builder = backend.new_builder(messages.logger())
         self.raw = new_network(self.builder)
         self.scope = scope or Scope()
         self.inputs: list[Input] = []
@@ -186,7 +187,7 @@ class Graph:
 
     def weights(self, layer: Any, name: str) -> np.ndarray | None:
         """A layer's weights, flat. None for bf16 and fp8 ones that we didn't add, which TensorRT can't give back."""
-        array = getattr(layer, name)
+        array = repaired(getattr(layer, name))
         if array is None or not array.size:
             return np.empty(0)
         array = array if isinstance(array, np.ndarray) else self.buffers.get((layer.name, name))

@@ -11,7 +11,7 @@ from .. import backend
 from ..backend.datatypes import from_trt, to_trt
 from ..core import dtypes
 from ..core.expr import Expr, sym_max
-from ..errors import ArgumentError, PluginError, TraceError
+from ..errors import ArgumentError, PluginError, TraceError, UnsupportedError
 from ..graph import Graph, NodeCall, Tensor
 from ..ops.base import as_operand, network_of
 from ..ops.casts import raw_as
@@ -129,8 +129,12 @@ def _widest(sizes: Sequence[Any]) -> Any:
 
 
 def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> list[Tensor]:
-    """A plugin layer, or where there are none, inputs that stand for the outputs until the builder splits there."""
-    if backend.has_plugins():
+    """A plugin layer, or where none can serve, inputs that stand for the outputs until the builder splits there."""
+    types = [dtypes.as_dtype(port.dtype) for port in (*kernel.inputs, *kernel.outputs)]
+    unfit = [dtype for dtype in types if not backend.plugins_take(dtype)]
+    if unfit and kernel.aot and backend.has_plugins():
+        raise UnsupportedError(f"{kernel.name} sets aot, but plugins take no {unfit[0]}; use int32, or leave aot out")
+    if not unfit:
         from ..plugins import standard
 
         network.plugins.append(arguments := standard.layer_arguments(kernel, inputs))

@@ -109,7 +109,7 @@ class _Transposed(Ranked):
             if isinstance(size, int) and (size - 1) * s + d * (k - 1) < p + q:
                 raise ShapeError(f"{name}'s padding {before} leaves nothing of a tensor of shape {input.shape}")
         geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups, transposed=True)
-        form = _as_layer if backend.has_sound_deconvolution() else _as_convolution
+        form = _as_layer if backend.has_sound_deconvolution(input.network.dtype) else _as_convolution
         return form(name, input, weight, bias, geometry)
 
 

@@ -1,4 +1,4 @@
-"""Cutting a network at its custom nodes, for a TensorRT that has no plugins. Each piece is a network of its own."""
+"""Cutting a network at its custom nodes, where they can't be plugins. Each piece is a network of its own."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,7 +71,7 @@ def split(view: View) -> list[Piece]:
 def _within_a_loop(node: Node) -> Exception:
     assert node.call
     text = (
-        f"the custom node {node.call.kernel.name} lies within a loop or a conditional, where TensorRT-RTX can't "
-        "split a network; move it out, or use the [tensorrt] extra"
+        f"the custom node {node.call.kernel.name} lies within a loop or a conditional, where a network can't be "
+        "split; move it out, or make it a plugin: with the [tensorrt] extra, and no uint8 or bool inputs or outputs"
     )
     return located(UnsupportedError(text), node.origin)

@@ -1,4 +1,4 @@
-"""A CUDA-source node in the ahead-of-time form of `tensorrt.plugin`, whose plan holds PTX and needs no Python."""
+"""A CUDA-source node in the ahead-of-time form of `tensorrt.plugin`, whose plan needs no Python."""
 
 import functools
 import importlib
@@ -14,8 +14,8 @@ from ..backend.datatypes import to_trt
 from ..core import dtypes, storage
 from ..core.expr import INTEGER_OPS, evaluate
 from ..errors import UnsupportedError
+from . import nvrtc
 from .kernel import Kernel, Port
-from .nvrtc import compile_source
 
 
 def layer_arguments(kernel: Kernel, inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -23,6 +23,8 @@ def layer_arguments(kernel: Kernel, inputs: Sequence[Any]) -> tuple[Any, ...]:
         raise UnsupportedError(
             f"{kernel.name} sets aot, which needs TensorRT 10.9 or later, but this is {backend.release()}"
         )
+    # Up to 10.14 this still points at the builder of the last node's shapes, which has been freed.
+    importlib.import_module("tensorrt.plugin._tensor").SymIntExpr._exprBuilder = None
     return "plugin", _operation(kernel.encode())(*inputs), True
 
 
@@ -32,13 +34,20 @@ def output_ports(kernel: Kernel) -> list[Port]:
     return [*kernel.outputs, *([Port("int32", [words])] if kernel.workspace else [])]
 
 
+def compiled(kernel: Kernel, capability: int, driver: int) -> str | bytes:
+    """PTX, which serves later GPUs too. A driver can't read PTX from a later NVRTC, so it gets this GPU's cubin."""
+    if nvrtc.version() > driver:
+        return nvrtc.compile_source(kernel.source, kernel.name, capability)
+    return nvrtc.compile_source(kernel.source, kernel.name, min(80, capability), ptx=True).rstrip(b"\0").decode()
+
+
 @functools.cache
 def _operation(content: bytes) -> Any:
     """The registered operation. A name can be registered only once, so it is the kernel's checksum."""
     quick = importlib.import_module("tensorrt.plugin")
     kernel, name = Kernel.from_json(json.loads(content)), f"node_{storage.digest(content)}"
     ports, count = output_ports(kernel), len(kernel.inputs)
-    ptx = compile_source(kernel.source, kernel.name, min(80, cuda.device().capability), ptx=True).rstrip(b"\0").decode()
+    code = compiled(kernel, cuda.device().capability, cuda.driver_version())
 
     def size(tree: Any, inputs: Sequence[Any]) -> Any:
         ops = INTEGER_OPS | {"MIN": quick.min, "MAX": quick.max}
@@ -58,13 +67,13 @@ def _operation(content: bytes) -> Any:
         launch.shared_mem = size(kernel.shared, arguments)
         for index, tree in enumerate(kernel.sizes):
             sizes[index] = quick.SymInt32(size(tree, arguments))
-        return "kernel", ptx, launch, sizes
+        return "kernel", code, launch, sizes
 
     tensors = {f"input{index}": quick.TensorDesc for index in range(count)}
     results = GenericAlias(tuple, (quick.TensorDesc,) * len(ports))
-    compiled = GenericAlias(tuple, (str, str, quick.KernelLaunchParams, quick.SymExprs))
+    returned = GenericAlias(tuple, (str, type(code), quick.KernelLaunchParams, quick.SymExprs))
     quick.register(f"trtdsl::{name}")(_signed(describe, tensors, results))
-    quick.aot_impl(f"trtdsl::{name}")(_signed(implement, tensors | {"outputs": results, "tactic": int}, compiled))
+    quick.aot_impl(f"trtdsl::{name}")(_signed(implement, tensors | {"outputs": results, "tactic": int}, returned))
     return getattr(quick.op.trtdsl, name)
 
 

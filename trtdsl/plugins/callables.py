@@ -35,6 +35,8 @@ class MethodLauncher:
         self.kernel, self.device, self.library = kernel, device, kernel.node.arrays
         if not importlib.util.find_spec(self.library):
             raise PluginError(f"{kernel.name}.kernel takes {self.library} arrays, but {self.library} isn't installed")
+        if self.library == "torch" and not memory.torch_has_cuda():
+            raise PluginError(f"{kernel.name}.kernel takes torch arrays, so it needs a build of torch for this GPU")
         self.takes_stream = "stream" in inspect.signature(kernel.node.kernel).parameters
         described = zip([*kernel.inputs, *kernel.outputs], [*shapes, *kernel.output_shapes(shapes)], pointers)
         views = [(pointer, tuple(shape), dtypes.as_dtype(port.dtype)) for port, shape, pointer in described]

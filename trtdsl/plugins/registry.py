@@ -4,6 +4,7 @@ import ctypes
 import difflib
 import functools
 import os
+import re
 import threading
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ Key = tuple[str, str, str]  # name, version, namespace
 _libraries: dict[str, list[Key]] = {}  # what each loaded library registered
 _refused: set[str] = set()  # libraries that are open, but registered nothing
 _loading = threading.Lock()
+_INTERNAL = re.compile(r"Myelin.*|Cask.*WeightsTransformerPlugin")
 
 
 class PluginInfo(NamedTuple):
@@ -35,8 +37,8 @@ def ready() -> Any:
     return trt.get_plugin_registry()
 
 
-def _creators() -> dict[Key, Any]:
-    return {(c.name, c.plugin_version, c.plugin_namespace): c for c in ready().all_creators or ()}
+def _creators(registry: Any = None) -> dict[Key, Any]:
+    return {(c.name, c.plugin_version, c.plugin_namespace): c for c in (registry or ready()).all_creators or ()}
 
 
 def label(key: Key) -> str:
@@ -68,10 +70,15 @@ def _info(key: Key, creator: Any) -> PluginInfo:
     return PluginInfo(*key, fields, library_of(key))
 
 
+def contents(registry: Any) -> list[PluginInfo]:
+    # TensorRT registers some for its own use, which report an internal error when asked for their fields.
+    creators = sorted(_creators(registry).items())
+    return [_info(key, creator) for key, creator in creators if not _INTERNAL.fullmatch(key[0])]
+
+
 def list_plugins() -> list[PluginInfo]:
     """Every registered plugin, with its fields."""
-    # RTX registers one for its own use, which reports an internal error when asked for its fields.
-    return [_info(key, creator) for key, creator in sorted(_creators().items()) if not key[0].startswith("Myelin")]
+    return contents(ready())
 
 
 def load_plugins(path: str | os.PathLike[str]) -> list[PluginInfo]:

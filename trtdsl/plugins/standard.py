@@ -3,15 +3,16 @@
 One creator serves every node: a plugin's only field is its `Kernel`, as JSON.
 """
 
+import ctypes
 import functools
 import json
 import threading
 from collections.abc import Sequence
 from typing import Any
 
-from .. import cuda
+from .. import backend, cuda
 from ..backend import trt
-from ..backend.datatypes import to_trt
+from ..backend.datatypes import field_bytes, to_trt
 from ..core import dtypes
 from ..core.expr import INTEGER_OPS, evaluate
 from ..errors import PluginError
@@ -101,7 +102,7 @@ class NodeCreator(trt.IPluginCreatorV3One):
 
     def create_plugin(self, name: str, field_collection: Any, phase: Any) -> NodePlugin:
         with failures.recorded():
-            content = b"".join(field.data.tobytes() for field in field_collection if field.name == "kernel")
+            content = b"".join(field_bytes(field) for field in field_collection if field.name == "kernel")
             try:
                 kernel = vars(_offered).get("kernels", {}).get(content) or Kernel.from_json(json.loads(content))
             except (ValueError, KeyError, TypeError):
@@ -126,7 +127,10 @@ def _creator() -> NodeCreator:
 
 def create(kernel: Kernel) -> NodePlugin:
     collection, _field = _fields(kernel.encode())
-    return register([kernel]).create_plugin(NAME, collection, trt.TensorRTPhase.BUILD)
+    plugin = register([kernel]).create_plugin(NAME, collection, trt.TensorRTPhase.BUILD)
+    if not backend.can_free_plugins():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(plugin))  # unlike a list's reference, this one outlasts the exit
+    return plugin
 
 
 def layer_arguments(kernel: Kernel, inputs: Sequence[Any]) -> tuple[Any, ...]:

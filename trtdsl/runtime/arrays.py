@@ -14,6 +14,7 @@ from ..core import dtypes
 from ..core.dtypes import DType
 from ..core.signature import Input, check_dtype, host_array
 from ..cuda import memory
+from ..cuda.array import DLPACK_CUDA, DLPACK_MANAGED, DeviceArray
 from ..errors import ArgumentError
 
 LEGACY_STREAM = 1
@@ -34,7 +35,25 @@ def source(spec: Input, value: Any, device: cuda.Device) -> Source:
     if torch and isinstance(value, torch.Tensor):
         return _from_torch(spec, value, device, torch) if value.is_cuda else _from_host(spec, value)
     interface = None if isinstance(value, np.ndarray) else getattr(value, "__cuda_array_interface__", None)
-    return _from_interface(spec, value, interface, device) if interface else _from_host(spec, value)
+    if interface:
+        return _from_interface(spec, value, interface, device)
+    if not isinstance(value, np.ndarray) and _dlpack_device(value) in (DLPACK_CUDA, DLPACK_MANAGED):
+        return _from_dlpack(spec, value, device)
+    return _from_host(spec, value)
+
+
+def _dlpack_device(value: Any) -> int | None:
+    return int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else None
+
+
+def _from_dlpack(spec: Input, value: Any, device: cuda.Device) -> Source:
+    from cuda.core.utils import StridedMemoryView
+
+    with device:
+        view = StridedMemoryView.from_dlpack(value, LEGACY_STREAM)  # its library makes that stream wait for its work
+    strides = view.strides and [stride * view.dtype.itemsize for stride in view.strides]
+    found = _from_interface(spec, view, {"shape": view.shape, "strides": strides, "data": (view.ptr,)}, device)
+    return found._replace(library="host") if hasattr(value, "__array__") else found  # as for all that numpy reads
 
 
 def _from_host(spec: Input, value: Any) -> Source:
@@ -104,10 +123,13 @@ def _from_interface(spec: Input, value: Any, interface: dict[str, Any], device: 
 
 def result(library: str, shape: Sequence[int], dtype: DType, device: cuda.Device) -> tuple[Any, int]:
     """A new array of the caller's library, and its address."""
-    library = memory.provider() if library == "other" else library
+    library = memory.array_library() if library == "other" else library
     if library == "host":
         array: Any = np.empty(shape, dtype)
         return array, array.ctypes.data
+    if library == "driver":
+        array = DeviceArray(shape, dtype, device)
+        return array, array.pointer
     if library == "torch":
         array = sys.modules["torch"].empty(shape, dtype=_torch_type(dtype), device=device.index)
         return array, array.data_ptr()

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from .. import backend, cuda, display
 from ..core.paths import as_path
 from ..core.signature import Input, Output, assemble, bind, host_inputs
-from ..errors import ArgumentError
+from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..graph import Trace
 from ..plugins import requirements
 from . import expected, files, pipeline, refit, timing
@@ -168,17 +168,31 @@ class Engine:
         return "\n".join([head, *ports, *([f"  custom nodes: {', '.join(needs)}"] if needs else [])])
 
 
-def load(path: str | os.PathLike[str], device: int = 0, *, max_graphs: int = 8, allow_code: bool = False) -> Engine:
+def load(
+    path: str | os.PathLike[str],
+    device: int = 0,
+    *,
+    max_graphs: int = 8,
+    allow_code: bool = False,
+    lean_runtime: str | os.PathLike[str] | None = None,
+) -> Engine:
     """Loads a saved engine, or a plan from any tool.
 
     It keeps a CUDA graph for each of the last `max_graphs` input shapes. Only with `allow_code` does it import the
-    Python modules and load the plugin libraries that the file names.
+    Python modules and load the plugin libraries that the file names, or run host code that the plan holds. A
+    version-compatible plan from an earlier TensorRT needs `lean_runtime`, the path of that release's lean library.
     """
+    if lean_runtime is not None:
+        if not backend.has_host_code():
+            raise UnsupportedError(f"{backend.release()} has no lean runtime, and its plans never cross releases")
+        if not os.path.isfile(lean_runtime := str(as_path(lean_runtime).absolute())):
+            raise EngineError(f"there is no lean runtime at {lean_runtime}")
     serialized = files.read(as_path(path))
     for plan in serialized.plans:
         files.check_release(plan, str(path), strict=False)
     kernels = requirements.satisfy(serialized.kernels, serialized.plugins, allow_code)
-    engine = Engine(dataclasses.replace(serialized, kernels=kernels), device, max_graphs)
+    serialized = dataclasses.replace(serialized, kernels=kernels, allow_code=allow_code, lean_runtime=lean_runtime)
+    engine = Engine(serialized, device, max_graphs)
     if cuda.has_gpu():
         engine._executor()
     return engine

@@ -36,7 +36,7 @@ class Executor:
             serialized, kernels=requirements.satisfy(serialized.kernels, serialized.plugins, False)
         )
         with device:
-            self.plans = [Plan(content, device, serialized.target) for content in serialized.plans]
+            self.plans = [Plan(content, device, serialized) for content in serialized.plans]
             self._stream, self._finished = cuda.new_stream(), cuda.new_event()
         self.serialized = described(serialized, self.plans[0]) if serialized.inputs is None else serialized
         self.stream = int(self._stream.raw)

@@ -83,7 +83,7 @@ class Expected:
 
 def trial(serialized: SerializedEngine, device: int) -> Executor:
     """An executor for a check. Its memory starts as NaN, so that what a kernel fails to write can't pass for right."""
-    return Executor(serialized, cuda.device(device), 1, memory.PoisonedBlock)
+    return Executor(serialized, cuda.device(device), 1, memory.poisoned)
 
 
 def check(serialized: SerializedEngine, device: int) -> str:

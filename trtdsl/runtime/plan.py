@@ -1,6 +1,7 @@
 """`Plan`: a serialized engine, loaded onto one GPU."""
 
 import dataclasses
+import re
 from typing import Any
 
 from .. import backend, cuda
@@ -17,13 +18,13 @@ from .serialized import SerializedEngine
 class Plan:
     """One ICudaEngine. On RTX it compiles its kernels as contexts are made, so we keep those in the cache."""
 
-    def __init__(self, content: bytes, device: cuda.Device, target: str) -> None:
+    def __init__(self, content: bytes, device: cuda.Device, serialized: SerializedEngine) -> None:
         messages.take_errors()
-        self.runtime = trt.Runtime(messages.logger())
-        self.raw = self.runtime.deserialize_cuda_engine(content)
+        self._runtimes = _runtimes(serialized)
+        self.raw = self._runtimes[-1].deserialize_cuda_engine(content)
         if self.raw is None:
             failures.raise_pending()
-            raise _refusal(content, device, target, messages.take_errors())
+            raise _refusal(content, device, serialized, messages.take_errors())
         names = [self.raw.get_tensor_name(index) for index in range(self.raw.num_io_tensors)]
         self.inputs = [name for name in names if self.raw.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
@@ -70,8 +71,26 @@ class Plan:
             storage.remember(self._key, self._stored)
 
 
-def _refusal(content: bytes, device: cuda.Device, target: str, errors: str) -> Error:
-    files.check_release(content, "this plan", strict=True)
+def _runtimes(serialized: SerializedEngine) -> list[Any]:
+    """The last one loads the plan. A lean runtime needs its parent to outlive it."""
+    if reason := backend.driver_refusal():  # the bindings would wrap a null runtime, and crash on its first use
+        raise DeviceError(reason)
+    runtimes = [trt.Runtime(messages.logger())]
+    if serialized.lean_runtime:
+        runtimes.append(runtimes[0].load_runtime(serialized.lean_runtime))
+        if runtimes[-1] is None:
+            raise EngineError(f"{serialized.lean_runtime} is no lean runtime of TensorRT's: {messages.take_errors()}")
+    if serialized.allow_code and backend.has_host_code():
+        runtimes[-1].engine_host_code_allowed = True
+    if serialized.dla_core is not None:
+        runtimes[-1].DLA_core = serialized.dla_core
+    return runtimes
+
+
+def _refusal(content: bytes, device: cuda.Device, serialized: SerializedEngine, errors: str) -> Error:
+    if re.search("host ?code", errors, re.IGNORECASE) and not serialized.allow_code:
+        return EngineError(f"this plan holds code for the CPU; pass allow_code=True if you trust the file\n{errors}")
+    files.check_release(content, "this plan", strict=not serialized.lean_runtime)
     if "plugin" in errors.lower():
         return PluginError(
             f"this plan needs a plugin that isn't registered; call td.load_plugins(path) first: {errors}"
@@ -80,7 +99,7 @@ def _refusal(content: bytes, device: cuda.Device, target: str, errors: str) -> E
         word in errors.lower() for word in ("compute capab", "incompatible device", "architecture", " sm", "gpu")
     ):
         return EngineError(f"{backend.release()} can't load this plan on {device}: {errors}")
-    advice = backend.other_gpu_advice()
+    advice, target = backend.other_gpu_advice(device.capability), serialized.target
     return DeviceError(f"{backend.release()} won't run this plan, built for {target}, on {device}; {advice}\n{errors}")
 
 

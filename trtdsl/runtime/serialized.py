@@ -11,7 +11,7 @@ from ..plugins.kernel import Kernel
 
 FORMAT, VERSION = "trtdsl-engine", 1
 _PLAIN = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")  # JSON as they are
-_OPTIONAL = ("verdict", "expected")  # likewise, but a file may lack them
+_OPTIONAL = ("verdict", "expected", "dla_core")  # likewise, but a file may lack them
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ class SerializedEngine:
     notes: dict[str, Any] = field(default_factory=dict)  # the user's own
     verdict: str | None = None
     expected: str | None = field(default=None, repr=False)  # see expected.encode
+    dla_core: int | None = None
+    # The caller's choices, which no file may make:
+    allow_code: bool = field(default=False, compare=False)  # whether host code within a plan may run
+    lean_runtime: str | None = field(default=None, compare=False)  # the library that loads the plans
 
     @property
     def is_bundle(self) -> bool:
@@ -63,7 +67,7 @@ class SerializedEngine:
             "steps": [dataclasses.asdict(stage) for stage in self.stages],
             "kernels": [kernel.to_json() for kernel in self.kernels],
             **{name: getattr(self, name) for name in _PLAIN},
-            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name)},
+            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None},
         }
 
     @classmethod

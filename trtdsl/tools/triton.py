@@ -43,7 +43,7 @@ def export_triton(
     if serialized.is_bundle:
         raise UnsupportedError(
             f"this engine is split at the custom node {serialized.kernels[0].name}, but Triton loads one plain plan; "
-            "build it on standard TensorRT, with aot = True on the node"
+            "build it on standard TensorRT, with aot = True and no uint8 or bool on the node"
         )
     config = _config(engine, name, max_queue_delay_microseconds)
     folder = as_path(repository) / name
@@ -85,10 +85,21 @@ def _batch(engine: Engine) -> Dim | None:
     dim = engine.inputs[0].shape[0] if engine.inputs and engine.inputs[0].shape else None
     if not isinstance(dim, Dim) or any(shape[:1] != [dim.name] or dim.name in shape[1:] for shape in shapes):
         return None
-    ranges = [d for profile in engine.serialized.profiles for d in profile if d.name == dim.name] or [dim]
-    if min(d.min for d in ranges) > 1:  # a lone request would not fit
+    profiles = [{d.name: d for d in profile} for profile in engine.serialized.profiles] or [{dim.name: dim}]
+    most = max(profile[dim.name].max for profile in profiles)
+    if any(_reach(profile, profiles, dim.name) < most for profile in profiles):
         return None
-    return Dim(dim.name, 0, ranges[0].opt, max(d.max for d in ranges))
+    return Dim(dim.name, 0, profiles[0][dim.name].opt, most)
+
+
+def _reach(request: dict[str, Dim], profiles: list[dict[str, Dim]], batch: str) -> int:
+    """How many requests with this profile's other sizes can be joined, such that every smaller number can be too."""
+    others, reach = [dim for name, dim in request.items() if name != batch], 0
+    for profile in sorted(profiles, key=lambda profile: profile[batch].min):
+        holds = all(profile[dim.name].min <= dim.min and dim.max <= profile[dim.name].max for dim in others)
+        if holds and profile[batch].min <= reach + 1:
+            reach = max(reach, profile[batch].max)
+    return reach
 
 
 def _port(side: str, spec: Any, shape: Sequence[Any], batched: bool) -> str:

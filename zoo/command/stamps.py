@@ -1,10 +1,13 @@
 """Checksums of what an engine was made from, by which a later --run tells that it has changed."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import xxhash
+
+from trtdsl.command import hub_id
 
 from ..tasks import pictures
 
@@ -43,10 +46,11 @@ def of_weights(source: str | None) -> str | None:
         return _contents(weight_files(Path(source)))
     from huggingface_hub import try_to_load_from_cache
 
-    parts = source.removeprefix("hf://").split("/", 2)
-    for name in parts[2:] or _ON_THE_HUB:
-        if parts[0] and isinstance(cached := try_to_load_from_cache("/".join(parts[:2]), name), str):
-            return _contents(weight_files(Path(cached)))
+    repo, revision, file = hub_id(source)
+    for name in [file] if file else _ON_THE_HUB:
+        with contextlib.suppress(ValueError):  # a path that is no id
+            if isinstance(cached := try_to_load_from_cache(repo, name, revision=revision), str):
+                return _contents(weight_files(Path(cached)))
     return None
 
 

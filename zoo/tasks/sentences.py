@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import trtdsl as td
-from trtdsl.command import dim
+from trtdsl.command import dim, hub_id
 
 from ..models.spec import ModelSpec
 from .base import Base, Sample, read_lines, span
@@ -34,11 +34,13 @@ class Task(Base):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from tokenizers import Tokenizer
 
-        weights = Path(os.path.expanduser(self.args.weights or self.spec.weights or ""))
+        source = self.args.weights or self.spec.weights or ""
+        weights = Path(os.path.expanduser(source))
         beside = (weights if weights.is_dir() else weights.parent) / "tokenizer.json"
-        remote = str(self.spec.weights if weights.exists() else weights.as_posix()), "tokenizer.json"
+        repo, revision, _ = hub_id(str(self.spec.weights) if weights.exists() else source)
+        remote: dict[str, Any] = {"repo_id": repo, "filename": "tokenizer.json", "revision": revision}
         try:
-            file = beside if beside.is_file() else try_to_load_from_cache(*remote) or hf_hub_download(*remote)
+            file = beside if beside.is_file() else try_to_load_from_cache(**remote) or hf_hub_download(**remote)
             return Tokenizer.from_file(str(file))
         except Exception as error:  # both libraries raise all kinds
             cause = str(error).partition("\n")[0][:120]
