@@ -25,7 +25,8 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
         raise CheckpointError(f"{path} is cut off or damaged ({error}); download or save it again") from None
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)[file.tell() :]
+        start = file.tell()  # first, since on Windows mapping a file rewinds it
+        data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)[start:]
     header.pop("__metadata__", None)
     arrays = {}
     for key, info in header.items():
