@@ -227,7 +227,7 @@ def guarded(function: Callable[[], Any]) -> int:
     except Error as error:
         return _failed(f"{type(error).__name__}: {error}")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+        if isinstance(error, RuntimeError) and not re.search("(can't allocate|out of|not enough) memory", str(error)):
             raise  # torch has no class for it on the host
         return _failed("Out of memory; lower --batch, or the inputs' other sizes")
     except KeyboardInterrupt:

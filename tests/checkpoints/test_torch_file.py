@@ -138,3 +138,12 @@ def test_a_compiled_submodule(model, save, assert_same):
 def test_a_file_without_weights(contents, save):
     with pytest.raises(CheckpointError, match="holds no model weights"):
         read_checkpoint(save(contents))
+
+
+def test_storages_of_every_width_and_tensors_that_share_one(save, assert_same, monkeypatch):
+    names = "float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"
+    state = {name: torch.arange(6).to(getattr(torch, name)) for name in names} | {"empty": torch.ones(0)}
+    state |= {"tail": state["float32"][2:], "turned": state["int64"].view(2, 3).T}
+    path = save(state)
+    monkeypatch.delattr(torch.serialization, "_legacy_load")  # torch 2.16 won't use it with `weights_only`
+    assert_same(read_checkpoint(path), state)

@@ -128,7 +128,7 @@ def test_matches_torch(case, mode, runner):
 @pytest.mark.parametrize("mode", ["static", "dynamic"])
 def test_the_deconvolution_layer_that_standard_tensorrt_gets(mode, monkeypatch):
     """On the simulator alone, since RTX can't be relied on to build or run that layer."""
-    monkeypatch.setattr(backend, "has_sound_deconvolution", lambda: True)
+    monkeypatch.setattr(backend, "has_sound_deconvolution", lambda dtype: True)
 
     def simulator(network):
         assert "DECONVOLUTION" in map(layers.kind, layers.walk(network.raw))

@@ -60,7 +60,7 @@ def test_flops_are_counted_as_torch_counts_them(make, shape):
 
 @pytest.mark.parametrize("as_layer", [True, False])
 def test_a_transposed_convolution_counts_as_it_is_emitted(as_layer, monkeypatch):
-    monkeypatch.setattr(td.backend, "has_sound_deconvolution", lambda: as_layer)
+    monkeypatch.setattr(td.backend, "has_sound_deconvolution", lambda dtype: as_layer)
     shape, arguments = (2, 4, 5, 5), {"stride": 2, "groups": 2}
     net = td.trace(nn.ConvTranspose2d(4, 6, 3, **arguments), td.Input("x", shape), rewrites=False)
     # The plain form has 2×2 taps for each of the four positions within a stride.

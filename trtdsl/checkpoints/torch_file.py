@@ -1,27 +1,28 @@
 """Files from torch.save. They always go through torch's `weights_only` loader, which imports and calls nothing
 that a file names. It is given stand-ins for the classes that it doesn't know."""
 
-import _compat_pickle
 import io
-import pickletools
 import threading
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 from ..errors import CheckpointError
-from .stand_ins import APPENDED, StandIn, plain, stand_in_class
+from .pickles import Op, appends_as_items, global_names, modernize, scan, without_views
+from .stand_ins import StandIn, plain, stand_in_class
 
 # Pickles call these to look up a class, and then call the result.
 _CLASS_LOOKUPS = {"builtins.getattr", "dill._dill._load_type"}
 _SAFE_GLOBALS_LOCK = threading.Lock()  # torch keeps one list of them for the whole process
 
-_Op = tuple[str, Any, bytes]
+_WIDTHS = {"Half": 2, "BFloat16": 2, "Short": 2, "Float": 4, "Int": 4, "QInt32": 4, "Double": 8, "Long": 8}
+_WIDTHS |= {"ComplexFloat": 8, "ComplexDouble": 16}  # the bytes of a storage's element, where that isn't 1
 
 
 def read_zip(path: Path, pickle: bytes) -> Any:
-    ops = _scan(path, pickle, 0)[0]
+    ops = scan(path, pickle, 0)[0]
     try:
         with path.open("rb") as file:  # given a path, torch would trust its suffix
             return _load(path, file, ops)
@@ -29,95 +30,55 @@ def read_zip(path: Path, pickle: bytes) -> Any:
         if "lists, but got" not in str(error):
             raise
     # Only now, since it takes a copy of the whole file.
-    respelled = b"".join(op[2] for op in _appends_as_items(ops))
-    with zipfile.ZipFile(path) as source, zipfile.ZipFile(memory := io.BytesIO(), "w") as copy:
-        for name in source.namelist():
-            copy.writestr(name, respelled if name.partition("/")[2] == "data.pkl" else source.read(name))
-    memory.seek(0)
-    return _load(path, memory, ops)
+    with zipfile.ZipFile(path) as source:
+        return _load(
+            path, _zipped(ops, ((name.partition("/")[2], source.read(name)) for name in source.namelist())), ops
+        )
 
 
 def read_legacy(path: Path) -> Any:
+    """Later torch releases have a `weights_only` loader only for the zip format, so the file is repacked as that."""
     data = path.read_bytes()
     start = 0
     for _ in range(3):  # the magic number, the format's version and the system's description
-        start = _scan(path, data, start)[1]
-    ops, end = _scan(path, data, start)
-    ops = _modernize(_appends_as_items(ops))
-    return _load(path, io.BytesIO(b"".join([data[:start], *(op[2] for op in ops), memoryview(data)[end:]])), ops)
+        start = scan(path, data, start)[1]
+    ops, end = scan(path, data, start)
+    ops = modernize(ops)
+    if (found := without_views(ops)) is None:  # storages that are views of others have no zip form
+        pickle = b"".join(op[2] for op in appends_as_items(ops))
+        return _load(path, io.BytesIO(b"".join([data[:start], pickle, memoryview(data)[end:]])), ops)
+    ops, kinds = found
+    return _load(path, _zipped(ops, [("version", b"3"), *_storages(path, data, end, kinds)]), ops)
 
 
-def _scan(path: Path, data: bytes, start: int) -> tuple[list[_Op], int]:
-    """The name, argument and bytes of each instruction of one pickle, and where it ends. Nothing is executed."""
-    stream = io.BytesIO(data)
-    stream.seek(start)
-    try:
-        ops: list[_Op] = [(op.name, arg, data[at : stream.tell()]) for op, arg, at in pickletools.genops(stream)]
-    except ValueError as error:
-        raise CheckpointError(f"{path} is cut off or damaged ({error}); download or save it again") from None
-    if ops[0][0] == "PROTO" and ops[0][1] > 3:
-        raise CheckpointError(
-            f"{path} uses pickle protocol {ops[0][1]}, which torch can't load safely; "
-            "save it again without torch.save's pickle_protocol argument"
-        )
-    return ops, stream.tell()
+def _storages(path: Path, data: bytes, start: int, kinds: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    """After the pickle comes a list of the keys, and then each storage's count of elements and its bytes."""
+    listing, start = scan(path, data, start)
+    for key in (arg for name, arg, _ in listing if name.endswith(("UNICODE", "STRING"))):
+        width = _WIDTHS.get(kinds.get(key, "").removesuffix("Storage"), 1)
+        end = start + 8 + int.from_bytes(data[start : start + 8], "little") * width
+        if end > len(data):
+            raise CheckpointError(f"{path} is cut off or damaged; download or save it again")
+        yield f"data/{key}", memoryview(data)[start + 8 : end]
+        start = end
 
 
-def _modernize(ops: list[_Op]) -> list[_Op]:
-    """Respell the two things in legacy files that the `weights_only` loader has no instruction for."""
-    ops = list(ops)
-    steps = [index for index, op in enumerate(ops) if not op[0].endswith("PUT")]
-    for step, index in enumerate(steps):
-        name, arg, _ = ops[index]
-        if name.endswith("BINSTRING"):  # from Python 2
-            text = arg.encode()
-            ops[index] = ("BINUNICODE", arg, b"X" + len(text).to_bytes(4, "little") + text)
-        elif name == "BINPERSID" and step >= 6 and ops[steps[step - 6]][0] == "MARK":
-            # A module's class is stored as the id ("module", class, file, source). It becomes a class lookup.
-            ops[steps[step - 6]] = ("GLOBAL", "builtins getattr", b"cbuiltins\ngetattr\n(")
-            ops[index] = ("REDUCE", None, b"R")
-    return ops
+def _zipped(ops: list[Op], members: Iterable[tuple[str, Any]]) -> io.BytesIO:
+    """A file in torch's zip format, with this pickle."""
+    with zipfile.ZipFile(memory := io.BytesIO(), "w") as archive:
+        archive.writestr("archive/data.pkl", b"".join(op[2] for op in appends_as_items(ops)))
+        for name, content in members:
+            if name != "data.pkl":
+                archive.writestr(f"archive/{name}", content)
+    memory.seek(0)
+    return memory
 
 
-def _appends_as_items(ops: list[_Op]) -> list[_Op]:
-    """The loader of older torch releases appends to nothing but a plain list, so not to a deque's stand-in."""
-    known = {op.name: op for op in pickletools.opcodes}
-    marker = b"X" + len(APPENDED).to_bytes(4, "little") + APPENDED.encode() + b"s"
-    stack: list[str] = []  # the instruction that made each value
-    result = []
-    for name, arg, code in ops:
-        before, after = known[name].stack_before, known[name].stack_after
-        count = len(before)
-        if pickletools.markobject in before:
-            while stack and stack.pop() != "MARK":
-                pass
-            count = before.index(pickletools.markobject)
-        taken = stack[max(len(stack) - count, 0) :]
-        del stack[len(stack) - len(taken) :]
-        if name in ("APPEND", "APPENDS"):
-            if taken[:1] in (["REDUCE"], ["NEWOBJ"]):
-                code = (b"\x85" if name == "APPEND" else b"t") + marker
-            stack += taken[:1]
-        else:
-            stack += [name] * len(after)
-        result.append((name, arg, code))
-    return result
-
-
-def _global_names(ops: list[_Op]) -> set[str]:
-    """Each global as the file spells it, which is Python 2's way, and as Python 3 does."""
-    names = set()
-    for module, _, name in {arg.partition(" ") for op, arg, _ in ops if op == "GLOBAL"}:
-        renamed = _compat_pickle.IMPORT_MAPPING.get(module, module), name
-        names |= {f"{module}.{name}", ".".join(_compat_pickle.NAME_MAPPING.get((module, name), renamed))}
-    return names
-
-
-def _load(path: Path, file: Any, ops: list[_Op]) -> Any:
+def _load(path: Path, file: Any, ops: list[Op]) -> Any:
     import torch
 
     # torch consults its own list first, so tensors and plain containers are built as usual.
-    stand_ins = [(stand_in_class if name in _CLASS_LOOKUPS else StandIn, name) for name in _global_names(ops)]
+    stand_ins = [(stand_in_class if name in _CLASS_LOOKUPS else StandIn, name) for name in global_names(ops)]
     try:
         with _SAFE_GLOBALS_LOCK, torch.serialization.safe_globals([(StandIn, "trtdsl.StandIn"), *stand_ins]):
             return plain(torch.load(file, map_location="cpu", weights_only=True, mmap=False), {})
