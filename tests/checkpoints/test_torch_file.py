@@ -122,6 +122,7 @@ def test_a_newer_pickle_protocol(model, save):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch can't write TorchScript")
 def test_torchscript(model, tmp_path, assert_same):
     torch.jit.script(model).save(tmp_path / "script.pt")
     with pytest.raises(CheckpointError, match="TorchScript.*torch.jit.load"):
