@@ -165,3 +165,18 @@ assert nvrtc.version() // 1000 == cuda.bindings_version() // 1000
 """
     done = python("-c", script, TRTDSL_CACHE_GB="0")
     assert done.returncode == 0, done.stderr
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile():
+    script = """
+import threading
+from trtdsl.plugins import nvrtc
+
+def serve():
+    threading.main_thread().join()
+    print(nvrtc.compile_source("", "empty", 80)[1:4].decode())
+
+threading.Thread(target=serve).start()
+"""
+    done = python("-c", script, TRTDSL_CACHE_GB="0")
+    assert done.stdout.strip() == "ELF", done.stderr

@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import linecache
 import re
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +65,14 @@ def compile_source(source: str, name: str, capability: int, ptx: bool = False) -
 
     try:
         # CUDA 12's leaves its thread in the C locale, after which Python there reads text files as ASCII.
-        with ThreadPoolExecutor(1) as thread:
-            (failed,) = thread.submit(nvrtc.nvrtcCompileProgram, program, len(options), options).result()
-        if failed:
+        # A pool would refuse the work once the main thread has ended.
+        status: list[Any] = []
+        thread = threading.Thread(
+            target=lambda: status.extend(nvrtc.nvrtcCompileProgram(program, len(options), options))
+        )
+        thread.start()
+        thread.join()
+        if status[0]:
             message = read("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
             raise PluginError(f"the kernel of {name} doesn't compile:\n{_with_python_lines(message)}")
         code = read("PTX" if ptx else "CUBIN")
