@@ -1,7 +1,6 @@
 """Finding and importing a TensorRT, and the commands that install one which suits this machine."""
 
 import importlib
-import importlib.metadata
 import importlib.util
 import os
 import site
@@ -101,6 +100,8 @@ def hidden() -> str | None:
 
 def _is_in_place(distribution: str) -> bool:
     """The builds for CUDA 12 and 13 have the same file names, so the later install overwrites the earlier."""
+    import importlib.metadata  # slow, and needed only with an old driver
+
     try:
         files = importlib.metadata.files(distribution) or []
     except importlib.metadata.PackageNotFoundError:

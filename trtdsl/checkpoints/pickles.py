@@ -28,6 +28,11 @@ def scan(path: Path, data: bytes, start: int) -> tuple[list[Op], int]:
     return ops, stream.tell()
 
 
+def _binunicode(text: str) -> bytes:
+    data = text.encode()
+    return b"X" + len(data).to_bytes(4, "little") + data
+
+
 def modernize(ops: list[Op]) -> list[Op]:
     """Respell the two things in legacy files that the `weights_only` loader has no instruction for."""
     ops = list(ops)
@@ -35,8 +40,7 @@ def modernize(ops: list[Op]) -> list[Op]:
     for step, index in enumerate(steps):
         name, arg, _ = ops[index]
         if name.endswith("BINSTRING"):  # from Python 2
-            text = arg.encode()
-            ops[index] = ("BINUNICODE", arg, b"X" + len(text).to_bytes(4, "little") + text)
+            ops[index] = ("BINUNICODE", arg, _binunicode(arg))
         elif name == "BINPERSID" and step >= 6 and ops[steps[step - 6]][0] == "MARK":
             # A module's class is stored as the id ("module", class, file, source). It becomes a class lookup.
             ops[steps[step - 6]] = ("GLOBAL", "builtins getattr", b"cbuiltins\ngetattr\n(")
@@ -47,7 +51,7 @@ def modernize(ops: list[Op]) -> list[Op]:
 def appends_as_items(ops: list[Op]) -> list[Op]:
     """The loader of most torch releases appends to nothing but a plain list, so not to a deque's stand-in."""
     known = {op.name: op for op in pickletools.opcodes}
-    marker = b"X" + len(APPENDED).to_bytes(4, "little") + APPENDED.encode() + b"s"
+    marker = _binunicode(APPENDED) + b"s"
     stack: list[str] = []  # the instruction that made each value
     result = []
     for name, arg, code in ops:
