@@ -177,6 +177,8 @@ def test_resizing_by_a_fraction_at_dynamic_sizes(runner):
         ((1, 2, 317, 317), "F.max_pool2d(x, 317), F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x - 9, 320, 150, 20)"),
         ((1, 1, 700, 650), "F.avg_pool2d(x, 330, 200, 30, True, False), F.adaptive_avg_pool2d(x, 2)"),
         ((1, 2, 900, 9), "F.max_pool2d(x, (300, 3), (100, 2), 1, 1, True), F.avg_pool2d(x, (256, 2), None, 1, True)"),
+        ((1, 2, 700, 600), "F.max_pool2d(x - 9, 300, 10, 20), F.avg_pool2d(x, (511, 256), (7, 1), 3, True, False)"),
+        ((2, 3, 4000), "F.max_pool1d(x, 1024, 1, 512), F.avg_pool1d(x, 1021, 2)"),
         ((1, 1, 250_000), "F.max_pool1d(x - 9, 10**5, 60_000, 500, 1, True), F.avg_pool1d(x, 10**5, None, 30_000)"),
     ],
 )

@@ -183,7 +183,7 @@ def has_sound_deconvolution(dtype: DType) -> bool:
 
 
 def pools_long_windows() -> bool:
-    """An RTX engine that pooled over 317 and 320 elements along an axis made an illegal memory access."""
+    """RTX makes an illegal memory access on a window of 300 elements along an axis, but not on one of 255."""
     return not is_rtx()
 
 

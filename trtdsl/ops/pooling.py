@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,13 +60,13 @@ def _counts(name: str, x: Tensor, spans: Any, stride: Any, padding: Any, ceil_mo
     return counts
 
 
-def _is_long(span: int, step: int) -> bool:
-    """Whether to reduce the windows along an axis instead. Where they overlap much, their indices would be too many."""
-    return 256 <= span <= 16 * step and not backend.pools_long_windows()
+def _longest(rank: int) -> int:
+    """The most elements along one axis that a layer's window may have."""
+    return _WINDOW_LIMIT[rank] - 1 if backend.pools_long_windows() else 255
 
 
 def _pool(x: Tensor, kind: str, kernel: Any, stride: Any, before: Any, after: Any, **options: Any) -> Tensor:
-    if math.prod(kernel) >= _WINDOW_LIMIT[len(kernel)] or any(map(_is_long, kernel, stride)):
+    if math.prod(kernel) >= _WINDOW_LIMIT[len(kernel)] or max(kernel) > _longest(len(kernel)):
         for axis, window in enumerate(zip(kernel, stride, before, after), 2):
             x = x if window == (1, 1, 0, 0) else _pool_axis(x, kind, axis, *window, **options)
         return x
@@ -80,11 +81,20 @@ def _pool_axis(
 ) -> Tensor:
     """One axis of a window that is too large for one layer."""
     axes = range(2, x.ndim)
-    if span < _WINDOW_LIMIT[len(axes)] and not _is_long(span, step):
+    longest = _longest(len(axes))
+    if span <= longest:
         window = zip(*((span, step, before, after) if other == axis else (1, 1, 0, 0) for other in axes))
         return _pool(x, kind, *window, **options)
     x = pad(x, [0, 0] * (x.ndim - axis - 1) + [before, after], value=-math.inf if kind == "MAX" else 0)
-    return (amax if kind == "MAX" else mean)(unfold(x, axis, span, step), -1)
+    if span <= 16 * step:  # where windows overlap more, their indices would be too many
+        return (amax if kind == "MAX" else mean)(unfold(x, axis, span, step), -1)
+    parts = []
+    for start in range(0, span, longest):
+        length = min(longest, span - start)
+        shifted = along(x, axis, start, x.shape[axis] - (span - length))
+        part = _pool_axis(shifted, kind, axis, length, step, 0, 0, **options)
+        parts.append(part if kind == "MAX" else part.float() * (length / span))
+    return cast(functools.reduce(maximum if kind == "MAX" else operator.add, parts), x.dtype)
 
 
 def _after(kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[int]:
