@@ -28,6 +28,8 @@ def code(text, *reads):
 NORM, PICTURE = layer("BatchNorm2d(c)"), (2, 16, 14, 14)
 POINTWISE, WIDE = layer("Conv2d(c, 32, 1)"), layer("Conv2d(c, 32, 3)")
 TOKENS, LINEAR = (8, 16, 32), layer("Linear(d, 32)")
+ATTEND = "(a @ b.mT * 0.125).softmax(-1) @ b"
+MHA = "m(a, a, a, need_weights=False)[0]", "MultiheadAttention(d, 4, batch_first=True)"
 NEGATED = {
     "a norm before a max pool": chain(
         "bf16",
@@ -76,6 +78,10 @@ NEGATED = {
     "one head with a residual": chain(
         "fp16", (2, 16, 32), code("a + F.scaled_dot_product_attention(*[a[:, None]] * 3).transpose(1, 2).flatten(2)")
     ),
+    "a ReLU6 before tanh": chain("bf16", (1, 4, 16, 16), layer("Conv2d(c, 256, 3, 1, 1)"), code("F.relu6(a).tanh()")),
+    "a clamp before a sigmoid": chain("fp16", PICTURE, WIDE, NORM, code("a.clamp(min=0).sigmoid()")),
+    "a ReLU6 before GELU": chain("fp16", PICTURE, WIDE, code("F.gelu(F.relu6(a), approximate='tanh')[..., 1:]")),
+    "keys that are used twice": chain("fp16", (2, 49, 64), MHA, code(ATTEND, 0, 1), code(ATTEND, 2, 1)),
     "a scaled ReLU": chain("fp16", TOKENS, LINEAR, code("a.relu() * 2"), batch=(1, 9, 17)),
     "a squared ReLU": chain("fp32", TOKENS, LINEAR, code("a.relu().square()"), LINEAR, batch=(1, 9, 17)),
     "a gating GELU": chain(
@@ -100,13 +106,20 @@ GATHERED = {
     "a strided slice of a maximum": chain(
         "fp32", PICTURE, WIDE, code("a.amax(1, True).sin()[..., ::3]"), POINTWISE, batch=(1, 4, 8)
     ),
+    "pairwise distances": chain("fp32", (1, 16, 12), code("(a.transpose(0, 1) - a).abs().sum(-1)")),
+    "pairs of a computed column": chain("fp16", (2, 40), code("a.sin()[..., None]"), code("(a - a.mT).amax(-1)")),
+    "an outer product before a norm": chain("bf16", (2, 16, 1), code("a.cos() * a.mT.sin()"), layer("LayerNorm(d)")),
+    "pairs that meet late": chain("fp32", (2, 16, 1), code("((a + lib.arange(16)) * a.mT).softmax(-1)")),
+    "attention on one feature": chain("bf16", (1, 16, 1), code(ATTEND, 0, 0)),
+    "heads of one feature": chain("fp16", (2, 5, 1), code("F.scaled_dot_product_attention(a, a, a)")),
     "attention on one key": chain("bf16", (8, 1, 12), code("(a @ a.mT * 0.125).softmax(-1) @ a")),
     "many queries and one key": chain(
         "fp16", (2, 4, 5, 16), code("F.scaled_dot_product_attention(a, a[:, :, 1:2], a[:, :, 2:3])")
     ),
 }
 GELU = replace(chain("fp16", (8, 1, 56, 58), code("F.gelu(a.log_softmax(-1))")), rewrites=False)
-ALL = NEGATED | GATHERED | {"GELU's negative side": GELU}
+LONG_HEAD = chain("fp16", (2, 16, 28, 28), layer("Conv2d(c, 256, 3, 1, 1)"), code("a.flatten(2)"), code(ATTEND, 2, 2))
+ALL = NEGATED | GATHERED | {"GELU's negative side": GELU, "a head of 784 features": LONG_HEAD}
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -148,7 +161,7 @@ def test_gathers_are_only_where_a_fault_can_be():
 
 @on_rtx
 def test_a_second_run_adds_nothing():
-    for program in GATHERED["a short norm"], GATHERED["attention on one key"], NEGATED["a scaled ReLU"], GELU:
+    for program in ALL.values():
         network = program.trace()
         count = network.raw.num_layers
         passes.work_around_faults(network._trace)
@@ -158,3 +171,13 @@ def test_a_second_run_adds_nothing():
 @on_rtx
 def test_exact_gelu_is_computed_in_fp32():
     assert [node.inputs[0].dtype.name for node in live(GELU.trace(), "ACTIVATION")] == ["FLOAT"]
+
+
+@on_rtx
+def test_only_the_scores_of_a_long_head_are_computed_in_fp32():
+    def types(program):
+        return [node.inputs[0].dtype.name for node in live(program.trace(), "MATRIX_MULTIPLY")]
+
+    assert sorted(types(LONG_HEAD)) == ["FLOAT", "HALF"]
+    assert types(chain("fp16", (2, 16, 256), code(ATTEND, 0, 0))) == ["HALF", "HALF"]
+    assert types(chain("fp16", (2, 16, 512), LINEAR, code("a.softmax(-1)"), LINEAR)) == ["HALF", "HALF"]

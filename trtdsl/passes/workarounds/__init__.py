@@ -5,6 +5,7 @@ product with 1 or an identity layer, isn't optimized away.
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
-from . import products, reductions
+from . import attention, products, reductions
 from .kinds import FLOATS, readers
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
@@ -22,8 +23,11 @@ def apply(view: View) -> None:
     """It may run again after outputs are added."""
     if backend.fuses_soundly():
         return
-    for node in _in_order(set(filter(_is_coarse_gelu, view.live))):
+    coarse = [*filter(_is_coarse_gelu, view.live), *attention.with_long_heads(view)]
+    for node in _in_order(filter(_may_widen, coarse)):
         view.replace(node.outputs[0], functools.partial(_in_fp32, view, node))
+    for node in _in_order(attention.with_shared_keys(view)):
+        view.replace(node.outputs[0], functools.partial(_with_own_keys, view, node))
     for node in _in_order(reductions.faults(view)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
@@ -32,20 +36,34 @@ def apply(view: View) -> None:
             view.replace(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]))
 
 
-def _in_order(nodes: set[Node]) -> list[Node]:
+def _in_order(nodes: Iterable[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: node.place)
 
 
 def _is_coarse_gelu(node: Node) -> bool:
     """RTX rounds erf to 16 bits before it adds 1, which leaves few digits of GELU's negative side."""
-    is_gelu = node.kind == "ACTIVATION" and node.layer.type.name == "GELU_ERF"
-    is_traced = bool(node.origin.scope.precision) and not node.origin.by_hand  # ONNX and raw layers keep their types
-    return is_gelu and is_traced and node.inputs[0].dtype.name != "FLOAT"
+    return node.kind == "ACTIVATION" and node.layer.type.name == "GELU_ERF" and node.inputs[0].dtype.name != "FLOAT"
+
+
+def _may_widen(node: Node) -> bool:
+    """ONNX and raw layers keep their types."""
+    return bool(node.origin.scope.precision) and not node.origin.by_hand
 
 
 def _in_fp32(view: View, node: Node) -> Tensor:
-    x = view.graph.wrap(node.inputs[0])
-    return view.graph.emit("activation", x.float().raw, node.layer.type).to(x.dtype)
+    graph, layer = view.graph, node.layer
+    first, *rest = (graph.wrap(raw).float().raw for raw in node.inputs)
+    if node.kind == "ACTIVATION":
+        result = graph.emit("activation", first, layer.type)
+    else:
+        result = graph.emit("matrix_multiply", first, layer.op0, *rest, layer.op1)
+    return result.to(graph.wrap(node.outputs[0]).dtype)
+
+
+def _with_own_keys(view: View, node: Node) -> Tensor:
+    keys = view.graph.wrap(node.inputs[1])
+    keys = _negated_twice(view, (keys.mT if node.layer.op1.name == "TRANSPOSE" else keys).raw)
+    return view.graph.emit("matrix_multiply", node.inputs[0], node.layer.op0, keys.raw, trt.MatrixOperation.NONE)
 
 
 def _gathered(view: View, raw: Any) -> Tensor:

@@ -1,6 +1,6 @@
 """Layers by the way that RTX fuses them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ...graph import Node, View
 
@@ -15,6 +15,12 @@ def after(view: View, sources: set[str], through: set[str]) -> set[Node]:
     """The live nodes that are computed from one of these kinds of layer, by way of those kinds alone."""
     tensors = [node.outputs[0] for node in view.live if node.kind in sources]
     return view.downstream(tensors, lambda node: node.kind not in through or node not in view.live)
+
+
+def users(view: View, node: Node, through: Collection[str] = ()) -> Iterator[Node]:
+    """Its readers, also by way of views, element-wise layers and these kinds."""
+    onward = view.downstream(node.outputs, lambda reader: reader.kind not in {*VIEWS, *POINTWISE, *through})
+    return (reader for maker in (node, *onward) for reader in view.readers[maker.outputs[0]] if reader in view.live)
 
 
 def readers(view: View, node: Node) -> Iterator[Node]:

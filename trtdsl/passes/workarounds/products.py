@@ -8,7 +8,8 @@ from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, readers
 
 def faults(view: View) -> set[Node]:
     """The nodes whose results must be negated twice."""
-    return {*_double_casts(view), *_spatial_concatenations(view), *_single_heads(view), *_scaled_activations(view)}
+    finders = _double_casts, _spatial_concatenations, _single_heads, _scaled_activations, _clips_before_activations
+    return {node for find in finders for node in find(view)}
 
 
 def _double_casts(view: View) -> Iterator[Node]:
@@ -67,3 +68,13 @@ def _scaled_activations(view: View) -> Iterator[Node]:
         is_fused = node.kind == "ACTIVATION" and node.layer.type.name in ("RELU", "GELU_ERF", "GELU_TANH")
         if is_fused and len(shape) > 2 and -1 in shape and any(n.kind not in PRODUCTS for n in readers(view, node)):
             yield node
+
+
+def _clips_before_activations(view: View) -> Iterator[Node]:
+    """A convolution takes in both a clip from 0 and the activation after it, and then can't be built or loaded."""
+    for node in after(view, WINDOWS, POINTWISE):
+        is_bound = node.kind == "ELEMENTWISE" and node.layer.op.name in ("MAX", "MIN")
+        if is_bound or (node.kind == "ACTIVATION" and node.layer.type.name == "CLIP"):
+            following = {reader.layer.type.name for reader in readers(view, node) if reader.kind == "ACTIVATION"}
+            if following & {"SIGMOID", "TANH", "GELU_TANH"}:
+                yield node

@@ -1,12 +1,13 @@
 """Faults in the kernels that RTX writes for reductions, softmaxes and norms."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from ...graph import Node, View
-from .kinds import POINTWISE, PRODUCTS, VIEWS
+from .kinds import POINTWISE, PRODUCTS, VIEWS, users
 
 _REDUCING = {"REDUCE", "SOFTMAX", "NORMALIZATION", "MATRIX_MULTIPLY"}
 _MOVING = VIEWS | {"SLICE", "CONCATENATION"}
@@ -27,19 +28,14 @@ def faults(view: View) -> set[Node]:
     short = {node for node in nodes if 0 < lengths[node] <= _UNROLLED}
     # A product is written as a reduction only where its result is a vector.
     kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
-    found = set(_confused_slices(view, short, kernels))
+    fused = _fused(view, short, kernels)
+    found = {*_confused_slices(view, short, fused), *_confused_views(view, fused)}
     for node in nodes:
         if node.kind == "SOFTMAX" and lengths[node] == 1:  # attention then weighs only the value's first feature
-            found.update(node for user in _users(view, node, set()) if user.kind in PRODUCTS)
+            found.update(node for user in users(view, node) if user.kind in PRODUCTS)
         elif node.kind == "REDUCE":  # a strided slice is moved before it, but its result keeps the old shape
-            found.update(node for user in _users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_skip(user))
+            found.update(node for user in users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_skip(user))
     return found
-
-
-def _users(view: View, node: Node, through: set[str]) -> Iterator[Node]:
-    """Its readers, also by way of views, element-wise layers and these kinds."""
-    onward = view.downstream(node.outputs, lambda reader: reader.kind not in VIEWS | POINTWISE | through)
-    return (reader for maker in (node, *onward) for reader in view.readers[maker.outputs[0]] if reader in view.live)
 
 
 def _may_skip(node: Node) -> bool:
@@ -53,8 +49,8 @@ def _length(node: Node, shape: tuple[int, ...]) -> int:
     return math.prod(max(size, 0) for axis, size in enumerate(shape) if node.layer.axes >> axis & 1)
 
 
-def _confused_slices(view: View, short: set[Node], kernels: list[Node]) -> Iterator[Node]:
-    """On the way into a reduction, a slice that starts at 0 is taken for the whole tensor if that is read too."""
+def _fused(view: View, short: set[Node], kernels: list[Node]) -> list[Node]:
+    """The nodes that these kernels compute as they read their inputs, in order."""
 
     def is_fused(node: Node) -> bool:
         return node.kind in POINTWISE or node.kind in _MOVING or node in short or _may_start_at_zero(node)
@@ -65,11 +61,15 @@ def _confused_slices(view: View, short: set[Node], kernels: list[Node]) -> Itera
         makers = {view.makers[raw] for raw in pending.pop().reads if raw in view.makers}
         pending += (new := set(filter(is_fused, makers - fused)))
         fused |= new
+    return list(filter(fused.__contains__, view.ordered()))
 
+
+def _confused_slices(view: View, short: set[Node], fused: list[Node]) -> Iterator[Node]:
+    """On the way into a reduction, a slice that starts at 0 is taken for the whole tensor if that is read too."""
     # For each tensor, a bit for every tensor that the kernel loads for it, and for those that it loads through a slice.
     loads: dict[Any, int] = {}
     sliced: dict[Any, int] = defaultdict(int)
-    for node in filter(fused.__contains__, view.ordered()):
+    for node in fused:
         result, operands = node.outputs[0], node.reads
         for raw in operands:
             is_data = raw not in view.makers or view.makers[raw].kind not in ("CONSTANT", "SHAPE")
@@ -88,6 +88,31 @@ def _confused_slices(view: View, short: set[Node], kernels: list[Node]) -> Itera
             sliced[result] = loads[result]
         elif node.kind == "SLICE" and any(node.layer.start):  # it loads its own elements
             loads[result] = 1 << len(loads)
+
+
+def _confused_views(view: View, fused: list[Node]) -> Iterator[Node]:
+    """There too, a view that is broadcast along other axes than its tensor is taken for it, as in `x - x.mT`."""
+    # For each tensor, a bit for every one with an axis of size 1 that it is computed from: without a view, and with.
+    plain: dict[Any, int] = {}
+    viewed: dict[Any, int] = defaultdict(int)
+    data = view.data_nodes()
+
+    def own_bit(raw: Any) -> int:
+        return (1 in tuple(raw.shape) and (raw not in view.makers or view.makers[raw] in data)) << len(plain)
+
+    for node in fused:
+        result, operands = node.outputs[0], node.reads
+        for raw in operands:
+            plain.setdefault(raw, own_bit(raw))
+        plain[result] = own_bit(result)
+        # A short product becomes element-wise layers, on views of its operands.
+        reach = {raw: viewed[raw] | plain[raw] * (node.kind == "MATRIX_MULTIPLY") for raw in operands}
+        if node.kind not in _MOVING and any(reach[a] & plain[b] for a, b in itertools.permutations(operands, 2)):
+            yield node
+            continue
+        for raw in operands:
+            viewed[result] |= viewed[raw] | plain[raw] * (node.kind in VIEWS)
+            plain[result] |= plain[raw] * (node.kind not in VIEWS)
 
 
 def _may_start_at_zero(node: Node) -> bool:
