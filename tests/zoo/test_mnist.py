@@ -96,6 +96,6 @@ def test_command_prints_the_digit(runner, tmp_path, monkeypatch, capsys):
 @pytest.mark.gpu
 def test_runs_through_pycuda_without_torch(tmp_path):
     pytest.importorskip("pycuda")
-    result = python("-c", WITHOUT_TORCH, DIGIT, cwd=tmp_path)
+    result = python("-c", WITHOUT_TORCH, DIGIT, cwd=tmp_path, TRTDSL_MEMORY="pycuda")
     assert result.returncode == 0, result.stderr
     assert "Digit: 7" in result.stdout

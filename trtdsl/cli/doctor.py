@@ -96,7 +96,8 @@ def driver_faults(driver: int, bindings: int) -> str | None:
 
 
 def _packages() -> str:
-    found = {str(each.name).lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()}
+    installed = list(importlib.metadata.distributions())[::-1]  # of two versions, the first on the path is imported
+    found = {str(each.name).lower().replace("_", "-"): each.version for each in installed}
     listed = ", ".join(f"{name}=={version}" for name, version in sorted(found.items()) if _PACKAGES.match(name))
     return textwrap.fill(listed, 100, break_on_hyphens=False)
 
