@@ -12,6 +12,7 @@ from trtdsl.runtime.serialized import SerializedEngine
 X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).astype(np.float16)
 SCALES, FIRST = noise(1, 32, 1, 1), np.zeros(1, np.int32)
 MATRIX, BIAS, TWO = (array.astype(np.float16) for array in (noise(1, 12, 32), noise(1, 1, 32), np.full((1, 1, 1), 2)))
+MIXER = (noise(1, 64, 64) / 16).astype(np.float16)
 PLAIN, TRANSPOSED = trt.MatrixOperation.NONE, trt.MatrixOperation.TRANSPOSE
 
 
@@ -57,8 +58,49 @@ def one_key(add, x, guard):
 def scaled_relu(add, x, guard):
     matrix, bias, two = (add("constant", array.shape, array) for array in (MATRIX, BIAS, TWO))
     linear = add("elementwise", add("matrix_multiply", x, PLAIN, matrix, PLAIN), bias, trt.ElementWiseOperation.SUM)
-    active = guard(negated_twice, add("activation", linear, trt.ActivationType.RELU))
+    active = add("activation", guard(negated_twice, linear), trt.ActivationType.RELU)
     return add("elementwise", active, two, trt.ElementWiseOperation.PROD)
+
+
+def dropped_bias(add, x, guard):
+    return scaled_relu(add, add("shuffle", x, reshape_dims=(32, 12, 12)), guard)
+
+
+def flipped_maximum(add, x, guard):
+    largest = guard(gathered, add("reduce", x, trt.ReduceOperation.MAX, 0b1000, True))
+    return add("slice", largest, (0, 0, 0, 0), (2, 16, 12, 1), (1, 1, 1, -1))
+
+
+def column_and_row(add, x, guard):
+    column = add("unary", add("shuffle", x, reshape_dims=(384, 12, 1)), trt.UnaryOperation.ABS)
+    pairs = add("elementwise", column, add("shuffle", column, reshape_dims=(384, 1, 12)), trt.ElementWiseOperation.SUB)
+    return add("reduce", guard(gathered, pairs), trt.ReduceOperation.MAX, 0b100, False)
+
+
+def offset_by_sample(add, x, guard):
+    result = guard(negated_twice, add("convolution_nd", x, 32, (3, 3), KERNEL))
+    return add(
+        "elementwise", result, add("reduce", x, trt.ReduceOperation.MAX, 0b1110, True), trt.ElementWiseOperation.SUM
+    )
+
+
+def clip_and_tanh(add, x, guard):
+    clipped = add("activation", add("convolution_nd", x, 32, (3, 3), KERNEL), trt.ActivationType.CLIP, alpha=0, beta=6)
+    return add("activation", guard(negated_twice, clipped), trt.ActivationType.TANH)
+
+
+def shared_keys(add, x, guard):
+    def attention(queries, values, guard=lambda remedy, tensor: tensor):
+        *batch, rows, columns = range(len(values.shape))
+        keys = guard(negated_twice, add("shuffle", values, first_transpose=(*batch, columns, rows)))
+        weights = add("softmax", add("matrix_multiply", queries, PLAIN, keys, PLAIN), axes=1 << columns)
+        return add("matrix_multiply", weights, PLAIN, values, PLAIN)
+
+    small = add("activation", x, trt.ActivationType.TANH)
+    heads = add("shuffle", small, reshape_dims=(2, 36, 4, 16), second_transpose=(0, 2, 1, 3))
+    merged = add("shuffle", attention(heads, heads), first_transpose=(0, 2, 1, 3), reshape_dims=(2, 36, 64))
+    memory = add("matrix_multiply", merged, PLAIN, add("constant", MIXER.shape, MIXER), PLAIN)
+    return attention(attention(add("shuffle", small, reshape_dims=(2, 36, 64)), memory, guard), memory, guard)
 
 
 def single_head(add, x, guard):
@@ -95,6 +137,15 @@ def convolved(x):
     return torch.conv2d(x, floats(KERNEL))
 
 
+def attended_twice(x):
+    def attention(queries, values):
+        return (queries @ values.mT).softmax(-1) @ values
+
+    heads = x.tanh().reshape(2, 36, 4, 16).transpose(1, 2)
+    memory = attention(heads, heads).transpose(1, 2).flatten(2) @ floats(MIXER)
+    return attention(attention(x.tanh().reshape(2, 36, 64), memory), memory)
+
+
 REFERENCES = {
     double_cast: lambda x: torch.max_pool2d(convolved(x) * floats(SCALES), (1, 2), 1),
     spatial_concatenation: lambda x: torch.max_pool2d(torch.cat([convolved(x), convolved(x.abs())], 2), (1, 2), 1),
@@ -102,6 +153,12 @@ REFERENCES = {
     strided_mean: lambda x: torch.max_pool2d(convolved(x).mean(1, True)[..., ::2, 1::2], (1, 2), 1),
     one_key: lambda x: x.reshape(384, 1, 12),
     scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
+    dropped_bias: lambda x: REFERENCES[scaled_relu](x.reshape(32, 12, 12)),
+    flipped_maximum: lambda x: x.amax(3, True),
+    column_and_row: lambda x: (x.abs().reshape(384, 12, 1) - x.abs().reshape(384, 1, 12)).amax(2),
+    offset_by_sample: lambda x: convolved(x) + x.amax((1, 2, 3), True),
+    clip_and_tanh: lambda x: convolved(x).clamp(0, 6).tanh(),
+    shared_keys: attended_twice,
 }
 
 with_and_without_the_remedy = pytest.mark.parametrize(

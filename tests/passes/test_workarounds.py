@@ -82,7 +82,15 @@ NEGATED = {
     "a clamp before a sigmoid": chain("fp16", PICTURE, WIDE, NORM, code("a.clamp(min=0).sigmoid()")),
     "a ReLU6 before GELU": chain("fp16", PICTURE, WIDE, code("F.gelu(F.relu6(a), approximate='tanh')[..., 1:]")),
     "keys that are used twice": chain("fp16", (2, 49, 64), MHA, code(ATTEND, 0, 1), code(ATTEND, 2, 1)),
+    "an offset for each sample": chain("fp16", PICTURE, WIDE, code("a + b.mean((1, 2, 3), True)", 1, 0)),
+    "an offset for each pixel of one": chain(
+        "bf16", (2, 3, 1, 1), layer("Conv2d(c, c, 3, 1, 1)"), code("a + b.mean(1, True)", 1, 0), batch=(1, 3, 3)
+    ),
     "a scaled ReLU": chain("fp16", TOKENS, LINEAR, code("a.relu() * 2"), batch=(1, 9, 17)),
+    "a scaled ReLU of static size": chain("fp16", TOKENS, LINEAR, code("a.relu() * 2")),
+    "a ReLU before a choice": chain("fp16", PICTURE, LINEAR, code("a.relu()"), code("lib.where(a > 0, a, a * 0.2)")),
+    "a ReLU before hard swish": chain("fp32", TOKENS, LINEAR, code("F.hardswish(a.relu())")),
+    "a ReLU with no bias": chain("bf16", TOKENS, layer("Linear(d, 64, bias=False)"), code("(a.relu() + 1) * 2")),
     "a squared ReLU": chain("fp32", TOKENS, LINEAR, code("a.relu().square()"), LINEAR, batch=(1, 9, 17)),
     "a gating GELU": chain(
         "bf16", TOKENS, LINEAR, (*LINEAR, 0), code("F.gelu(a, approximate='tanh') * b", 1, 2), batch=(1, 9, 17)
@@ -91,6 +99,9 @@ NEGATED = {
 GATHERED = {
     "a first column": chain("fp32", PICTURE, code("(a - a[..., :1]).amax((2, 3))")),
     "a first column, read first": chain("fp16", PICTURE, code("(a[..., :1].sin() - a.cos()).mean((2, 3))")),
+    "a roll beside a mean": chain(
+        "fp32", (8, 8, 16), code("a.roll(1, -1)"), layer("LayerNorm(d)"), code("a * b.mean(-1, True)", 2, 0)
+    ),
     "two strides": chain("fp32", PICTURE, code("(a[..., :7] - a[..., ::2]).amax((2, 3))")),
     "a mean of three colours": chain("fp32", (2, 3, 20, 30), code("(a - a.mean(1, True)).softmax(3)")),
     "a mean of a small batch": chain("fp32", (2, 8, 40), code("(a - a.mean(0, True)).amax(2)"), batch=(1, 2, 32)),
@@ -106,9 +117,11 @@ GATHERED = {
     "a strided slice of a maximum": chain(
         "fp32", PICTURE, WIDE, code("a.amax(1, True).sin()[..., ::3]"), POINTWISE, batch=(1, 4, 8)
     ),
+    "a flip of a reduced axis": chain("fp32", (8, 40, 6), code("a.amax(-1, True).flip(-1)")),
     "pairwise distances": chain("fp32", (1, 16, 12), code("(a.transpose(0, 1) - a).abs().sum(-1)")),
     "pairs of a computed column": chain("fp16", (2, 40), code("a.sin()[..., None]"), code("(a - a.mT).amax(-1)")),
     "an outer product before a norm": chain("bf16", (2, 16, 1), code("a.cos() * a.mT.sin()"), layer("LayerNorm(d)")),
+    "pairs within one sample": chain("fp32", (1, 4, 1), code("(a.unsqueeze(1) - a.unsqueeze(2)).mean((2, 3))")),
     "pairs that meet late": chain("fp32", (2, 16, 1), code("((a + lib.arange(16)) * a.mT).softmax(-1)")),
     "attention on one feature": chain("bf16", (1, 16, 1), code(ATTEND, 0, 0)),
     "heads of one feature": chain("fp16", (2, 5, 1), code("F.scaled_dot_product_attention(a, a, a)")),
@@ -119,7 +132,9 @@ GATHERED = {
 }
 GELU = replace(chain("fp16", (8, 1, 56, 58), code("F.gelu(a.log_softmax(-1))")), rewrites=False)
 LONG_HEAD = chain("fp16", (2, 16, 28, 28), layer("Conv2d(c, 256, 3, 1, 1)"), code("a.flatten(2)"), code(ATTEND, 2, 2))
-ALL = NEGATED | GATHERED | {"GELU's negative side": GELU, "a head of 784 features": LONG_HEAD}
+OVERFLOW = chain("fp16", (2, 4, 2048), code("a * 6"), code(ATTEND, 1, 1))
+WIDENED = {"GELU's negative side": GELU, "a head of 784 features": LONG_HEAD, "scores beyond fp16": OVERFLOW}
+ALL = NEGATED | GATHERED | WIDENED
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])

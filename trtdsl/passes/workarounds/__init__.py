@@ -23,16 +23,16 @@ def apply(view: View) -> None:
     """It may run again after outputs are added."""
     if backend.fuses_soundly():
         return
-    coarse = [*filter(_is_coarse_gelu, view.live), *attention.with_long_heads(view)]
+    coarse = {node: set[Node]() for node in view.live if _is_coarse_gelu(node)} | attention.long_heads(view)
     for node in _in_order(filter(_may_widen, coarse)):
-        view.replace(node.outputs[0], functools.partial(_in_fp32, view, node))
+        view.replace(node.outputs[0], functools.partial(_in_fp32, view, node, coarse[node]))
     for node in _in_order(attention.with_shared_keys(view)):
         view.replace(node.outputs[0], functools.partial(_with_own_keys, view, node))
     for node in _in_order(reductions.faults(view)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
     for node in _in_order(products.faults(view)):
-        if node.outputs[0].dtype.name in _SIGNED and not all(map(_is_negation, readers(view, node))):
+        if node.outputs[0].dtype.name in _SIGNED and not _is_negated_already(view, node):
             view.replace(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]))
 
 
@@ -50,14 +50,29 @@ def _may_widen(node: Node) -> bool:
     return bool(node.origin.scope.precision) and not node.origin.by_hand
 
 
-def _in_fp32(view: View, node: Node) -> Tensor:
-    graph, layer = view.graph, node.layer
-    first, *rest = (graph.wrap(raw).float().raw for raw in node.inputs)
-    if node.kind == "ACTIVATION":
-        result = graph.emit("activation", first, layer.type)
-    else:
-        result = graph.emit("matrix_multiply", first, layer.op0, *rest, layer.op1)
-    return result.to(graph.wrap(node.outputs[0]).dtype)
+def _in_fp32(view: View, last: Node, earlier: set[Node]) -> Tensor:
+    """A node again, after those of the `earlier` ones that it needs."""
+    graph = view.graph
+
+    @functools.cache
+    def widened(raw: Any) -> Any:
+        node = view.makers.get(raw)
+        return again(node).raw if node and node in earlier else graph.wrap(raw).float().raw
+
+    def again(node: Node) -> Tensor:
+        layer, (first, *rest) = node.layer, map(widened, node.inputs)
+        match node.kind:
+            case "ACTIVATION":
+                return graph.emit("activation", first, layer.type)
+            case "SOFTMAX":
+                return graph.emit("softmax", first, axes=layer.axes)
+            case "ELEMENTWISE":
+                return graph.emit("elementwise", first, *rest, layer.op)
+            case "MATRIX_MULTIPLY":
+                return graph.emit("matrix_multiply", first, layer.op0, *rest, layer.op1)
+        return graph.wrap(first)  # a cast
+
+    return again(last).to(graph.wrap(last.outputs[0]).dtype)
 
 
 def _with_own_keys(view: View, node: Node) -> Tensor:
@@ -75,5 +90,9 @@ def _negated_twice(view: View, raw: Any) -> Tensor:
     return view.graph.emit("unary", view.graph.emit("unary", raw, trt.UnaryOperation.NEG).raw, trt.UnaryOperation.NEG)
 
 
-def _is_negation(node: Node) -> bool:
-    return node.kind == "UNARY" and node.layer.op.name == "NEG"
+def _is_negated_already(view: View, node: Node) -> bool:
+    return any(all(map(_is_negation, nodes)) for nodes in (readers(view, node), [node, view.makers.get(node.reads[0])]))
+
+
+def _is_negation(node: Node | None) -> bool:
+    return node is not None and node.kind == "UNARY" and node.layer.op.name == "NEG"

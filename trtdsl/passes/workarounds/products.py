@@ -1,5 +1,6 @@
 """Faults in what RTX fuses to a convolution or a matrix product."""
 
+import itertools
 from collections.abc import Iterator
 
 from ...graph import Node, View
@@ -8,8 +9,14 @@ from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, readers
 
 def faults(view: View) -> set[Node]:
     """The nodes whose results must be negated twice."""
-    finders = _double_casts, _spatial_concatenations, _single_heads, _scaled_activations, _clips_before_activations
-    return {node for find in finders for node in find(view)}
+    return {
+        *_double_casts(view),
+        *_spatial_concatenations(view),
+        *_single_heads(view),
+        *_scaled_activations(view),
+        *_clips_before_activations(view),
+        *_offsets_by_sample(view),
+    }
 
 
 def _double_casts(view: View) -> Iterator[Node]:
@@ -62,12 +69,15 @@ def _single_heads(view: View) -> Iterator[Node]:
 
 
 def _scaled_activations(view: View) -> Iterator[Node]:
-    """With dynamic rows, a linear layer whose ReLU or GELU is then multiplied gets an empty kernel, and can't load."""
+    """A linear layer whose ReLU or GELU is then multiplied loses its bias, or with dynamic rows can't load.
+
+    The product may be RTX's own, as in a hard sigmoid, so it can't be looked for.
+    """
     for node in after(view, {"MATRIX_MULTIPLY"}, VIEWS | {"ELEMENTWISE", "ACTIVATION"}):
-        shape = tuple(node.outputs[0].shape)
-        is_fused = node.kind == "ACTIVATION" and node.layer.type.name in ("RELU", "GELU_ERF", "GELU_TANH")
-        if is_fused and len(shape) > 2 and -1 in shape and any(n.kind not in PRODUCTS for n in readers(view, node)):
-            yield node
+        if node.kind == "ACTIVATION" and node.layer.type.name in ("RELU", "GELU_ERF", "GELU_TANH"):
+            shape, following = tuple(node.outputs[0].shape), {reader.kind for reader in readers(view, node)}
+            if following & POINTWISE or (following - PRODUCTS and len(shape) > 2 and -1 in shape):
+                yield view.makers[node.inputs[0]]
 
 
 def _clips_before_activations(view: View) -> Iterator[Node]:
@@ -78,3 +88,14 @@ def _clips_before_activations(view: View) -> Iterator[Node]:
             following = {reader.layer.type.name for reader in readers(view, node) if reader.kind == "ACTIVATION"}
             if following & {"SIGMOID", "TANH", "GELU_TANH"}:
                 yield node
+
+
+def _offsets_by_sample(view: View) -> Iterator[Node]:
+    """One number for each sample, added to a convolution's result, is read as if it were a whole residual."""
+    fused = after(view, WINDOWS, POINTWISE | VIEWS)
+    for node in fused:
+        if node.kind == "ELEMENTWISE" and node.layer.op.name in ("SUM", "SUB"):
+            for result, offsets in itertools.permutations(node.inputs):
+                maker, shape = view.makers.get(result), tuple(offsets.shape)
+                if maker and (maker in fused or maker.kind in WINDOWS) and set(shape[1:]) == {1} and shape[0] != 1:
+                    yield maker

@@ -29,17 +29,18 @@ def faults(view: View) -> set[Node]:
     # A product is written as a reduction only where its result is a vector.
     kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
     fused = _fused(view, short, kernels)
-    found = {*_confused_slices(view, short, fused), *_confused_views(view, fused)}
+    found = {*_confused_slices(view, short, fused, kernels), *_confused_views(view, fused)}
     for node in nodes:
         if node.kind == "SOFTMAX" and lengths[node] == 1:  # attention then weighs only the value's first feature
             found.update(node for user in users(view, node) if user.kind in PRODUCTS)
         elif node.kind == "REDUCE":  # a strided slice is moved before it, but its result keeps the old shape
-            found.update(node for user in users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_skip(user))
+            found.update(node for user in users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_stride(user))
     return found
 
 
-def _may_skip(node: Node) -> bool:
-    return any(raw is not None for raw in node.inputs[3:4]) or not set(node.layer.stride) <= {-1, 0, 1}
+def _may_stride(node: Node) -> bool:
+    """A flip counts too: one of the reduced axis goes wrong."""
+    return any(raw is not None for raw in node.inputs[3:4]) or not set(node.layer.stride) <= {0, 1}
 
 
 def _length(node: Node, shape: tuple[int, ...]) -> int:
@@ -64,7 +65,7 @@ def _fused(view: View, short: set[Node], kernels: list[Node]) -> list[Node]:
     return list(filter(fused.__contains__, view.ordered()))
 
 
-def _confused_slices(view: View, short: set[Node], fused: list[Node]) -> Iterator[Node]:
+def _confused_slices(view: View, short: set[Node], fused: list[Node], kernels: list[Node]) -> Iterator[Node]:
     """On the way into a reduction, a slice that starts at 0 is taken for the whole tensor if that is read too."""
     # For each tensor, a bit for every tensor that the kernel loads for it, and for those that it loads through a slice.
     loads: dict[Any, int] = {}
@@ -89,30 +90,33 @@ def _confused_slices(view: View, short: set[Node], fused: list[Node]) -> Iterato
         elif node.kind == "SLICE" and any(node.layer.start):  # it loads its own elements
             loads[result] = 1 << len(loads)
 
+    # Reductions that run side by side may share a kernel, and so their loads.
+    inputs = {raw: loads.setdefault(raw, 1 << len(loads)) for node in kernels for raw in node.reads}
+    outside = set(view.nodes).difference(fused)
+    for node in filter(_may_start_at_zero, fused):
+        onward = {each.outputs[0] for each in (node, *view.downstream(node.outputs, outside.__contains__))}
+        if any(loads[node.outputs[0]] & bits for raw, bits in inputs.items() if raw not in onward):
+            yield node
+
 
 def _confused_views(view: View, fused: list[Node]) -> Iterator[Node]:
-    """There too, a view that is broadcast along other axes than its tensor is taken for it, as in `x - x.mT`."""
-    # For each tensor, a bit for every one with an axis of size 1 that it is computed from: without a view, and with.
-    plain: dict[Any, int] = {}
-    viewed: dict[Any, int] = defaultdict(int)
+    """There too, views of a tensor that are broadcast along different axes are taken for one, as in `x - x.mT`."""
+    # For each tensor, those that the kernel loads for it, each with the last view on its way that can be broadcast.
+    routes: dict[Any, set[tuple[Any, Node | None]]] = {}
     data = view.data_nodes()
-
-    def own_bit(raw: Any) -> int:
-        return (1 in tuple(raw.shape) and (raw not in view.makers or view.makers[raw] in data)) << len(plain)
-
     for node in fused:
-        result, operands = node.outputs[0], node.reads
-        for raw in operands:
-            plain.setdefault(raw, own_bit(raw))
-        plain[result] = own_bit(result)
-        # A short product becomes element-wise layers, on views of its operands.
-        reach = {raw: viewed[raw] | plain[raw] * (node.kind == "MATRIX_MULTIPLY") for raw in operands}
-        if node.kind not in _MOVING and any(reach[a] & plain[b] for a, b in itertools.permutations(operands, 2)):
+        result = node.outputs[0]
+        loaded = {raw for raw in node.reads if raw not in view.makers or view.makers[raw] in data}
+        operands = [routes.get(raw, {(raw, None)} if raw in loaded else set()) for raw in node.reads]
+        pairs = (pair for both in itertools.combinations(operands, 2) for pair in itertools.product(*both))
+        is_product = node.kind == "MATRIX_MULTIPLY"  # a short one becomes element-wise layers, on views of its own
+        if node.kind not in _MOVING and any(a is b and (is_product or one is not two) for (a, one), (b, two) in pairs):
+            routes[result] = set()
             yield node
-            continue
-        for raw in operands:
-            viewed[result] |= viewed[raw] | plain[raw] * (node.kind in VIEWS)
-            plain[result] |= plain[raw] * (node.kind not in VIEWS)
+        elif node.kind in VIEWS and 1 in tuple(result.shape):
+            routes[result] = {(source, node) for source, _ in operands[0]}
+        else:
+            routes[result] = set().union(*operands)
 
 
 def _may_start_at_zero(node: Node) -> bool:
