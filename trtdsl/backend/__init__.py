@@ -183,7 +183,7 @@ def has_sound_deconvolution(dtype: DType) -> bool:
 
 
 def pools_long_windows() -> bool:
-    """RTX makes an illegal memory access on a window of 300 elements along an axis, but not on one of 255."""
+    """RTX makes an illegal memory access on a window that is more than 256 elements wide."""
     return not is_rtx()
 
 
