@@ -122,6 +122,13 @@ def test_the_report_has_what_a_bug_needs():
     assert "secret" not in report
 
 
+def test_of_two_versions_the_report_has_the_first_on_the_path(tmp_path, monkeypatch):
+    (record := tmp_path / "numpy-0.1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: numpy\nVersion: 0.1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "numpy==0.1" in doctor._packages()
+
+
 @rtx_only
 def test_rtx_has_no_lean_runtime(tmp_path):
     with pytest.raises(td.UnsupportedError, match="has no lean runtime"):
