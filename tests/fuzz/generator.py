@@ -8,6 +8,7 @@ import torch
 from .program import Program, Step, evaluate, seeded
 
 PRECISIONS = ("fp32", "fp16", "bf16", "fp8", "int8")
+NARROW_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
 WIDTHS = (1, 3, 4, 6, 8, 12, 16, 16, 24, 32, 32, 40, 64, 64, 96, 128, 256)
 MOST, MOST_DECLARED = 2**20, 2**27  # elements of a tensor: in the call, and at the largest declared sizes
 
@@ -122,7 +123,7 @@ def shapes(rng):
 
 
 def generate(seed, precisions=PRECISIONS):
-    """The same program for the same arguments. With other precisions, only its precision differs."""
+    """The same program for the same arguments. With other precisions, only its types differ."""
     rng = random.Random(seed)
     declared, shape = shapes(rng)
     while math.prod(shape) > MOST // 4 or math.prod(corner(declared, 2)) > MOST_DECLARED // 4:
@@ -148,8 +149,9 @@ def generate(seed, precisions=PRECISIONS):
     unread = set(range(1, length + 1)) - {read for step in steps for read in step.reads}
     outputs = unread | {number for number in range(1, length) if rng.random() < 0.08}
     in_fp32 = tuple(number for number, step in enumerate(steps, 1) if step.layer and rng.random() < 0.04)
-    rewrites = rng.random() < 0.8
-    return Program(tuple(steps), tuple(sorted(outputs)), declared, shape, rng.choice(precisions), rewrites, in_fp32)
+    rewrites, is_narrow, precision = rng.random() < 0.8, rng.random() < 0.25, rng.choice(precisions)
+    output_dtype = NARROW_TYPES.get(precision, "float32") if is_narrow else "float32"
+    return Program(tuple(steps), tuple(sorted(outputs)), declared, shape, precision, rewrites, in_fp32, output_dtype)
 
 
 def corner(declared, which):

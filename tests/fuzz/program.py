@@ -31,9 +31,10 @@ class Program:
     precision: str = "fp32"
     rewrites: bool = True
     in_fp32: tuple[int, ...] = ()  # steps whose layers are kept in fp32
+    output_dtype: str = "float32"  # without the cast to float32, a kernel writes straight into the output
 
     def __str__(self):
-        head = f"{self.precision}, rewrites={self.rewrites}, x0 of shape {self.shape}"
+        head = f"{self.precision} to {self.output_dtype}, rewrites={self.rewrites}, x0 of shape {self.shape}"
         lines = [head + f", declared as {self.declared}" * (self.declared != self.shape)]
         for number, step in enumerate(self.steps, 1):
             names = ", ".join(f"{name} = x{read}" for name, read in zip("abe", step.reads))
@@ -77,6 +78,7 @@ class Program:
             precision=self.precision,
             module_precision={f"m{number}": "fp32" for number in self.in_fp32},
             calibration=[self.sample()] if self.precision in ("int8", "fp8") else None,
+            output_dtype=self.output_dtype,
             rewrites=self.rewrites,
         )
 

@@ -41,6 +41,8 @@ def simpler(program):
         yield replace(bypassed(program, 1, 0), declared=(program.declared[0], *first[1:]), shape=tuple(first))
     if program.in_fp32:
         yield replace(program, in_fp32=())
+    if program.output_dtype != "float32":
+        yield replace(program, output_dtype="float32")
     if program.rewrites:
         yield replace(program, rewrites=False)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.support import noise, python, relative_error
 from trtdsl.backend import messages, trt
@@ -90,9 +91,12 @@ def clip_and_tanh(add, x, guard):
 
 
 def shared_keys(add, x, guard):
-    def attention(queries, values, guard=lambda remedy, tensor: tensor):
-        *batch, rows, columns = range(len(values.shape))
-        keys = guard(negated_twice, add("shuffle", values, first_transpose=(*batch, columns, rows)))
+    def attention(*operands, copy=0):
+        *batch, rows, columns = range(len(operands[0].shape))
+        operands = [*operands, add("shuffle", operands[1], first_transpose=(*batch, columns, rows))]
+        for _ in range(copy):
+            operands = [guard(negated_twice, operand) for operand in operands]
+        queries, values, keys = operands
         weights = add("softmax", add("matrix_multiply", queries, PLAIN, keys, PLAIN), axes=1 << columns)
         return add("matrix_multiply", weights, PLAIN, values, PLAIN)
 
@@ -100,7 +104,19 @@ def shared_keys(add, x, guard):
     heads = add("shuffle", small, reshape_dims=(2, 36, 4, 16), second_transpose=(0, 2, 1, 3))
     merged = add("shuffle", attention(heads, heads), first_transpose=(0, 2, 1, 3), reshape_dims=(2, 36, 64))
     memory = add("matrix_multiply", merged, PLAIN, add("constant", MIXER.shape, MIXER), PLAIN)
-    return attention(attention(add("shuffle", small, reshape_dims=(2, 36, 64)), memory, guard), memory, guard)
+    return attention(attention(add("shuffle", small, reshape_dims=(2, 36, 64)), memory, copy=1), memory, copy=2)
+
+
+def spatial_pad(add, x, guard):
+    result = add("convolution_nd", x, 32, (3, 3), KERNEL)
+    padded = add("slice", result, (0, 0, 0, -1), (2, 32, 10, 13), (1, 1, 1, 1), mode=trt.SampleMode.FILL)
+    return add("pooling_nd", guard(negated_twice, padded), trt.PoolingType.MAX, (1, 2))
+
+
+def rival_activations(add, x, guard):
+    mean = guard(negated_twice, add("reduce", x, trt.ReduceOperation.AVG, 0b1100, False))
+    both = (add("activation", mean, kind) for kind in (trt.ActivationType.RELU, trt.ActivationType.GELU_TANH))
+    return add("elementwise", *both, trt.ElementWiseOperation.SUM)
 
 
 def single_head(add, x, guard):
@@ -159,6 +175,8 @@ REFERENCES = {
     offset_by_sample: lambda x: convolved(x) + x.amax((1, 2, 3), True),
     clip_and_tanh: lambda x: convolved(x).clamp(0, 6).tanh(),
     shared_keys: attended_twice,
+    spatial_pad: lambda x: torch.max_pool2d(F.pad(convolved(x), (1, 2)), (1, 2), 1),
+    rival_activations: lambda x: x.mean((2, 3)).relu() + F.gelu(x.mean((2, 3)), approximate="tanh"),
 }
 
 with_and_without_the_remedy = pytest.mark.parametrize(

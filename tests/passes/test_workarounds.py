@@ -30,6 +30,7 @@ POINTWISE, WIDE = layer("Conv2d(c, 32, 1)"), layer("Conv2d(c, 32, 3)")
 TOKENS, LINEAR = (8, 16, 32), layer("Linear(d, 32)")
 ATTEND = "(a @ b.mT * 0.125).softmax(-1) @ b"
 MHA = "m(a, a, a, need_weights=False)[0]", "MultiheadAttention(d, 4, batch_first=True)"
+ONE_HEAD = "F.scaled_dot_product_attention(*[a[:, None]] * 3).transpose(1, 2).flatten(2)"
 NEGATED = {
     "a norm before a max pool": chain(
         "bf16",
@@ -75,13 +76,25 @@ NEGATED = {
     "rows of two pools": chain(
         "fp16", PICTURE, WIDE, code("lib.cat([F.max_pool2d(a, 2), F.avg_pool2d(a, 2)], 2)"), WIDE
     ),
-    "one head with a residual": chain(
-        "fp16", (2, 16, 32), code("a + F.scaled_dot_product_attention(*[a[:, None]] * 3).transpose(1, 2).flatten(2)")
+    "padding that is also returned": chain("bf16", PICTURE, WIDE, code("F.pad(a, (1, 2))"), WIDE, outputs=(2, 3)),
+    "padding before a pool": chain("fp16", PICTURE, WIDE, code("F.max_pool2d(F.pad(a.relu(), (0, 0, 1, 2)), 3, 2)")),
+    "padding with a value": chain("fp32", PICTURE, WIDE, code("F.pad(a, (1, 1), value=2.0)"), WIDE),
+    "padding with the edge": chain("fp16", PICTURE, WIDE, code("F.pad(a, (1, 1, 0, 0), 'replicate')"), WIDE),
+    "GELU and ReLU of a view": chain(
+        "fp16", PICTURE, code("a.flatten(2)"), code("F.gelu(a)"), code("a.relu()", 1), outputs=(2, 3)
     ),
+    "GELU and ReLU of a mean": chain("fp32", PICTURE, code("a.mean((2, 3))"), code("a.relu() / (F.gelu(a).abs() + 1)")),
+    "one head with a residual": chain("fp16", (2, 16, 32), code(f"a + {ONE_HEAD}")),
     "a ReLU6 before tanh": chain("bf16", (1, 4, 16, 16), layer("Conv2d(c, 256, 3, 1, 1)"), code("F.relu6(a).tanh()")),
     "a clamp before a sigmoid": chain("fp16", PICTURE, WIDE, NORM, code("a.clamp(min=0).sigmoid()")),
     "a ReLU6 before GELU": chain("fp16", PICTURE, WIDE, code("F.gelu(F.relu6(a), approximate='tanh')[..., 1:]")),
     "keys that are used twice": chain("fp16", (2, 49, 64), MHA, code(ATTEND, 0, 1), code(ATTEND, 2, 1)),
+    "keys that two kernels share": replace(
+        chain("fp16", (2, 49, 64), MHA, code(ATTEND, 0, 1), code(ATTEND, 2, 1)), output_dtype="float16"
+    ),
+    "a result that two kernels share": chain(
+        "fp16", (2, 130, 64), code(ONE_HEAD), code(ATTEND, 0, 0), code(ATTEND, 1, 2)
+    ),
     "an offset for each sample": chain("fp16", PICTURE, WIDE, code("a + b.mean((1, 2, 3), True)", 1, 0)),
     "an offset for each pixel of one": chain(
         "bf16", (2, 3, 1, 1), layer("Conv2d(c, c, 3, 1, 1)"), code("a + b.mean(1, True)", 1, 0), batch=(1, 3, 3)
@@ -134,7 +147,9 @@ GELU = replace(chain("fp16", (8, 1, 56, 58), code("F.gelu(a.log_softmax(-1))")),
 LONG_HEAD = chain("fp16", (2, 16, 28, 28), layer("Conv2d(c, 256, 3, 1, 1)"), code("a.flatten(2)"), code(ATTEND, 2, 2))
 OVERFLOW = chain("fp16", (2, 4, 2048), code("a * 6"), code(ATTEND, 1, 1))
 WIDENED = {"GELU's negative side": GELU, "a head of 784 features": LONG_HEAD, "scores beyond fp16": OVERFLOW}
-ALL = NEGATED | GATHERED | WIDENED
+LONG_SUM = chain("fp16", (3, 256, 28, 33), layer("Conv2d(c, 32, 7, 3, 3, dilation=2, bias=False)"))
+UNEVEN_SUM = chain("fp16", (2, 2051, 12, 12), layer("Conv2d(c, 16, 3, padding=1)"), NORM, batch=(1, 4, 8))
+ALL = NEGATED | GATHERED | WIDENED | {"a sum of 12,544 products": LONG_SUM, "a sum in uneven parts": UNEVEN_SUM}
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -196,3 +211,20 @@ def test_only_the_scores_of_a_long_head_are_computed_in_fp32():
     assert sorted(types(LONG_HEAD)) == ["FLOAT", "HALF"]
     assert types(chain("fp16", (2, 16, 256), code(ATTEND, 0, 0))) == ["HALF", "HALF"]
     assert types(chain("fp16", (2, 16, 512), LINEAR, code("a.softmax(-1)"), LINEAR)) == ["HALF", "HALF"]
+
+
+@on_rtx
+def test_only_long_sums_in_fp16_are_split():
+    def channels(program):
+        return sorted(node.inputs[0].shape[1] for node in live(program.trace(), "CONVOLUTION"))
+
+    assert channels(LONG_SUM) == [128, 128]
+    assert channels(UNEVEN_SUM) == [675, 688, 688]
+    assert channels(replace(LONG_SUM, precision="bf16")) == [256]
+    assert channels(chain("fp16", (1, 512, 28, 28), WIDE)) == [512]
+
+
+@on_rtx
+def test_usual_padding_and_attention_stay_as_they_are():
+    assert negations(chain("fp16", PICTURE, WIDE, code("F.pad(a, (0, 1, 0, 1))"), WIDE).trace()) == 0
+    assert negations(chain("fp16", (2, 49, 64), MHA, MHA).trace()) == 0

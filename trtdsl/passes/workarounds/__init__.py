@@ -13,7 +13,7 @@ import numpy as np
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
-from . import attention, products, reductions
+from . import attention, convolutions, products, reductions
 from .kinds import FLOATS, readers
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
@@ -24,10 +24,13 @@ def apply(view: View) -> None:
     if backend.fuses_soundly():
         return
     coarse = {node: set[Node]() for node in view.live if _is_coarse_gelu(node)} | attention.long_heads(view)
-    for node in _in_order(filter(_may_widen, coarse)):
+    for node in _in_order(filter(_may_round_otherwise, coarse)):
         view.replace(node.outputs[0], functools.partial(_in_fp32, view, node, coarse[node]))
-    for node in _in_order(attention.with_shared_keys(view)):
-        view.replace(node.outputs[0], functools.partial(_with_own_keys, view, node))
+    for node in _in_order(filter(_may_round_otherwise, convolutions.long_sums(view))):
+        view.replace(node.outputs[0], functools.partial(convolutions.in_parts, view, node))
+    copies = attention.sharing(view)
+    for node in _in_order(copies):
+        view.replace(node.outputs[0], functools.partial(_with_own_operands, view, node, copies[node]))
     for node in _in_order(reductions.faults(view)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
@@ -45,8 +48,8 @@ def _is_coarse_gelu(node: Node) -> bool:
     return node.kind == "ACTIVATION" and node.layer.type.name == "GELU_ERF" and node.inputs[0].dtype.name != "FLOAT"
 
 
-def _may_widen(node: Node) -> bool:
-    """ONNX and raw layers keep their types."""
+def _may_round_otherwise(node: Node) -> bool:
+    """ONNX and raw layers keep their types and their order of sums."""
     return bool(node.origin.scope.precision) and not node.origin.by_hand
 
 
@@ -75,10 +78,17 @@ def _in_fp32(view: View, last: Node, earlier: set[Node]) -> Tensor:
     return again(last).to(graph.wrap(last.outputs[0]).dtype)
 
 
-def _with_own_keys(view: View, node: Node) -> Tensor:
-    keys = view.graph.wrap(node.inputs[1])
-    keys = _negated_twice(view, (keys.mT if node.layer.op1.name == "TRANSPOSE" else keys).raw)
-    return view.graph.emit("matrix_multiply", node.inputs[0], node.layer.op0, keys.raw, trt.MatrixOperation.NONE)
+def _with_own_operands(view: View, node: Node, copies: dict[int, int]) -> Tensor:
+    """The nth copy is negated 2n times, since RTX merges equal layers."""
+    operands = [[node.inputs[0], node.layer.op0], [node.inputs[1], node.layer.op1]]
+    for index, number in copies.items():
+        raw, op = operands[index]
+        if op.name == "TRANSPOSE":
+            raw, op = view.graph.wrap(raw).mT.raw, trt.MatrixOperation.NONE
+        for _ in range(number):
+            raw = _negated_twice(view, raw).raw
+        operands[index] = [raw, op]
+    return view.graph.emit("matrix_multiply", *operands[0], *operands[1])
 
 
 def _gathered(view: View, raw: Any) -> Tensor:

@@ -1,10 +1,11 @@
 """Faults in attention in fp16, however it is written."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from ...graph import Node, View
-from .kinds import FLOATS, users
+from .kinds import FLOATS, VIEWS, users
 
 _LONGEST_FUSED = 256  # features of a head
 
@@ -34,15 +35,44 @@ def _is_arithmetic(node: Node) -> bool:
     return node.kind in ("ELEMENTWISE", "CAST") and node.outputs[0].dtype.name in FLOATS
 
 
-def with_shared_keys(view: View) -> set[Node]:
-    """On three axes, keys from an earlier attention are read across samples if their transposition has another use."""
+def sharing(view: View) -> dict[Node, dict[int, int]]:
+    """The products of attentions that share a tensor. For each operand that must be a copy, which copy it is.
 
-    def is_shared(keys: Any) -> bool:
-        maker = view.makers.get(keys)
-        source = maker.inputs[0] if maker and maker.kind == "SHUFFLE" else keys
-        return len(keys.shape) == 3 and len(list(_transposed_uses(view, source))) > 1
+    One of RTX's kernels takes no strides, and is run even if another attention has chosen a tensor's layout. Keys
+    from an earlier attention also lose their layout if their transposition has another use.
+    """
+    reads: dict[Any, list[tuple[Node, Node, int]]] = defaultdict(list)
+    results = set()
+    found: dict[Node, dict[int, int]] = defaultdict(dict)
+    for scores, softmax in sorted(_scores(view), key=lambda pair: pair[0].place):
+        weighted = [user for user in users(view, softmax) if user.kind == "MATRIX_MULTIPLY"]
+        results |= {node.outputs[0] for node in weighted}
+        for node, index in [(scores, 0), (scores, 1), *((node, 1) for node in weighted)]:
+            reads[_source(view, node.inputs[index])].append((softmax, node, index))
+        if _has_shared_transposition(view, scores.inputs[1]):
+            found[scores][1] = 1
+    for source, uses in reads.items():
+        attentions = list(dict.fromkeys(softmax for softmax, _, _ in uses))
+        if len(attentions) > 1 or source in results:
+            for softmax, node, index in uses:
+                found[node][index] = attentions.index(softmax) + 1
+    return found
 
-    return {node for node, _ in _scores(view) if is_shared(node.inputs[1])}
+
+def _source(view: View, raw: Any) -> Any:
+    """The tensor that it is a view, a part or a multiple of. RTX merges equal layers, so those may be shared too."""
+    while node := view.makers.get(raw):
+        is_scaled = node.kind == "ELEMENTWISE" and getattr(view.makers.get(node.inputs[1]), "kind", "") == "CONSTANT"
+        if not is_scaled and node.kind not in VIEWS | {"CAST", "SLICE"}:
+            break
+        raw = node.inputs[0]
+    return raw
+
+
+def _has_shared_transposition(view: View, keys: Any) -> bool:
+    maker = view.makers.get(keys)
+    source = maker.inputs[0] if maker and maker.kind == "SHUFFLE" else keys
+    return len(keys.shape) == 3 and len(list(_transposed_uses(view, source))) > 1
 
 
 def _transposed_uses(view: View, raw: Any) -> Iterator[Any]:

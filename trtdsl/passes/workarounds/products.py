@@ -6,16 +6,20 @@ from collections.abc import Iterator
 from ...graph import Node, View
 from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, readers
 
+_EPILOGUES = {"RELU", "GELU_ERF", "GELU_TANH"}  # the activations that a matrix product takes in
+
 
 def faults(view: View) -> set[Node]:
     """The nodes whose results must be negated twice."""
     return {
         *_double_casts(view),
         *_spatial_concatenations(view),
+        *_spatial_pads(view),
         *_single_heads(view),
         *_scaled_activations(view),
         *_clips_before_activations(view),
         *_offsets_by_sample(view),
+        *_rival_activations(view),
     }
 
 
@@ -56,6 +60,16 @@ def _spatial_concatenations(view: View) -> Iterator[Node]:
     return (node for node in fused if node.kind == "CONCATENATION" and (node.layer.axis > 1 or node in moved))
 
 
+def _spatial_pads(view: View) -> Iterator[Node]:
+    """Padding is such a concatenation too, unless it is zeros that a convolution takes in as its own padding."""
+    for node in after(view, WINDOWS, POINTWISE | VIEWS | {"CONCATENATION", "SLICE", "PADDING"}):
+        if node.kind == "PADDING" or (node.kind == "SLICE" and node.layer.mode.name in ("FILL", "CLAMP")):
+            is_zeros = node.kind == "PADDING" or (node.layer.mode.name == "FILL" and len(node.inputs) < 5)
+            following = [reader.kind for reader in view.readers[node.outputs[0]] if reader in view.live]
+            if not is_zeros or following != ["CONVOLUTION"] or node.outputs[0].is_network_output:
+                yield node
+
+
 def _single_heads(view: View) -> Iterator[Node]:
     """The builder crashes on a product with an addition behind a transposition that only moves axes of size 1."""
     for node in (node for node in view.live if node.kind == "SHUFFLE"):
@@ -74,7 +88,7 @@ def _scaled_activations(view: View) -> Iterator[Node]:
     The product may be RTX's own, as in a hard sigmoid, so it can't be looked for.
     """
     for node in after(view, {"MATRIX_MULTIPLY"}, VIEWS | {"ELEMENTWISE", "ACTIVATION"}):
-        if node.kind == "ACTIVATION" and node.layer.type.name in ("RELU", "GELU_ERF", "GELU_TANH"):
+        if node.kind == "ACTIVATION" and node.layer.type.name in _EPILOGUES:
             shape, following = tuple(node.outputs[0].shape), {reader.kind for reader in readers(view, node)}
             if following & POINTWISE or (following - PRODUCTS and len(shape) > 2 and -1 in shape):
                 yield view.makers[node.inputs[0]]
@@ -99,3 +113,11 @@ def _offsets_by_sample(view: View) -> Iterator[Node]:
                 maker, shape = view.makers.get(result), tuple(offsets.shape)
                 if maker and (maker in fused or maker.kind in WINDOWS) and set(shape[1:]) == {1} and shape[0] != 1:
                     yield maker
+
+
+def _rival_activations(view: View) -> Iterator[Node]:
+    """The builder fails where two activations that a product could take in read one reshape, which may be RTX's own."""
+    for node in view.live:
+        following = [reader for reader in view.readers[node.outputs[0]] if reader in view.live] if node.outputs else []
+        if len({reader.layer.type.name for reader in following if reader.kind == "ACTIVATION"} & _EPILOGUES) > 1:
+            yield node

@@ -1,0 +1,39 @@
+"""Convolutions in fp16 that add up too many products."""
+
+import math
+from collections.abc import Iterator
+
+from ...graph import Node, Tensor, View
+from ...ops.conv_layer import convolve
+from ..rewrites.matching import convolution
+
+_MOST_PRODUCTS = 8192  # at which the error is about 0.3%
+_ALIGNMENT = 8  # channels, for tensor cores
+
+
+def long_sums(view: View) -> Iterator[Node]:
+    """RTX may keep the running sum in fp16, so that the error grows with the root of the number of products."""
+    for node in view.live:
+        if node.kind == "CONVOLUTION" and node.outputs[0].dtype.name == "HALF" and node.layer.num_groups == 1:
+            channels, taps = node.inputs[0].shape[1], math.prod(node.layer.kernel_size_nd)
+            if channels > _widest(taps) and convolution(view, node):
+                yield node
+
+
+def in_parts(view: View, node: Node) -> Tensor:
+    """The sum of convolutions that each take some of the input channels."""
+    found = convolution(view, node)
+    assert found
+    x, weight, bias, geometry = found
+    channels = x.shape[1]
+    count = math.ceil(channels / _widest(math.prod(geometry.kernel)))
+    width = math.ceil(channels / count / _ALIGNMENT) * _ALIGNMENT
+    first, *rest = (
+        convolve(x[:, start : start + width], weight[:, start : start + width], bias[:0] if start else bias, geometry)
+        for start in range(0, channels, width)
+    )
+    return sum(rest, first)
+
+
+def _widest(taps: int) -> int:
+    return max(_MOST_PRODUCTS // taps // _ALIGNMENT, 1) * _ALIGNMENT
