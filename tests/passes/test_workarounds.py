@@ -81,10 +81,16 @@ NEGATED = {
     "padding with a value": chain("fp32", PICTURE, WIDE, code("F.pad(a, (1, 1), value=2.0)"), WIDE),
     "padding with the edge": chain("fp16", PICTURE, WIDE, code("F.pad(a, (1, 1, 0, 0), 'replicate')"), WIDE),
     "GELU and ReLU of a view": chain(
-        "fp16", PICTURE, code("a.flatten(2)"), code("F.gelu(a)"), code("a.relu()", 1), outputs=(2, 3)
+        "fp16",
+        PICTURE,
+        code("a.flatten(2)"),
+        code("F.gelu(a, approximate='tanh')"),
+        code("a.relu()", 1),
+        outputs=(2, 3),
     ),
     "GELU and ReLU of a mean": chain("fp32", PICTURE, code("a.mean((2, 3))"), code("a.relu() / (F.gelu(a).abs() + 1)")),
     "one head with a residual": chain("fp16", (2, 16, 32), code(f"a + {ONE_HEAD}")),
+    "one head before another attention": chain("fp16", (2, 16, 6), code(ONE_HEAD), code(ATTEND, 1, 0)),
     "a ReLU6 before tanh": chain("bf16", (1, 4, 16, 16), layer("Conv2d(c, 256, 3, 1, 1)"), code("F.relu6(a).tanh()")),
     "a clamp before a sigmoid": chain("fp16", PICTURE, WIDE, NORM, code("a.clamp(min=0).sigmoid()")),
     "a ReLU6 before GELU": chain("fp16", PICTURE, WIDE, code("F.gelu(F.relu6(a), approximate='tanh')[..., 1:]")),

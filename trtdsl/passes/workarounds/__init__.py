@@ -14,7 +14,7 @@ from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
 from . import attention, convolutions, products, reductions
-from .kinds import FLOATS, readers
+from .kinds import FLOATS
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
 
@@ -101,7 +101,8 @@ def _negated_twice(view: View, raw: Any) -> Tensor:
 
 
 def _is_negated_already(view: View, node: Node) -> bool:
-    return any(all(map(_is_negation, nodes)) for nodes in (readers(view, node), [node, view.makers.get(node.reads[0])]))
+    following = [reader for reader in view.readers[node.outputs[0]] if reader in view.live and reader.kind != "SHAPE"]
+    return any(all(map(_is_negation, nodes)) for nodes in (following, [node, view.makers.get(node.reads[0])]))
 
 
 def _is_negation(node: Node | None) -> bool:
