@@ -136,6 +136,10 @@ GATHERED = {
     "a strided slice of a maximum": chain(
         "fp32", PICTURE, WIDE, code("a.amax(1, True).sin()[..., ::3]"), POINTWISE, batch=(1, 4, 8)
     ),
+    "a sequence that shrinks to one": replace(
+        chain("fp16", (8, 336, 3), layer("Conv1d(c, 128, 3, 3, 1)"), code("a * 0.5 + 1"), batch=(1, 16, 24)),
+        rewrites=False,
+    ),
     "a flip of a reduced axis": chain("fp32", (8, 40, 6), code("a.amax(-1, True).flip(-1)")),
     "pairwise distances": chain("fp32", (1, 16, 12), code("(a.transpose(0, 1) - a).abs().sum(-1)")),
     "pairs of a computed column": chain("fp16", (2, 40), code("a.sin()[..., None]"), code("(a - a.mT).amax(-1)")),
@@ -155,7 +159,9 @@ OVERFLOW = chain("fp16", (2, 4, 2048), code("a * 6"), code(ATTEND, 1, 1))
 WIDENED = {"GELU's negative side": GELU, "a head of 784 features": LONG_HEAD, "scores beyond fp16": OVERFLOW}
 LONG_SUM = chain("fp16", (3, 256, 28, 33), layer("Conv2d(c, 32, 7, 3, 3, dilation=2, bias=False)"))
 UNEVEN_SUM = chain("fp16", (2, 2051, 12, 12), layer("Conv2d(c, 16, 3, padding=1)"), NORM, batch=(1, 4, 8))
-ALL = NEGATED | GATHERED | WIDENED | {"a sum of 12,544 products": LONG_SUM, "a sum in uneven parts": UNEVEN_SUM}
+OFFSET_SUM = chain("fp16", (1, 256, 12, 12), code("a.relu().log_softmax(-1)"), layer("Conv2d(c, c, 5, 1, 2)"))
+SPLIT = {"12,544 products": LONG_SUM, "a sum in uneven parts": UNEVEN_SUM, "6,400 products": OFFSET_SUM}
+ALL = NEGATED | GATHERED | WIDENED | SPLIT
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -224,8 +230,8 @@ def test_only_long_sums_in_fp16_are_split():
     def channels(program):
         return sorted(node.inputs[0].shape[1] for node in live(program.trace(), "CONVOLUTION"))
 
-    assert channels(LONG_SUM) == [128, 128]
-    assert channels(UNEVEN_SUM) == [675, 688, 688]
+    assert channels(LONG_SUM) == [80, 88, 88]
+    assert channels(UNEVEN_SUM) == [491, 520, 520, 520]
     assert channels(replace(LONG_SUM, precision="bf16")) == [256]
     assert channels(chain("fp16", (1, 512, 28, 28), WIDE)) == [512]
 

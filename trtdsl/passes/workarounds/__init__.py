@@ -31,7 +31,7 @@ def apply(view: View) -> None:
     copies = attention.sharing(view)
     for node in _in_order(copies):
         view.replace(node.outputs[0], functools.partial(_with_own_operands, view, node, copies[node]))
-    for node in _in_order(reductions.faults(view)):
+    for node in _in_order({*reductions.faults(view), *convolutions.single_positions(view)}):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
     for node in _in_order(products.faults(view)):

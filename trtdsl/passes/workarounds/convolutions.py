@@ -1,4 +1,4 @@
-"""Convolutions in fp16 that add up too many products."""
+"""Faults of convolutions that no negation avoids."""
 
 import math
 from collections.abc import Iterator
@@ -6,9 +6,19 @@ from collections.abc import Iterator
 from ...graph import Node, Tensor, View
 from ...ops.conv_layer import convolve
 from ..rewrites.matching import convolution
+from .kinds import POINTWISE, VIEWS, WINDOWS, readers
 
-_MOST_PRODUCTS = 8192  # at which the error is about 0.3%
+_MOST_PRODUCTS = 6144  # at which the error is about 0.25%
 _ALIGNMENT = 8  # channels, for tensor cores
+
+
+def single_positions(view: View) -> Iterator[Node]:
+    """The results to gather. A 1-D one of length 1 gets constants of the wrong rank fused to it, and can't load."""
+    for node in view.live:
+        if node.kind in VIEWS and len(node.outputs[0].shape) == 3 and tuple(node.inputs[0].shape)[2:] == (1, 1):
+            maker = view.makers.get(node.inputs[0])
+            if maker and maker.kind in WINDOWS and any(n.kind in POINTWISE for n in readers(view, node)):
+                yield node
 
 
 def long_sums(view: View) -> Iterator[Node]:

@@ -61,13 +61,21 @@ def _spatial_concatenations(view: View) -> Iterator[Node]:
 
 
 def _spatial_pads(view: View) -> Iterator[Node]:
-    """Padding is such a concatenation too, unless it is zeros that a convolution takes in as its own padding."""
-    for node in after(view, WINDOWS, POINTWISE | VIEWS | {"CONCATENATION", "SLICE", "PADDING"}):
-        if node.kind == "PADDING" or (node.kind == "SLICE" and node.layer.mode.name in ("FILL", "CLAMP")):
+    """Padding is such a concatenation too, unless a convolution takes it in as its own, or slices do."""
+    fused = after(view, WINDOWS, POINTWISE | VIEWS | {"CONCATENATION"})
+    for node in filter(_pads, view.live):
+        maker = view.makers.get(node.inputs[0])
+        if maker and (maker in fused or maker.kind in WINDOWS):
+            following = [reader for reader in view.readers[node.outputs[0]] if reader in view.live]
             is_zeros = node.kind == "PADDING" or (node.layer.mode.name == "FILL" and len(node.inputs) < 5)
-            following = [reader.kind for reader in view.readers[node.outputs[0]] if reader in view.live]
-            if not is_zeros or following != ["CONVOLUTION"] or node.outputs[0].is_network_output:
+            is_own = is_zeros and [reader.kind for reader in following] == ["CONVOLUTION"]
+            is_sliced = len(following) > 1 and all(reader.kind == "SLICE" and not _pads(reader) for reader in following)
+            if node.outputs[0].is_network_output or not (is_own or is_sliced):
                 yield node
+
+
+def _pads(node: Node) -> bool:
+    return node.kind == "PADDING" or (node.kind == "SLICE" and node.layer.mode.name in ("FILL", "CLAMP"))
 
 
 def _single_heads(view: View) -> Iterator[Node]:
