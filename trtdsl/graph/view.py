@@ -90,6 +90,10 @@ class View:
         makers = [self.makers[tensor] for tensor in node.reads if tensor in self.makers]
         return makers + self.boundaries.get(node.owner, []) if self.boundaries else makers
 
+    def live_readers(self, tensor: Any) -> list[Node]:
+        """The live nodes that read a tensor, each as often as it does."""
+        return [node for node in self.readers[tensor] if node in self.live]
+
     def upstream(self, nodes: Iterable[Node], known: set[Node] | frozenset[Node] = frozenset()) -> set[Node]:
         """These nodes and all that they need, short of the `known` ones."""
         return _reached(nodes, self._sources, known)

@@ -101,7 +101,7 @@ def _negated_twice(view: View, raw: Any) -> Tensor:
 
 
 def _is_negated_already(view: View, node: Node) -> bool:
-    following = [reader for reader in view.readers[node.outputs[0]] if reader in view.live and reader.kind != "SHAPE"]
+    following = [reader for reader in view.live_readers(node.outputs[0]) if reader.kind != "SHAPE"]
     return any(all(map(_is_negation, nodes)) for nodes in (following, [node, view.makers.get(node.reads[0])]))
 
 

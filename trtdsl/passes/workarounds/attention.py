@@ -77,10 +77,10 @@ def _has_shared_transposition(view: View, keys: Any) -> bool:
 
 def _transposed_uses(view: View, raw: Any) -> Iterator[Any]:
     """RTX merges equal transpositions, so each counts as often as it is read."""
-    for node in filter(view.live.__contains__, set(view.readers[raw])):
+    for node in set(view.live_readers(raw)):
         if node.kind == "MATRIX_MULTIPLY":
             operands = zip(node.inputs, (node.layer.op0, node.layer.op1))
             yield from (operand for operand, op in operands if operand is raw and op.name == "TRANSPOSE")
         elif node.kind == "SHUFFLE":
-            yield from filter(view.live.__contains__, view.readers[node.outputs[0]])
+            yield from view.live_readers(node.outputs[0])
             yield from (result for result in node.outputs if result.is_network_output)

@@ -20,11 +20,11 @@ def after(view: View, sources: set[str], through: set[str]) -> set[Node]:
 def users(view: View, node: Node, through: Collection[str] = ()) -> Iterator[Node]:
     """Its readers, also by way of views, element-wise layers and these kinds."""
     onward = view.downstream(node.outputs, lambda reader: reader.kind not in {*VIEWS, *POINTWISE, *through})
-    return (reader for maker in (node, *onward) for reader in view.readers[maker.outputs[0]] if reader in view.live)
+    return (reader for maker in (node, *onward) for reader in view.live_readers(maker.outputs[0]))
 
 
 def readers(view: View, node: Node) -> Iterator[Node]:
     """Those that use its values, looking through views."""
     views = view.downstream(node.outputs, lambda reader: reader.kind not in VIEWS)
     for maker in (node, *views):
-        yield from (n for n in view.readers[maker.outputs[0]] if n in view.live and n.kind not in VIEWS | {"SHAPE"})
+        yield from (n for n in view.live_readers(maker.outputs[0]) if n.kind not in VIEWS | {"SHAPE"})

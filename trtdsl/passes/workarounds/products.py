@@ -11,10 +11,11 @@ _EPILOGUES = {"RELU", "GELU_ERF", "GELU_TANH"}  # the activations that a matrix 
 
 def faults(view: View) -> set[Node]:
     """The nodes whose results must be negated twice."""
+    joined = after(view, WINDOWS, POINTWISE | VIEWS | {"CONCATENATION"})  # a convolution may write straight into these
     return {
         *_double_casts(view),
-        *_spatial_concatenations(view),
-        *_spatial_pads(view),
+        *_spatial_concatenations(view, joined),
+        *_spatial_pads(view, joined),
         *_single_heads(view),
         *_scaled_activations(view),
         *_clips_before_activations(view),
@@ -51,22 +52,19 @@ def _narrows(node: Node) -> bool:
     return in_fp32 and new in ("HALF", "BF16")
 
 
-def _spatial_concatenations(view: View) -> Iterator[Node]:
+def _spatial_concatenations(view: View, fused: set[Node]) -> Iterator[Node]:
     """A convolution that writes straight into a concatenation along a spatial axis ignores the gaps between rows."""
-    through = POINTWISE | VIEWS | {"CONCATENATION"}
-    fused = after(view, WINDOWS, through)
     views = [node.outputs[0] for node in fused if node.kind in VIEWS]
     moved = view.downstream(views, lambda node: node not in fused)  # any axis of theirs may be a spatial one
     return (node for node in fused if node.kind == "CONCATENATION" and (node.layer.axis > 1 or node in moved))
 
 
-def _spatial_pads(view: View) -> Iterator[Node]:
+def _spatial_pads(view: View, fused: set[Node]) -> Iterator[Node]:
     """Padding is such a concatenation too, unless a convolution takes it in as its own, or slices do."""
-    fused = after(view, WINDOWS, POINTWISE | VIEWS | {"CONCATENATION"})
     for node in filter(_pads, view.live):
         maker = view.makers.get(node.inputs[0])
         if maker and (maker in fused or maker.kind in WINDOWS):
-            following = [reader for reader in view.readers[node.outputs[0]] if reader in view.live]
+            following = view.live_readers(node.outputs[0])
             is_zeros = node.kind == "PADDING" or (node.layer.mode.name == "FILL" and len(node.inputs) < 5)
             is_own = is_zeros and [reader.kind for reader in following] == ["CONVOLUTION"]
             is_sliced = len(following) > 1 and all(reader.kind == "SLICE" and not _pads(reader) for reader in following)
@@ -126,6 +124,6 @@ def _offsets_by_sample(view: View) -> Iterator[Node]:
 def _rival_activations(view: View) -> Iterator[Node]:
     """The builder fails where two activations that a product could take in read one reshape, which may be RTX's own."""
     for node in view.live:
-        following = [reader for reader in view.readers[node.outputs[0]] if reader in view.live] if node.outputs else []
+        following = view.live_readers(node.outputs[0]) if node.outputs else []
         if len({reader.layer.type.name for reader in following if reader.kind == "ACTIVATION"} & _EPILOGUES) > 1:
             yield node
