@@ -121,11 +121,6 @@ def test_a_mask_may_hold_infinity():
     assert td.build(lambda x: model(x).softmax(1), td.Input("x", (1, 2))).serialized.plans
 
 
-@rtx_only
-def test_a_dynamic_engine_gets_a_profile_for_its_opt_sizes_alone():
-    assert small().build().serialized.profiles == [[td.Dim("batch", 1, 2, 8)], [td.Dim("batch", 2, 2, 2)]]
-
-
 @pytest.mark.skipif(td.has_gpu(), reason="needs a machine with no GPU")
 @pytest.mark.parametrize("options", [{"targets": "current"}, {"refittable": True}, {"tune": True}])
 def test_what_needs_a_gpu_says_so(options):

@@ -25,7 +25,8 @@ def unguarded(monkeypatch):
 def test_a_sound_engine_says_where_it_was_checked():
     engine = td.build(nn.Linear(4, 4).init_random(), td.Input("x", (td.Dim("batch", 1, 8, 32), 4)), precision="fp16")
     assert engine.verdict == (
-        f"It agrees with the simulator on {td.cuda.device()}, for made-up inputs at batch = 8 and at batch = 3"
+        f"It agrees with the simulator on {td.cuda.device()}, for made-up inputs at batch = 8 and at batch = 3, "
+        "and for their rows in 5 more profiles"
     )
 
 
@@ -109,3 +110,22 @@ def test_an_input_that_the_simulator_refuses_never_reaches_the_engine():
     table = nn.Embedding(4, 4).init_random()
     with pytest.warns(td.CheckWarning, match="Not checked: the simulator can't run it"):
         td.build(table, td.Input("ids", (2,), "int64"), check=[np.array([0, 10**9])])
+
+
+class WrongAtSixteen(Twice):
+    """A kernel that is wrong in one exact profile."""
+
+    elementwise, independent_rows = None, True
+    cuda = """__global__ void kernel(const float* x, int n, float* y) {
+        const int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < n) y[i] = x[i] * (n == 64 && i >= 60 ? 3 : 2);
+    }"""
+
+
+@pytest.mark.skipif(not backend.compiles_just_in_time(), reason="only RTX gets further profiles")
+def test_every_exact_profile_is_checked_in_the_build_and_where_it_is_deployed():
+    network = td.trace(WrongAtSixteen(), td.Input("x", (td.Dim("batch", 1, 2, 16), 4)))
+    with pytest.warns(td.CheckWarning, match=r"for inputs of shape \(16, 4\).*the custom node WrongAtSixteen"):
+        engine = network.build(store_expected=True)
+    with pytest.raises(td.CheckError, match="once its rows are in batches of 16"):
+        engine.check()

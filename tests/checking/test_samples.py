@@ -9,7 +9,7 @@ import torch
 
 import trtdsl as td
 from tests.support import noise
-from trtdsl import nn
+from trtdsl import builder, nn
 from trtdsl.checking import own_samples, trial
 from trtdsl.checking.reference import Reference
 from trtdsl.graph import View
@@ -20,8 +20,9 @@ BATCH = td.Dim("batch", 1, 8, 32)
 def cases(network, **changes):
     """The samples that the engine would be run on, and why some sizes wouldn't be."""
     options, skipped = td.BuildOptions().changed(changes), []
+    serialized = builder.build(network._trace, options).serialized
     with contextlib.closing(Reference(View(network._trace.graph))) as reference:
-        found = trial.cases(network._trace, reference, own_samples(network._trace, options), options, skipped)
+        found = trial.cases(network._trace, reference, own_samples(network._trace, options), serialized, skipped)
         return [sample for sample, _ in found], skipped
 
 
@@ -36,13 +37,20 @@ def sizes(network, **changes):
 def test_it_runs_at_each_opt_and_at_another_shape():
     assert sizes(relu(2, 3)) == [()]
     assert sizes(relu(BATCH, 3)) == [(8,), (3,)]
-    assert sizes(relu(td.Dim("batch", 1, 3, 3), 3)) == [(3,), (1,)]
-    assert sizes(relu(BATCH, 3), profiles=[BATCH, td.Dim("batch", 32, 32, 32)]) == [(8,), (32,), (3,)]
+    assert sizes(relu(td.Dim("batch", 1, 3, 3), 3), profiles=[td.Dim("batch", 1, 3, 3)]) == [(3,), (1,)]
+    assert sizes(relu(BATCH, 3), profiles=[td.Dim("batch", 1, 2, 4), BATCH]) == [(2,), (8,), (3,)]
+
+
+def test_exact_profiles_are_simulated_only_where_rows_depend_on_each_other():
+    mixing = td.trace(lambda x: x.softmax(0), td.Input("x", (BATCH, 3)))
+    profiles = [BATCH, td.Dim("batch", 32, 32, 32)]
+    assert sizes(mixing, profiles=profiles) == [(8,), (32,), (3,)]
+    assert sizes(relu(BATCH, 3), profiles=profiles) == [(8,), (3,)]
 
 
 def test_the_other_shape_is_one_that_the_network_can_take():
     network = td.trace(lambda x: x.view(-1, 4), td.Input("x", (td.Dim("n", 4, 8, 16),)))
-    assert sizes(network) == [(8,), (4,)]
+    assert sizes(network, profiles=network.inputs[0].shape) == [(8,), (4,)]
 
 
 def test_made_up_inputs_fill_in_for_the_sizes_that_the_users_miss():

@@ -1,12 +1,13 @@
 """Running a program on torch, the simulator and the engine, and telling a fault from rounding."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import trtdsl as td
-from trtdsl.runtime.expected import trial
+from trtdsl.runtime.trial import trial
 
 # The bits of mantissa that rounding may leave. RTX computes fp32 convolutions in TF32, which has as many as fp16.
 BITS = {"fp32": 10, "fp16": 10, "bf16": 7, "fp8": 3, "int8": 3}
@@ -14,7 +15,7 @@ BITS = {"fp32": 10, "fp16": 10, "bf16": 7, "fp8": 3, "int8": 3}
 
 class Verdict(NamedTuple):
     kind: str  # "right", "refused", "wrong" or "failed"
-    where: str = ""  # "trace", "simulator", "build" or "engine"
+    where: str = ""  # "trace", "simulator", "build", "engine", or "range" for its first profile
     detail: str = ""
 
     @property
@@ -56,8 +57,12 @@ def judge(program, on_engine):
         where = "build"
         engine = network.build(cache=False, check=False, progress=False)
         if on_engine:
-            where = "engine"
-            results[where] = trial(engine.serialized, 0).call([program.sample()])  # unwritten memory is NaN there
+            where, serialized = "engine", engine.serialized
+            executor = trial(serialized, 0, pads=True)  # unwritten memory is NaN there
+            results[where] = executor.call([program.sample()])
+            if serialized.profiles[0] and executor.route((program.shape,)).pieces[0].layout.is_exact:
+                where, serialized = "range", dataclasses.replace(serialized, profiles=serialized.profiles[:1])
+                results[where] = trial(serialized, 0).call([program.sample()])  # as other tools run it
     except Exception as error:
         clear = isinstance(error, td.UnsupportedError | td.CalibrationError) and where in ("trace", "build")
         verdict = Verdict("refused" if clear else "failed", where, f"{type(error).__name__}: {error}")

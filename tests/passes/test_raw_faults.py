@@ -7,8 +7,8 @@ import torch.nn.functional as F
 
 from tests.support import noise, python, relative_error
 from trtdsl.backend import messages, trt
-from trtdsl.runtime.expected import trial
 from trtdsl.runtime.serialized import SerializedEngine
+from trtdsl.runtime.trial import trial
 
 X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).astype(np.float16)
 SCALES, FIRST = noise(1, 32, 1, 1), np.zeros(1, np.int32)
@@ -54,6 +54,16 @@ def one_key(add, x, guard):
     rows = add("shuffle", x, reshape_dims=(384, 1, 12))
     weights = add("softmax", add("matrix_multiply", rows, PLAIN, rows, TRANSPOSED), axes=0b100)
     return add("matrix_multiply", guard(gathered, weights), PLAIN, rows, PLAIN)
+
+
+def one_position(add, x, guard):
+    rows = add("shuffle", x, reshape_dims=(32, 16, 1, 9))
+    convolution = add("convolution_nd", rows, 32, (1, 9), KERNEL)
+    flat = guard(gathered, add("shuffle", convolution, reshape_dims=(32, 32, 1)))
+    two = add("constant", TWO.shape, TWO)
+    return add(
+        "elementwise", add("elementwise", flat, two, trt.ElementWiseOperation.PROD), two, trt.ElementWiseOperation.SUM
+    )
 
 
 def scaled_relu(add, x, guard):
@@ -168,6 +178,7 @@ REFERENCES = {
     slice_from_zero: lambda x: (x - x[..., :1]).amax((2, 3)),
     strided_mean: lambda x: torch.max_pool2d(convolved(x).mean(1, True)[..., ::2, 1::2], (1, 2), 1),
     one_key: lambda x: x.reshape(384, 1, 12),
+    one_position: lambda x: torch.conv1d(x.reshape(32, 16, 9), floats(KERNEL).flatten(2)) * 2 + 2,
     scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
     dropped_bias: lambda x: REFERENCES[scaled_relu](x.reshape(32, 12, 12)),
     flipped_maximum: lambda x: x.amax(3, True),

@@ -51,6 +51,8 @@ CASES = {
     "wide 3x3": ("space_to_depth", lambda nn: stem(nn, 3, 2, 0, width=64), (BATCH, 3, 20, 23)),
     "columns": ("columns_to_depth", lambda nn: stem(nn, 3, 1, 1, width=64), (BATCH, 3, 9, td.Dim("w", 4, 8, 13))),
     "uneven padding": ("columns_to_depth", lambda nn: stem(nn, 3, 1, (2, 0), width=64), (2, 3, 9, 8)),
+    "odd channels": ("even_channels", lambda nn: stem(nn, 3, 2, 1), (BATCH, 3, 160, 161)),
+    "gray": ("even_channels", lambda nn: stem(nn, 3, 1, 1, channels=1), (2, 1, 256, 256)),
     "large pool": ("pool_by_slices", lambda nn: nn.MaxPool2d(2), (td.Dim("batch", 1, 2, 2), 128, 257, 256)),
     "taps": ("split_kernel", lambda nn: deep(nn, 1), (1, 256, 7, 6)),
     "rows": ("split_kernel", lambda nn: deep(nn, 1), (2, 256, 9, 8)),

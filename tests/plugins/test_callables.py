@@ -45,7 +45,7 @@ def test_temporaries_stay_the_graphs_own():
     engine = around(TorchScale(2))
     check_doubling(engine)
     executor = engine._executor()
-    assert all(runner.graph for runner in executor.runners.values())
+    assert list(executor.runner.recordings)
     torch.cuda.empty_cache()
     with torch.cuda.stream(torch.cuda.ExternalStream(executor.stream)):
         bystanders = [torch.full((2, 1000), 7.0, device="cuda") for _ in range(64)]

@@ -22,6 +22,8 @@ HERE = Path(__file__).parent
 releases = pytest.mark.parametrize("release", [path.parent.name for path in sorted(HERE.glob("*/surface.json"))])
 ARCHIVES = sorted(HERE.glob("*/*.tar.xz"))
 X = noise(2, 3, 16, 16)
+# Defaults that only bound a cache, so that another changes what a call costs, and not what it means.
+RAISED_BOUNDS = {("trtdsl:load", "keyword:max_graphs=8"): "keyword:max_graphs=None"}
 
 
 @functools.cache
@@ -79,6 +81,7 @@ def test_names_and_signatures(release):
     faults = {}
     for name, old in promised(release)["names"].items():
         new = surface.parameters(surface.resolve(name))
+        old = old and [RAISED_BOUNDS.get((name, p), p) for p in old]
         if old and name.startswith("trtdsl:Tensor."):  # `self` and an operator's operands are never passed by name
             count = len(old) if name.endswith("__") else 1
             old = [f"position:{p}" if i < count and p.isidentifier() else p for i, p in enumerate(old)]

@@ -177,10 +177,10 @@ class TestOnTheGpu:
     @pytest.mark.parametrize("bound", [0, 3])
     def test_graphs_are_bounded_in_number(self, engine, bound):
         engine = engine.to(max_graphs=bound)
-        for batch in [1, 2, 3, 4, 5, 1]:
+        for batch in [16, 1, 2, 3, 4, 5, 1] * 2:
             x = noise(batch, 3, 4, 5)
             np.testing.assert_allclose(engine(x), x * 2 + 1, atol=1e-6)
-        assert sum(runner.graph is not None for runner in engine._executor().runners.values()) == bound
+        assert len(list(engine._executor().runner.recordings)) == bound
 
     def test_map_keeps_order_through_changes_of_shape_and_a_reused_buffer(self, engine):
         batches = [noise(size, 3, 4, 5, seed=seed) for seed, size in enumerate([4, 4, 4, 4, 1, 4])]
@@ -203,12 +203,7 @@ class TestOnTheGpu:
         for size in (1, 16, 2, 4):
             x = noise(size, 3, 4, 5)
             np.testing.assert_allclose(engine(x), x * 2 + 1, atol=1e-6)
-        assert [runner.contexts[0].active_optimization_profile for runner in engine._executor().runners.values()] == [
-            0,
-            1,
-            0,
-            1,
-        ]
+        assert [layout.profile for layout in engine._executor().runner.layouts.values()] == [0, 1, 0, 1]
         with pytest.raises(td.ShapeError, match="none of this engine's profiles"):
             engine(noise(3, 3, 4, 5))
 

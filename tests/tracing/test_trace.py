@@ -171,3 +171,29 @@ def test_calibration_takes_an_empty_input_where_a_dim_may_be_0():
         ranges((x[:0], x), least=1)
     with pytest.raises(td.CalibrationError, match="data is empty"):
         td.calibrate(layer, td.Input("x", (td.Dim("n", 0, 2, 4), 4)), batches=[x[:0]])
+
+
+def several(x):
+    return {"mask": x.sigmoid(), "boxes": x * 1000, "more": (x.argmax(1), x > 0)}
+
+
+def test_each_output_may_have_its_own_type(runner):
+    x, types = noise(2, 4), {"mask": "float16", "more.0": "int32"}
+    result = runner(td.trace(several, SPEC, output_dtype=types).retrace(precision="fp16"))(x)
+    found = result["mask"], result["boxes"], *result["more"]
+    assert [array.dtype.name for array in found] == ["float16", "float32", "int32", "bool"]
+    np.testing.assert_allclose(result["mask"], 1 / (1 + np.exp(-x)), atol=2e-3)
+    assert result["more"][0].tolist() == x.argmax(1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("types", "message"),
+    [
+        ({"masks": "float16"}, "names 'masks', but the outputs are 'mask', 'boxes', 'more.0', 'more.1'"),
+        ({"mask": "uint8"}, "'mask' can be float32 or float16 or bfloat16; for uint8, cast it in forward"),
+        ({"more.0": "float16"}, "'more.0' can be int64 or int32"),
+    ],
+)
+def test_output_types_that_dont_fit(types, message):
+    with pytest.raises(td.ArgumentError, match=message):
+        td.trace(several, SPEC, output_dtype=types)

@@ -52,6 +52,16 @@ def starts_kernels_early(capability: int) -> bool:
     return is_rtx() and capability >= 90
 
 
+def graphs_share_contexts() -> bool:
+    """Whether a CUDA graph stays right as its context moves on to other shapes. NVIDIA promises that of neither."""
+    return is_rtx()
+
+
+def usual_graphs() -> int:
+    """How many CUDA graphs an engine keeps. They are fewer where each needs a context of its own."""
+    return 512 if graphs_share_contexts() else 32
+
+
 def has_plugins() -> bool:
     return has_layer("plugin_v3")
 

@@ -3,28 +3,25 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import backend, cuda
 from ..backend import layers, messages
 from ..backend.datatypes import as_weights
 from ..core import storage
-from ..core.signature import Dim, corner
-from ..errors import BuildError, ShapeError, outside_level
+from ..core.signature import Dim
+from ..errors import BuildError, outside_level
 from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
-from ..graph.graph import located
 from ..graph.weights import unsound
 from ..passes.splitting import split
 from ..plugins import failures
 from ..runtime import Engine, files, refit
 from ..runtime.serialized import SerializedEngine, Stage
 from .options import BuildOptions
+from .profiles import Ranges, choices, padded_batch, ranges_of
 from .progress import supervise
 from .turns import turn
-
-Ranges = Sequence[Mapping[str, list[tuple[int, ...]]]]  # for each profile, each tensor's min, opt and max shape
 
 
 def build(trace: Trace, options: BuildOptions) -> Engine:
@@ -33,13 +30,13 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
     if fault := unsound(trace):
         warnings.warn(fault, stacklevel=outside_level())
     options.validate(graph.builder, trace.precisions)
-    profiles, prints = options.ranges(graph.inputs), fingerprint(graph)
-    cacheable = options.cache and options.configure is None and prints.whole
-    key = storage.digest("engine", prints.whole, options.key())
-    cached = storage.recall(key) if cacheable else None
-    plans, stages = files.unpack_plans(cached) if cached else _build_pieces(graph, options, profiles)
-    if cacheable and not cached:
-        storage.remember(key, files.pack_plans(plans, stages))
+    prints, (profiles, *fewer) = fingerprint(graph), choices(graph, options)
+    try:
+        plans, stages, from_cache = _cached_pieces(graph, options, profiles, prints.whole)
+    except BuildError:
+        if not fewer:
+            raise
+        plans, stages, from_cache = _cached_pieces(graph, options, profiles := fewer[0], prints.whole)
     serialized = SerializedEngine(
         plans=plans,
         stages=stages,
@@ -55,19 +52,34 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
         target=options.target(),
         structure=refit.MARK + prints.structure if options.refittable else None,
         dla_core=options.dla_core,
+        batch=padded_batch(graph, profiles),
         allow_code=True,
     )
     engine = Engine(serialized, options.device)
-    engine.from_cache = bool(cached)
+    engine.from_cache = from_cache
     return engine
+
+
+def _cached_pieces(
+    graph: Graph, options: BuildOptions, profiles: list[list[Dim]], checksum: str | None
+) -> tuple[list[bytes], list[Stage], bool]:
+    """The plans, their stages, and whether they came from the cache."""
+    cacheable = options.cache and options.configure is None and checksum
+    key = storage.digest("engine", checksum, options.key(), profiles)
+    if cached := cacheable and storage.recall(key):
+        return *files.unpack_plans(cached), True
+    plans, stages = _build_pieces(graph, options, profiles)
+    if cacheable:
+        storage.remember(key, files.pack_plans(plans, stages))
+    return plans, stages, False
 
 
 def _build_pieces(graph: Graph, options: BuildOptions, profiles: list[list[Dim]]) -> tuple[list[bytes], list[Stage]]:
     tensors = {raw.name: raw for raw in layers.inputs(graph.raw)}
     if not any(call.splits for call in graph.node_calls):
-        return [_plan(graph, graph.raw, options, _ranges(graph, profiles, tensors))], [Stage(plan=0)]
+        return [_plan(graph, graph.raw, options, ranges_of(graph, profiles, tensors))], [Stage(plan=0)]
     pieces = split(View(graph))
-    ranges = _ranges(graph, profiles, tensors | {name: raw for piece in pieces for raw, name in piece.takes.items()})
+    ranges = ranges_of(graph, profiles, tensors | {name: raw for piece in pieces for raw, name in piece.takes.items()})
     plans: list[bytes] = []
     stages = []
     for piece in pieces:
@@ -79,41 +91,6 @@ def _build_pieces(graph: Graph, options: BuildOptions, profiles: list[list[Dim]]
             inputs, outputs = ([raw.name for raw in side] for side in (call.inputs, call.outputs))
             stages.append(Stage(kernel=graph.node_calls.index(call), inputs=inputs, outputs=outputs))
     return plans, stages
-
-
-def _ranges(graph: Graph, profiles: list[list[Dim]], tensors: Mapping[str, Any]) -> Ranges:
-    """The shapes of these tensors at each profile's corners, at which the whole network has to be valid."""
-    result = []
-    for dims in profiles if profiles[0] else ():
-        shapes: dict[str, list[tuple[int, ...]]] = {name: [] for name in tensors}
-        for which in ("min", "opt", "max"):
-            with graph.fixed(corner(dims, which)):
-                _check_valid(graph, corner(dims, which))
-                for name, tensor in tensors.items():
-                    shapes[name].append(tuple(tensor.shape))
-        result.append(shapes)
-    return result
-
-
-def _valid(tensors: Sequence[Any]) -> bool:
-    try:
-        for tensor in tensors:
-            len(tensor.shape)
-    except (RuntimeError, ValueError):
-        return False
-    return True
-
-
-def _check_valid(graph: Graph, sizes: Mapping[str, int]) -> None:
-    """TensorRT only warns of a profile whose smallest or largest shapes can't run."""
-    if _valid(layers.outputs(graph.raw)):
-        return
-    messages.take_errors()
-    layer, origin = next(found for found in graph.walk() if not _valid(layers.outputs(found[0])))
-    given = " and ".join(str(tuple(t.shape)) for t in layers.reads(layer) if _valid([t]))
-    where = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-    error = ShapeError(f"with {where}, the layer {layer.name} can't take {given}: {messages.take_errors()}")
-    raise located(error, origin)
 
 
 def _plan(graph: Graph, raw: Any, options: BuildOptions, ranges: Ranges) -> bytes:

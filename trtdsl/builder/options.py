@@ -124,7 +124,7 @@ class BuildOptions:
             )
 
     def ranges(self, inputs: Sequence[Input]) -> list[list[Dim]]:
-        """Every Dim's range in each optimization profile."""
+        """Every Dim's range in each of the `profiles`, or in the one that the inputs declare."""
         declared = {dim.name: dim for dim in dims_of(inputs)}
         profiles = [[profile] if isinstance(profile, Dim) else list(profile) for profile in self.profiles] or [[]]
         for dim in (dim for profile in profiles for dim in profile):
@@ -136,13 +136,7 @@ class BuildOptions:
             raise ArgumentError(
                 f"the axis {unranged[0]!r} has no range; pass td.Input(...) with a td.Dim to td.from_onnx"
             )
-        pinned = [Dim(dim.name, dim.opt, dim.opt, dim.opt) for dim in ranges[0]]
-        # RTX's kernels for a range of sizes can take over twice as long as those for one size; the weights are shared.
-        return (
-            [*ranges, pinned]
-            if backend.compiles_just_in_time() and not self.profiles and pinned != ranges[0]
-            else ranges
-        )
+        return ranges
 
     def target(self) -> str:
         """The GPUs that the plan runs on, in words."""

@@ -14,6 +14,7 @@ from ..core import storage
 from ..errors import CheckError, CheckWarning, Error, outside_level
 from ..graph import Trace, View
 from ..runtime import Engine, expected
+from ..runtime.serialized import SerializedEngine
 from . import samples, trial
 from .reference import Reference
 from .repair import Repair
@@ -40,7 +41,7 @@ def check(
         engine = builder.build(trace, options)
     if verdict.kind != "right":
         warnings.warn(verdict.text, CheckWarning, outside_level())
-    stored = _expected(trace, own, options) if options.store_expected else None
+    stored = _expected(trace, own, engine.serialized) if options.store_expected else None
     engine.serialized = dataclasses.replace(engine.serialized, verdict=verdict.text.partition("\n")[0], expected=stored)
     return engine, verdict.repair
 
@@ -87,11 +88,11 @@ def _cannot_run(options: BuildOptions) -> str | None:
     return None
 
 
-def _expected(trace: Trace, own: Sequence[Sample], options: BuildOptions) -> str:
+def _expected(trace: Trace, own: Sequence[Sample], serialized: SerializedEngine) -> str:
     """Results for `Engine.check`, with bounds from every noisy run, since no simulator will be there to widen them."""
     skipped: list[str] = []
     with contextlib.closing(Reference(View(trace.graph))) as reference:
-        cases = [case for _, case in trial.cases(trace, reference, own, options, skipped)]
+        cases = [case for _, case in trial.cases(trace, reference, own, serialized, skipped)]
         for case in cases:
             reference.widen(layers.outputs(trace.graph.raw), case)
     if not cases:

@@ -6,12 +6,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import builder
+from .. import backend, builder
 from ..backend import layers
 from ..builder import BuildOptions
+from ..core import profiles
 from ..errors import Error
 from ..graph import Node, Trace, View
-from ..runtime.expected import trial
+from ..runtime.trial import trial
 from .noise import MOVES, PRODUCTS
 from .reference import Reference
 from .samples import Sample
@@ -22,7 +23,14 @@ _OUTPUT_TYPES = (*_FLOATS, "INT32", "INT64", "BOOL")
 
 def mismatch(trace: Trace, reference: Reference, wanted: Sequence[Any], sample: Sample, options: BuildOptions) -> Any:
     """How an engine for just these ITensors differs from the simulator. None if it doesn't, or can't be run."""
-    names = [raw.name for raw in wanted]
+    names, ranges = [raw.name for raw in wanted], options.ranges(trace.graph.inputs)
+    if (
+        not options.profiles
+        and sample.sizes in profiles.exact_sizes(trace.graph.inputs)
+        and backend.compiles_just_in_time()
+    ):
+        ranges.append(profiles.exact(sample.sizes))
+    options = dataclasses.replace(options, profiles=ranges)  # the other default ones would only cost time
     with contextlib.suppress(Error):
         case = reference.expect(wanted, sample.arrays)
         with _as_outputs(trace.graph.raw, wanted):

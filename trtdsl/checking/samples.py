@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import dtypes
+from ..core.profiles import is_exact
 from ..core.signature import Dim, Input, check_shapes, corner, host_inputs, split_batch
 from ..display.flops import count_flops
 from ..errors import ArgumentError, Error
@@ -38,15 +39,20 @@ def own(inputs: Sequence[Input], batches: Any) -> list[Sample]:
     return samples
 
 
-def shapes(profiles: Sequence[Sequence[Dim]]) -> list[list[dict[str, int]]]:
+def shapes(profiles: Sequence[Sequence[Dim]], batch: str | None = None) -> list[list[dict[str, int]]]:
     """For each run, the Dims' sizes to choose from: every profile's `opt`, and then other sizes, the cheapest first.
 
-    A network may be valid only at some sizes, such as multiples of its stride.
+    A network may be valid only at some sizes, such as multiples of its stride. Where the rows along `batch` are
+    independent, an exact profile that differs from an earlier one only there needs no run of the simulator.
     """
-    opts = list({tuple(dim.opt for dim in dims): corner(dims, "opt") for dims in profiles}.values())
+    every, opts = [corner(dims, "opt") for dims in profiles], list[dict[str, int]]()
+    for sizes, dims in zip(every, profiles):
+        free = batch if is_exact(dims) else None
+        if not any(all(name == free or size == sizes[name] for name, size in run.items()) for run in opts):
+            opts.append(sizes)
     picks = (lambda d: d.min + 2, lambda d: max(d.min, 1), lambda d: 2 * d.opt, lambda d: d.max)
     others = [{dim.name: min(pick(dim), dim.max) for dim in dims} for dims in profiles for pick in picks]
-    others = [sizes for index, sizes in enumerate(others) if sizes not in opts + others[:index]]
+    others = [sizes for index, sizes in enumerate(others) if sizes not in every + others[:index]]
     return [[sizes] for sizes in opts] + [others] * bool(others)
 
 

@@ -1,5 +1,6 @@
 """Running one engine against the simulator."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -10,8 +11,10 @@ from ..builder import BuildOptions
 from ..core import dtypes
 from ..errors import Error
 from ..graph import Trace
-from ..runtime.expected import Expected, trial
+from ..runtime import replicas
+from ..runtime.expected import Expected
 from ..runtime.serialized import SerializedEngine
+from ..runtime.trial import trial
 from . import locating, samples
 from .reference import Reference
 from .samples import Sample
@@ -20,6 +23,7 @@ from .samples import Sample
 @dataclass
 class Outcome:
     passed: list[Sample] = field(default_factory=list)
+    replicated: list[dict[str, int]] = field(default_factory=list)  # sizes at which those samples' rows passed too
     skipped: list[str] = field(default_factory=list)  # why some shapes weren't run
     failed: Sample | None = None
     mismatch: str = ""
@@ -36,7 +40,7 @@ def _is_sound(case: Expected) -> bool:
 
 
 def cases(
-    trace: Trace, reference: Reference, own: Sequence[Sample], options: BuildOptions, skipped: list[str]
+    trace: Trace, reference: Reference, own: Sequence[Sample], serialized: SerializedEngine, skipped: list[str]
 ) -> Iterator[tuple[Sample, Expected]]:
     """The user's samples, and made-up ones at the sizes that those miss. `skipped` gains the reasons for any gaps.
 
@@ -65,7 +69,7 @@ def cases(
 
     for sample in own:
         yield sample, reference.expect(wanted, sample.arrays)
-    for choices in samples.shapes(options.ranges(graph.inputs)):
+    for choices in samples.shapes(serialized.profiles, serialized.batch):
         if any(sample.sizes in choices for sample in own):
             continue
         reasons = []
@@ -86,20 +90,42 @@ def run(
 ) -> Outcome:
     """It stops at the first difference, and raises a td.Error if the engine can't run here."""
     outcome, wanted = Outcome(), layers.outputs(trace.graph.raw)
-    executor = trial(serialized, options.device)
+    executor, names = trial(serialized, options.device), [raw.name for raw in wanted]
     sizes = own[0].sizes if own else samples.shapes(serialized.profiles)[0][0]
     if not samples.too_large(reference.view, sizes):
         with executor.lock:  # the kernels compile while the simulator's process starts
-            executor.runner(tuple(spec.at(sizes) for spec in trace.graph.inputs))
+            executor.route(tuple(spec.at(sizes) for spec in trace.graph.inputs))
     unprobed = locating.before_choices(reference.view)
-    for sample, case in cases(trace, reference, own, options, outcome.skipped):
+    right: list[tuple[Sample, Expected, list[np.ndarray]]] = []
+
+    def passes(sample: Sample, case: Expected) -> bool:
+        nonlocal unprobed
         outputs = executor.call(sample.arrays)
         reference.widen(wanted, case, until=outputs)
-        mismatch = case.mismatch([raw.name for raw in wanted], outputs)
+        mismatch = case.mismatch(names, outputs)
         if not mismatch and unprobed and reference.says_little(wanted, case):
             mismatch, unprobed = locating.mismatch(trace, reference, unprobed, sample, options), []
         if mismatch:
             outcome.failed, outcome.mismatch = sample, mismatch
-            break
+        right.append((sample, case, outputs))
+        return not mismatch
+
+    for sample, case in cases(trace, reference, own, serialized, outcome.skipped):
+        if not passes(sample, case):
+            return outcome
         outcome.passed.append(sample)
+    for index, copies in replicas.for_other_profiles(serialized, [sample.arrays for sample in outcome.passed]):
+        sample, case, outputs = right[index]
+        try:
+            if text := copies.mismatch(executor, outputs, functools.partial(case.mismatch, names)):
+                # The bounds were for other kernels, so the simulator has the last word.
+                if reason := samples.too_large(reference.view, copies.sizes):
+                    raise Error(f"{text}, and the simulator can't say more, since {reason}")
+                for arrays in copies.batches():
+                    if not passes(Sample(arrays, copies.sizes, sample.is_own), reference.expect(wanted, arrays)):
+                        return outcome
+        except Error as error:
+            outcome.skipped.append(f"at {in_words(copies.sizes)}, {error}")
+        else:
+            outcome.replicated.append(copies.sizes)
     return outcome

@@ -58,6 +58,8 @@ def _passed(outcome: trial.Outcome, options: BuildOptions) -> str:
     parts = [f"{count} of your batches"] * bool(count)
     parts += ["made-up inputs" + f" at {' and at '.join(made_up)}" * any(made_up)] * bool(made_up)
     text = f"It agrees with the simulator on {cuda.device(options.device)}, for {', and '.join(parts)}"
+    if count := len(outcome.replicated):
+        text += f", and for their rows in {count} more profile{'s' * (count > 1)}"
     return f"{text}. Not checked {gaps}" if gaps else text
 
 

@@ -48,6 +48,8 @@ def _engine(path: Path) -> list[str]:
     for index, profile in enumerate(serialized.profiles):
         if profile:
             lines.append(f"  profile {index}: " + ", ".join(f"{d} = {d.min}:{d.opt}:{d.max}" for d in profile))
+    if serialized.batch:
+        lines.append(f"  rows are independent along {serialized.batch}, so other batches run on the exact profiles")
     if serialized.is_bundle:
         lines.append(f"  split into {len(serialized.plans)} plans, so only td.load runs it")
     if serialized.rewrites:

@@ -228,6 +228,21 @@ def _make_named_tuple(fields: tuple[str, ...], items: Iterable[Any]) -> Any:
     return _named_tuple(fields)(*items)
 
 
+def disassemble(form: Any, given: Any, where: str = "out") -> dict[str, Any]:
+    """The leaves of something in the outputs' form, by the outputs' names. Any part may be None or left out."""
+    if given is None or isinstance(form, str):
+        return {} if given is None else {form: given}
+    kind, keys, forms = form or ("None", [], [])
+    if kind == "dict" and isinstance(given, Mapping) and set(given) <= set(keys):
+        parts = [(key, forms[keys.index(key)], item) for key, item in given.items()]
+    elif kind in ("tuple", "list") and isinstance(given, tuple | list) and len(given) == len(forms):
+        parts = list(zip(range(len(forms)), forms, given))
+    else:
+        wanted = {"None": "None", "dict": f"a dict with keys among {keys}"}.get(kind, f"a {kind} of {len(forms)}")
+        raise ArgumentError(f"{where} has the form of the result, so it must be {wanted}")
+    return {name: x for key, part, item in parts for name, x in disassemble(part, item, f"{where}[{key!r}]").items()}
+
+
 def assemble(form: Any, values: Mapping[str, Any]) -> Any:
     """Outputs in the form that the model returned.
 

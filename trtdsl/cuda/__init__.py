@@ -107,6 +107,18 @@ def new_event(timing: bool = False) -> Handle:
     return Handle(check(cu.cuEventCreate(0 if timing else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)), cu.cuEventDestroy)
 
 
+def milliseconds(enqueue: Callable[[int], None], stream: int, runs: int) -> float:
+    """How long the GPU takes for what `enqueue(stream)` gives it, as the mean of so many runs."""
+    cu, start, end = driver(), new_event(timing=True), new_event(timing=True)
+    enqueue(stream)  # so that the GPU is busy when the clock starts
+    check(cu.cuEventRecord(start.raw, stream))
+    for _ in range(runs):
+        enqueue(stream)
+    check(cu.cuEventRecord(end.raw, stream))
+    check(cu.cuEventSynchronize(end.raw))
+    return float(check(cu.cuEventElapsedTime(start.raw, end.raw))) / runs
+
+
 _capturing = threading.Lock()
 
 

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -85,19 +85,6 @@ class Block:
                 raise _no_room(device, size) from None
         weakref.finalize(self, _free_pycuda, device, allocation).atexit = False
         return int(allocation)
-
-
-def poisoned(device: cuda.Device, size: int) -> Block:
-    """A block in which every float is NaN."""
-    cu, block = cuda.driver(), Block(device, size, "driver")
-    with device:
-        stream = cuda.new_stream()  # the default one would break a capture that another thread has under way
-        cuda.check(cu.cuMemsetD8Async(block.pointer, 0xFF, max(size, 1), stream.raw))
-        cuda.check(cu.cuStreamSynchronize(stream.raw))
-    return block
-
-
-Allocator = Callable[[cuda.Device, int], Block]
 
 
 def _free(device: cuda.Device, pointer: int) -> None:

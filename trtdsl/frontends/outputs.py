@@ -1,15 +1,45 @@
 """Marking what a model returns as the network's outputs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..backend import layers
 from ..backend.datatypes import to_trt
 from ..core import dtypes
 from ..core.dtypes import DType
-from ..errors import TraceError
+from ..errors import ArgumentError, TraceError
 from ..graph import Graph, SymInt, Tensor
 from ..ops.base import as_operand
 from ..ops.casts import BYTES, raw_as
+
+_FLOATS, _INTEGERS = (dtypes.float32, dtypes.float16, dtypes.bfloat16), (dtypes.int64, dtypes.int32)
+OutputTypes = DType | Mapping[str, DType]  # of every float output, or of those that are named
+
+
+def output_types(given: Any) -> OutputTypes:
+    """The `output_dtype` of `td.trace`."""
+    if isinstance(given, Mapping):
+        return {name: dtypes.as_dtype(dtype) for name, dtype in given.items()}
+    if (dtype := dtypes.as_dtype(given)) not in _FLOATS:
+        raise ArgumentError(f"output_dtype is the type of float outputs, so it can't be {dtype.name}")
+    return dtype
+
+
+def check_named(graph: Graph, types: OutputTypes) -> None:
+    names = [raw.name for raw in layers.outputs(graph.raw)]
+    if unknown := [name for name in types if name not in names] if isinstance(types, Mapping) else []:
+        raise ArgumentError(f"output_dtype names {unknown[0]!r}, but the outputs are {', '.join(map(repr, names))}")
+
+
+def _type_of(x: Tensor, name: str, types: OutputTypes) -> DType:
+    if not isinstance(types, Mapping):
+        return types if x.is_floating_point() else x.dtype
+    kind = _FLOATS if x.is_floating_point() else _INTEGERS if x.dtype in _INTEGERS else (x.dtype,)
+    dtype = types.get(name, dtypes.float32 if x.is_floating_point() else x.dtype)
+    if dtype not in kind:
+        choices = " or ".join(each.name for each in kind)
+        raise ArgumentError(f"the output {name!r} can be {choices}; for {dtype.name}, cast it in forward")
+    return dtype
 
 
 def _updates_cache(graph: Graph, x: Tensor) -> bool:
@@ -20,7 +50,7 @@ def _updates_cache(graph: Graph, x: Tensor) -> bool:
     return any(layers.kind(layer) == "KV_CACHE_UPDATE" and layer.get_output(0) is x.value.like for layer in own)
 
 
-def mark(graph: Graph, result: Any, float_type: DType, name: str = "output") -> Any:
+def mark(graph: Graph, result: Any, types: OutputTypes, name: str = "output") -> Any:
     """Marks a tensor, or tuples, lists and dicts of them, as outputs, and returns their form."""
     if result is None:
         return None
@@ -32,14 +62,17 @@ def mark(graph: Graph, result: Any, float_type: DType, name: str = "output") -> 
         names = [f"{prefix}{key}" for key in keys] or [f"{prefix or name}{index}" for index in range(len(result))]
         items = result.values() if isinstance(result, dict) else result
         kind = "dict" if isinstance(result, dict) else "list" if isinstance(result, list) else "tuple"
-        return [kind, keys, [mark(graph, item, float_type, name) for item, name in zip(items, names)]]
+        return [kind, keys, [mark(graph, item, types, name) for item, name in zip(items, names)]]
     if not isinstance(result, Tensor | SymInt | int | float) and not hasattr(result, "shape"):
         raise TraceError(
             f"forward must return tensors, or tuples, lists and dicts of them, not {type(result).__name__}"
         )
     x = as_operand(result)
     graph.own(x)
-    dtype = float_type if x.is_floating_point() else x.dtype
+    taken = {spec.name for spec in graph.inputs} | {output.name for output in layers.outputs(graph.raw)}
+    while name in taken or not name:
+        name += "_out"
+    dtype = _type_of(x, name, types)
     # A layer of its own, since the tensor may be an input or another output, and its name has to stay.
     if _updates_cache(graph, x):  # TensorRT writes it into the cache's memory, so nothing may come after it
         raw = x.value.like
@@ -47,9 +80,6 @@ def mark(graph: Graph, result: Any, float_type: DType, name: str = "output") -> 
         raw = graph.emit("cast", raw_as(graph, x, dtypes.float16), to_trt(dtype)).raw
     else:
         raw = graph.emit("identity", raw_as(graph, x, dtype)).raw
-    taken = {spec.name for spec in graph.inputs} | {output.name for output in layers.outputs(graph.raw)}
-    while name in taken or not name:
-        name += "_out"
     raw.name = name
     graph.raw.mark_output(raw)
     return name

@@ -12,7 +12,7 @@ from ..graph.widening import Widening
 from ..nn import Module
 from ..nn.state import watching
 from ..ops.casts import convert
-from .outputs import mark
+from .outputs import OutputTypes, check_named, mark
 from .precision import Precisions
 
 
@@ -81,7 +81,7 @@ class _Recorder(Graph):
         return result
 
 
-def record(model: Any, inputs: Sequence[Input], precisions: Precisions, output_dtype: DType) -> Trace:
+def record(model: Any, inputs: Sequence[Input], precisions: Precisions, output_dtype: OutputTypes) -> Trace:
     """The layers that a module, or a function of tensors, emits."""
     is_module, is_class = isinstance(model, Module), isinstance(model, type)
     if is_class or not callable(model) or (hasattr(model, "state_dict") and not is_module):
@@ -102,6 +102,7 @@ def record(model: Any, inputs: Sequence[Input], precisions: Precisions, output_d
     graph.widening = None  # passes choose their own types
     if not graph.raw.num_outputs:
         raise TraceError("the model returned no tensor; does forward end in a return statement?")
+    check_named(graph, output_dtype)
     precisions.check_matched(call.path for call in graph.calls)
     name = getattr(model, "__name__", type(model).__name__)
     return Trace(graph, form, precisions.precision, name, precisions.names, graph.calls, graph.weight_names)

@@ -46,6 +46,7 @@ class NodeCall:
     outputs: list[Any]
     reference: Callable[..., Any]
     origin: Origin
+    independent_rows: bool = False  # as its class declares
 
     @property
     def splits(self) -> bool:

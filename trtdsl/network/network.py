@@ -95,8 +95,8 @@ class Network:
         for path in paths:
             if path not in self._added:
                 tensors = tuple(map(Tensor, self._results(path)))
-                float_type = self._arguments["output_dtype"]
-                mark(self._trace.graph, tensors[0] if len(tensors) == 1 else tensors, float_type, path)
+                types = self._arguments["output_dtype"]
+                mark(self._trace.graph, tensors[0] if len(tensors) == 1 else tensors, types, path)
                 self._added.append(path)
                 passes.work_around_faults(self._trace)
         return self

@@ -12,6 +12,7 @@ from ..core import dtypes
 from ..core.signature import Input, dims_of
 from ..errors import ArgumentError, CalibrationError
 from ..frontends import onnx
+from ..frontends.outputs import output_types
 from ..frontends.precision import QUANTIZED, Precisions
 from ..frontends.recorder import record
 from ..graph import View
@@ -43,6 +44,7 @@ def trace(
 
     `precision` is "fp32", "fp16", "bf16", "int8" or "fp8", and `module_precision` maps paths or patterns to others.
     The last two need `calibration`: batches of inputs, a `Calibration`, or its file.
+    `output_dtype` is the type of float outputs, or a dict of types by the outputs' names.
     `rewrites` is True for those that are faster on this back end, False for none, a list of names, or a function
     that says for each `Site` whether to rewrite it.
     """
@@ -50,19 +52,15 @@ def trace(
     precisions = Precisions(precision, module_precision or {})
     if precisions.names.isdisjoint(QUANTIZED) != (calibration is None):
         raise CalibrationError("precision int8 or fp8 and calibration= go together; give a few batches of real inputs")
-    chosen, float_type = choose(rewrites), dtypes.as_dtype(output_dtype)
-    if float_type not in (dtypes.float32, dtypes.float16, dtypes.bfloat16):
-        raise ArgumentError(f"output_dtype is the type of float outputs, so it can't be {float_type.name}")
+    chosen, types = choose(rewrites), output_types(output_dtype)
     if isinstance(calibration, str | os.PathLike):
         calibration = Calibration.load(calibration)
     elif calibration is not None and not isinstance(calibration, Calibration):
         calibration = calibrate(model, *inputs, batches=calibration)
-    traced = record(model, inputs, precisions, float_type)
+    traced = record(model, inputs, precisions, types)
     passes.run(traced, chosen, calibration)
     arguments = {"model": model, "precision": precision, "module_precision": precisions.modules}
-    return Network(
-        traced, trace, arguments | {"calibration": calibration, "output_dtype": float_type, "rewrites": chosen}
-    )
+    return Network(traced, trace, arguments | {"calibration": calibration, "output_dtype": types, "rewrites": chosen})
 
 
 def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input, rewrites: Rewrites = False) -> Network:

@@ -22,7 +22,7 @@ from ..plugins.kernel import Kernel, node_classes
 from .module import Module
 from .parameter import Buffer
 
-_SETTINGS = ("elementwise", "cuda", "arrays", "output_names", "aot")
+_SETTINGS = ("elementwise", "cuda", "arrays", "output_names", "aot", "independent_rows")
 
 
 class CustomNode(Module):
@@ -37,6 +37,7 @@ class CustomNode(Module):
     arrays: ClassVar[str] = "torch"  # what a `kernel` method gets: "torch", "cupy" or "pycuda" arrays
     output_names: ClassVar[tuple[str, ...]] = ("y",)  # the outputs of `elementwise`
     aot: ClassVar[bool] = False  # on standard TensorRT, embed the kernel so that the plan needs no Python
+    independent_rows: ClassVar[bool] = False  # whether it treats each row of the first axis alone, and keeps no state
     _defined_at: ClassVar[tuple[str, int]] = ("", 1)  # the class statement that holds the CUDA source
 
     def __init_subclass__(cls) -> None:
@@ -94,7 +95,7 @@ class CustomNode(Module):
             self.reference()
         kernel = describe(self, self._attributes(), specs_of([(tuple(raw.shape), from_trt(raw.dtype)) for raw in raws]))
         frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
-        results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference))
+        results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference), self.independent_rows)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _attributes(self) -> dict[str, Any]:
@@ -128,7 +129,7 @@ def _widest(sizes: Sequence[Any]) -> Any:
     return next((size for size in wide if isinstance(size, int)), None) or functools.reduce(sym_max, wide or [1])
 
 
-def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> list[Tensor]:
+def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any, independent_rows: bool) -> list[Tensor]:
     """A plugin layer, or where none can serve, inputs that stand for the outputs until the builder splits there."""
     types = [dtypes.as_dtype(port.dtype) for port in (*kernel.inputs, *kernel.outputs)]
     unfit = [dtype for dtype in types if not backend.plugins_take(dtype)]
@@ -150,5 +151,6 @@ def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any) -> 
             )
             for index, port in enumerate(kernel.outputs)
         ]
-    network.node_calls.append(NodeCall(kernel, inputs, outputs, reference, network.origin(network.raw.num_layers)))
+    origin = network.origin(network.raw.num_layers)
+    network.node_calls.append(NodeCall(kernel, inputs, outputs, reference, origin, independent_rows))
     return [network.wrap(output) for output in outputs]

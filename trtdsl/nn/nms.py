@@ -42,6 +42,8 @@ def nms(
 class NonMaximumSuppression(CustomNode):
     """A block for each image sorts the candidates, then decides on 32 at a time, with a warp for each."""
 
+    independent_rows = True
+
     iou_threshold: float
     score_threshold: float
     max_detections: int

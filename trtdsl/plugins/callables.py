@@ -20,19 +20,35 @@ _pooling = threading.Lock()
 _retired: list[Any] = []
 
 
-def _retire(pools: list[Any]) -> None:
+def _retire(pools: dict[str, Any]) -> None:
     """torch can abort if one pool is freed while another is in use, so a pool that dies then waits for the next."""
-    _retired.append(pools.pop())
+    while pools:
+        _retired.append(pools.popitem()[1])
     if _pooling.acquire(blocking=False):
         _retired.clear()
         _pooling.release()
 
 
+class Pools:
+    """Memory for the temporaries of graphs that never run at the same time, from each array library."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, Any] = {}
+        weakref.finalize(self, _retire, self._made).atexit = False
+
+    def get(self, library: str, create: Callable[[], Any]) -> Any:
+        if library not in self._made:
+            self._made[library] = create()
+        return self._made[library]
+
+
 class MethodLauncher:
     """Calls a node's `kernel` method on arrays of its library, with that library set to our stream."""
 
-    def __init__(self, kernel: Kernel, device: cuda.Device, shapes: Shapes, pointers: Sequence[int], workspace: int):
-        self.kernel, self.device, self.library = kernel, device, kernel.node.arrays
+    def __init__(
+        self, kernel: Kernel, device: cuda.Device, shapes: Shapes, pointers: Sequence[int], workspace: int, pools: Pools
+    ):
+        self.kernel, self.device, self.library, self.pools = kernel, device, kernel.node.arrays, pools
         if not importlib.util.find_spec(self.library):
             raise PluginError(f"{kernel.name}.kernel takes {self.library} arrays, but {self.library} isn't installed")
         if self.library == "torch" and not memory.torch_has_cuda():
@@ -43,13 +59,6 @@ class MethodLauncher:
         if kernel.workspace:
             views.append((workspace, (size_at(kernel.workspace, shapes),), np.dtype(np.uint8)))
         self.arrays = [memory.view(self.library, device, *view) for view in views]
-        self.pools: list[Any] = []  # at most one
-
-    def _pool(self, create: Callable[[], Any]) -> Any:
-        if not self.pools:
-            self.pools.append(create())
-            weakref.finalize(self, _retire, self.pools).atexit = False
-        return self.pools[0]
 
     @contextlib.contextmanager
     def _on(self, stream: int, capturing: bool) -> Iterator[Any]:
@@ -63,14 +72,14 @@ class MethodLauncher:
                 stack.enter_context(torch.cuda.stream(handle))
                 if capturing:
                     stack.enter_context(_pooling)
-                    stack.enter_context(torch.cuda.use_mem_pool(self._pool(torch.cuda.MemPool), index))
+                    stack.enter_context(torch.cuda.use_mem_pool(self.pools.get("torch", torch.cuda.MemPool), index))
             elif self.library == "cupy":
                 import cupy
 
                 stack.enter_context(cupy.cuda.Device(self.device.index))
                 handle = stack.enter_context(cupy.cuda.ExternalStream(stream))
                 if capturing:
-                    stack.enter_context(cupy.cuda.using_allocator(self._pool(cupy.cuda.MemoryPool).malloc))
+                    stack.enter_context(cupy.cuda.using_allocator(self.pools.get("cupy", cupy.cuda.MemoryPool).malloc))
             else:
                 handle = stack.enter_context(memory.pycuda_stream(self.device, stream))
             yield handle

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import cuda
 from ..errors import PluginError
-from .callables import MethodLauncher
+from .callables import MethodLauncher, Pools
 from .kernel import Kernel, Shapes, size_at
 from .nvrtc import compile_source
 
@@ -16,13 +16,19 @@ Launcher = Callable[[int], None]  # takes a stream
 
 
 def prepare(
-    kernel: Kernel, device: cuda.Device, shapes: Shapes, inputs: Sequence[int], outputs: Sequence[int], workspace: int
+    kernel: Kernel,
+    device: cuda.Device,
+    shapes: Shapes,
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    workspace: int,
+    pools: Pools | None = None,
 ) -> Launcher:
     """A function that enqueues the kernel on these addresses. The device's context must be current for both."""
     if not any(map(math.prod, kernel.output_shapes(shapes))):
         return lambda stream: None
     if kernel.source is None:
-        return MethodLauncher(kernel.bound(), device, shapes, [*inputs, *outputs], workspace)
+        return MethodLauncher(kernel.bound(), device, shapes, [*inputs, *outputs], workspace, pools or Pools())
     cu = cuda.driver()
     function = _load(kernel.source, kernel.name, device)
     sizes = [size_at(size, shapes) for size in kernel.sizes]

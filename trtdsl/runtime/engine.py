@@ -1,22 +1,22 @@
 """`Engine`: a built network, to call, save and time."""
 
 import dataclasses
+import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from typing_extensions import Self
 
 from .. import backend, cuda, display
 from ..core.paths import as_path
-from ..core.signature import Input, Output, assemble, bind, host_inputs
+from ..core.signature import Input, Output, assemble, bind, disassemble, host_inputs
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..graph import Trace
 from ..plugins import requirements
-from . import expected, files, pipeline, refit, timing
+from . import expected, files, pipeline, refit, timing, warming
 from .executor import Executor
-from .runner import Runner
 from .serialized import SerializedEngine
 
 
@@ -26,12 +26,19 @@ class Engine:
     from_cache = False  # whether the build found it in the engine cache
     weights_from: Callable[[Any], Trace] | None = None  # traces the model with a checkpoint's weights
 
-    def __init__(self, serialized: SerializedEngine, device: int = 0, max_graphs: int = 8) -> None:
-        if not isinstance(max_graphs, int) or max_graphs < 0:
+    def __init__(self, serialized: SerializedEngine, device: int = 0, max_graphs: int | None = None) -> None:
+        if max_graphs is not None and (not isinstance(max_graphs, int) or max_graphs < 0):
             raise ArgumentError(f"max_graphs must be 0 or more, but got {max_graphs!r}")
-        self.serialized, self.device, self.max_graphs = serialized, device, max_graphs
+        self.serialized, self.device = serialized, device
+        if max_graphs is not None:
+            self.max_graphs = max_graphs
         self._loaded: Executor | None = None
         self._loading = threading.Lock()
+
+    @functools.cached_property
+    def max_graphs(self) -> int:
+        """How many CUDA graphs it keeps."""
+        return backend.usual_graphs()
 
     def _executor(self) -> Executor:
         with self._loading:
@@ -71,11 +78,28 @@ class Engine:
         return assemble(serialized.form, {spec.name: result for spec, result in zip(serialized.outputs, results)})
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs on inputs given by position or name. Host arrays give numpy results; device arrays, their own kind."""
+        """Runs on inputs given by position or name. Host arrays give numpy results; device arrays, their own kind.
+
+        `out=` takes arrays to write the results to, in the form of the result.
+        """
+        # An input may be named so too.
+        has_out = "out" in kwargs and all(spec.name != "out" for spec in self.inputs[len(args) :])
+        out = kwargs.pop("out") if has_out else None
         if self._loaded is None and not cuda.has_gpu() and self.serialized.inputs is not None:
             host_inputs(self.inputs, args, kwargs)  # a wrong shape is worth knowing of before finding a GPU
         executor = self._loaded or self._executor()
-        return self._assembled(executor.call(bind(self.inputs, args, kwargs)))
+        return self._assembled(executor.call(bind(self.inputs, args, kwargs), disassemble(self.serialized.form, out)))
+
+    def warm_up(self, /, *batches: Any, **sizes: int | Iterable[int]) -> Self:
+        """Compiles kernels and records graphs now, so that calls with these shapes don't wait for that.
+
+        It takes batches of inputs, or sizes for Dims, as in `warm_up(batch=[1, 8], length=range(8, 65))`. With
+        neither, it warms up each profile.
+        """
+        serialized = self._executor().serialized if self.serialized.inputs is None else self.serialized
+        examples = warming.examples(serialized, batches, sizes, self.max_graphs)
+        warming.warm_up(self._executor(), examples)
+        return self
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
         """The results for a stream of host batches. Each batch is copied while the one before it is computed."""
@@ -105,6 +129,8 @@ class Engine:
                 advice = "pass refit td.trace(model.load(checkpoint), ...)"
                 raise ArgumentError(f"a loaded engine doesn't know its model; {advice}")
             trace = self.weights_from(source)
+        elif refit.predates_rewrites(self.serialized, trace):
+            trace = source.retrace(rewrites=self.serialized.rewrites)._trace
         refit.check(self.serialized, trace)
         executor = self._executor()
         with executor.lock:
@@ -115,18 +141,13 @@ class Engine:
         """Runs it against the results that `store_expected=True` stored, and raises CheckError if they differ."""
         return expected.check(self.serialized, self.device)
 
-    def _ready(self, args: Any, kwargs: Any) -> Runner:
-        """A warm runner that holds these inputs, or made-up ones of the `opt` shapes."""
-        executor = self._executor()
-        values = bind(self.inputs, args, kwargs) if args or kwargs else timing.sample_inputs(self.inputs)
-        with executor.lock:
-            executor.call(values)
-            executor.keep(len(executor.runners))
-            return next(reversed(executor.runners.values()))
+    def _given(self, args: Any, kwargs: Any) -> Sequence[Any]:
+        """These inputs, or made-up ones of the `opt` shapes."""
+        return bind(self.inputs, args, kwargs) if args or kwargs else timing.sample_inputs(self.inputs)
 
     def replayer(self, /, *args: Any, **kwargs: Any) -> timing.Timer:
         """A function that replays the engine so many times, with no copies, and returns the milliseconds for each."""
-        return timing.timer(self._executor(), self._ready(args, kwargs).run)
+        return timing.replayer(self._executor(), self._given(args, kwargs))
 
     def benchmark(self, /, *args: Any, **kwargs: Any) -> float:
         """The median milliseconds that the GPU takes for these inputs, or for made-up ones of the `opt` shapes."""
@@ -135,7 +156,7 @@ class Engine:
     def profile(self, /, *args: Any, **kwargs: Any) -> timing.Profile:
         """The time of each fused layer, with the modules that it came from."""
         apart = self.to(max_graphs=0)  # a context that has had a profiler stays slow
-        return timing.profile(apart._executor(), apart._ready(args, kwargs), runs=20)
+        return timing.profile(apart._executor(), self._given(args, kwargs), runs=20)
 
     def __reduce__(self) -> Any:
         return Engine, (self.serialized, self.device, self.max_graphs)
@@ -172,15 +193,15 @@ def load(
     path: str | os.PathLike[str],
     device: int = 0,
     *,
-    max_graphs: int = 8,
+    max_graphs: int | None = None,
     allow_code: bool = False,
     lean_runtime: str | os.PathLike[str] | None = None,
 ) -> Engine:
     """Loads a saved engine, or a plan from any tool.
 
-    It keeps a CUDA graph for each of the last `max_graphs` input shapes. Only with `allow_code` does it import the
-    Python modules and load the plugin libraries that the file names, or run host code that the plan holds. A
-    version-compatible plan from an earlier TensorRT needs `lean_runtime`, the path of that release's lean library.
+    It keeps up to `max_graphs` CUDA graphs: by default 512, or 32 on standard TensorRT. Only with `allow_code` does it
+    import the Python modules and load the plugin libraries that the file names, or run host code that the plan holds.
+    A version-compatible plan from an earlier TensorRT needs `lean_runtime`, the path of that release's lean library.
     """
     if lean_runtime is not None:
         if not backend.has_host_code():

@@ -1,7 +1,9 @@
 """What an engine should give for some inputs: comparing with it, and storing it. This needs no torch."""
 
 import base64
+import functools
 import io
+import itertools
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -10,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import cuda
 from ..core import dtypes
 from ..core.signature import show
-from ..cuda import memory
 from ..errors import ArgumentError, CheckError, EngineError
-from .executor import Executor
+from . import replicas
 from .serialized import SerializedEngine
+from .trial import trial
 
 _KEPT = 2**18  # values of each output that are stored
 _STRIDE = 2**31 - 1  # a prime, so that the stored values lie on no lattice of the output's axes
@@ -81,11 +82,6 @@ class Expected:
         return None
 
 
-def trial(serialized: SerializedEngine, device: int) -> Executor:
-    """An executor for a check. Its memory starts as NaN, so that what a kernel fails to write can't pass for right."""
-    return Executor(serialized, cuda.device(device), 1, memory.poisoned)
-
-
 def check(serialized: SerializedEngine, device: int) -> str:
     """Runs an engine on the inputs that are stored with it."""
     if not serialized.expected:
@@ -93,12 +89,17 @@ def check(serialized: SerializedEngine, device: int) -> str:
             "this engine holds no expected results; build it with store_expected=True, or --store-expected"
         )
     cases, executor = decode(serialized), trial(serialized, device)
-    for case in cases:
-        if text := case.mismatch([spec.name for spec in serialized.outputs], executor.call(case.inputs)):
-            raise CheckError(
-                f"this engine is wrong on {executor.device}: {text}. Build it on this GPU, where the check can find "
-                "the module and try safer forms"
-            )
+    names, outputs = [spec.name for spec in serialized.outputs], [executor.call(case.inputs) for case in cases]
+    own = (case.mismatch(names, results) for case, results in zip(cases, outputs))
+    replicated = (
+        copies.mismatch(executor, outputs[index], functools.partial(cases[index].mismatch, names))
+        for index, copies in replicas.for_other_profiles(serialized, [case.inputs for case in cases])
+    )
+    if text := next(filter(None, itertools.chain(own, replicated)), None):
+        raise CheckError(
+            f"this engine is wrong on {executor.device}: {text}. Build it on this GPU, where the check can find "
+            "the module and try safer forms"
+        )
     count = f"{len(cases)} batch{'es' * (len(cases) > 1)}"
     return f"It agrees with its expected results on {executor.device}, for {count}"
 

@@ -4,23 +4,15 @@ From Hopper on, a kernel may start while its predecessor still runs (programmati
 and matrix products read a fused operand, such as a residual, without waiting for it. Nothing says which have one.
 """
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection
 from typing import Any
 
-from .. import cuda
 from ..backend import trt
 from ..cuda import edges
 
 
-@contextlib.contextmanager
-def in_a_graph(stream: int) -> Iterator[None]:
-    """If the stream is being captured, turns the early starts of the kernels launched here into plain dependencies."""
-    graph = cuda.captured_graph(stream)
-    earlier = set(map(int, cuda.nodes(graph))) if graph is not None else set()
-    yield
-    if graph is None:
-        return
+def in_a_graph(graph: Any, earlier: Collection[int]) -> None:
+    """Turns the early starts of a graph's nodes into plain dependencies, but for the `earlier` nodes."""
     for edge in edges.of(graph):
         if edge.data.type and edge.after not in earlier:
             edges.make_plain(graph, edge)

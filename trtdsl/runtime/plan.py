@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from .. import backend, cuda
@@ -9,14 +10,59 @@ from ..backend import messages, trt
 from ..backend.datatypes import from_trt
 from ..core import storage
 from ..core.signature import Dim, Input, Output
-from ..errors import DeviceError, EngineError, Error, PluginError, UnsupportedError
+from ..errors import DeviceError, EngineError, Error, PluginError, ShapeError, UnsupportedError
 from ..plugins import failures
 from . import files
 from .serialized import SerializedEngine
 
 
+class _Compiler:
+    """How RTX compiles a plan's kernels. It does so as contexts are made, and we keep them in the cache."""
+
+    def __init__(self, engine: Any, key: str, specializing: bool, kernels: bytes | None) -> None:
+        self.config, self._key = engine.create_runtime_config(), storage.digest(key, specializing)
+        self.config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        strategies = trt.DynamicShapesKernelSpecializationStrategy
+        self.config.dynamic_shapes_kernel_specialization_strategy = (
+            strategies.EAGER if specializing else strategies.NONE
+        )
+        self._cache, self.stored = self.config.create_runtime_cache(), kernels or storage.recall(self._key) or b""
+        if self.stored:
+            self._cache.deserialize(self.stored)
+        self.config.set_runtime_cache(self._cache)
+
+    def keep_kernels(self) -> None:
+        compiled = self._cache.serialize()
+        if compiled and compiled.nbytes != len(self.stored):
+            self.stored = bytes(compiled)
+            storage.remember(self._key, self.stored)
+
+
+class Context:
+    """An IExecutionContext, with what has to outlive it."""
+
+    def __init__(self, plan: "Plan", raw: Any, compiler: _Compiler | None, specializing: bool) -> None:
+        self.raw, self.plan, self._compiler = raw, plan, compiler
+        self._specializing, self._has_run = specializing, False
+
+    def __del__(self) -> None:
+        self.raw = None
+
+    def set_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        messages.take_errors()
+        for name, shape in shapes.items():
+            if not self.raw.set_input_shape(name, shape):
+                raise ShapeError(f"TensorRT refuses the shape {shape} for {name}: {messages.take_errors()}")
+
+    def note_run(self) -> None:
+        """Caches the kernels, if this run may have compiled some."""
+        if self._compiler and (self._specializing or not self._has_run):
+            self._compiler.keep_kernels()
+        self._has_run = True
+
+
 class Plan:
-    """One ICudaEngine. On RTX it compiles its kernels as contexts are made, so we keep those in the cache."""
+    """One ICudaEngine."""
 
     def __init__(self, content: bytes, device: cuda.Device, serialized: SerializedEngine) -> None:
         messages.take_errors()
@@ -32,43 +78,40 @@ class Plan:
         self.aliases: dict[str, str | None] = {}  # the input whose memory an output is, as a KV cache's is
         if backend.has_layer("kv_cache_update"):
             self.aliases = {name: self.raw.get_aliased_input_tensor(name) for name in self.outputs}
-        self._config: Any = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        self._kernels = None
-        if backend.compiles_just_in_time():
-            self._key = storage.digest("kernels", content, str(device))
-            self._config = self.raw.create_runtime_config()
-            self._config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-            # Kernels that RTX specialises to a shape within a range can give wrong results, and were no faster.
-            self._config.dynamic_shapes_kernel_specialization_strategy = (
-                trt.DynamicShapesKernelSpecializationStrategy.NONE
-            )
-            self._kernels, self._stored = self._config.create_runtime_cache(), storage.recall(self._key) or b""
-            if self._stored:
-                self._kernels.deserialize(self._stored)
-            self._config.set_runtime_cache(self._kernels)
+        self.device, self.key = device, storage.digest("kernels", content, str(device))
+        self._compilers: dict[bool, _Compiler] = {}  # by whether they specialise
+        self._kernels: dict[bool, bytes] = {}  # those of the compilers before, in case there is no cache
 
-    def new_context(self) -> Any:
+    def _compiler(self, specializing: bool) -> _Compiler:
+        if specializing not in self._compilers:
+            kernels = self._kernels.pop(specializing, None)
+            self._compilers[specializing] = _Compiler(self.raw, self.key, specializing, kernels)
+        return self._compilers[specializing]
+
+    def forget_shapes(self) -> None:
+        """Later contexts get the kernels, but not what RTX has noted for each shape beside them."""
+        self._kernels |= {specializing: compiler.stored for specializing, compiler in self._compilers.items()}
+        self._compilers.clear()
+
+    def new_context(self, profile: int, stream: int, specializing: bool) -> Context:
         for name in self.dtypes:
             plain = self.raw.get_tensor_format(name) == trt.TensorFormat.LINEAR
             if not plain or self.raw.get_tensor_location(name) != trt.TensorLocation.DEVICE:
                 raise UnsupportedError(
                     f"{name} is a shape tensor or has a packed format; run this plan with engine.raw"
                 )
-        context = self.raw.create_execution_context(self._config)
-        if context is None:
+        compiler = self._compiler(specializing) if backend.compiles_just_in_time() else None
+        config = compiler.config if compiler else trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = Context(self, self.raw.create_execution_context(config), compiler, specializing)
+        if context.raw is None or (profile and not context.raw.set_optimization_profile_async(profile, stream)):
             raise EngineError(f"TensorRT can't prepare this engine to run: {messages.take_errors()}")
+        cuda.check(cuda.driver().cuStreamSynchronize(stream))
         return context
 
     def any_shape(self, name: str, profile: int) -> tuple[int, ...]:
         """A valid shape for an input."""
         shape = tuple(self.raw.get_tensor_shape(name))
         return tuple(self.raw.get_tensor_profile_shape(name, profile)[0]) if -1 in shape else shape
-
-    def keep_kernels(self) -> None:
-        compiled = self._kernels and self._kernels.serialize()
-        if compiled and compiled.nbytes != len(self._stored):
-            self._stored = bytes(compiled)
-            storage.remember(self._key, self._stored)
 
 
 def _runtimes(serialized: SerializedEngine) -> list[Any]:

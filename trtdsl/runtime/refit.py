@@ -30,6 +30,11 @@ def _numbered_as_now(serialized: SerializedEngine) -> bool:
     return (serialized.structure or "").startswith(MARK)
 
 
+def predates_rewrites(serialized: SerializedEngine, trace: Trace) -> bool:
+    """Whether the trace has only such further rewrites as the release that built the engine didn't know."""
+    return not _numbered_as_now(serialized) and set(trace.rewrites) - set(serialized.rewrites) == {"even_channels"}
+
+
 def check(serialized: SerializedEngine, trace: Trace) -> None:
     """Refuses a network that doesn't fit, before the engine is touched."""
     trace.require_weights()
@@ -75,7 +80,7 @@ def _in_use(graph: Graph) -> dict[str, np.ndarray]:
 def apply(executor: Executor, graph: Graph) -> SerializedEngine:
     serialized = executor.serialized
     arrays = named_weights(graph)
-    executor.keep(0)  # graphs and contexts hold the old weights
+    executor.clear()  # graphs and contexts hold the old weights
     with executor.device:
         messages.take_errors()
         refitters = [trt.Refitter(plan.raw, messages.logger()) for plan in executor.plans]

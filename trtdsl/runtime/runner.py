@@ -1,166 +1,188 @@
-"""`Runner`: an engine made ready for one set of input shapes, with its buffers, contexts and CUDA graph."""
+"""`Runner`: running one piece of a call, in memory that all shapes share, with a CUDA graph once it has earned one."""
 
-import contextlib
-import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from .. import backend, cuda
-from ..backend import messages
-from ..core import dtypes
-from ..core.dtypes import DType
-from ..core.signature import Dim, check_shapes
 from ..cuda import memory
-from ..errors import EngineError, PluginError, ShapeError, UnsupportedError
-from ..plugins import failures, launch
-from ..plugins.kernel import Kernel, size_at
-from . import ordering
+from ..errors import PluginError
+from ..plugins.callables import Pools
+from .arrays import Address
+from .binding import Binding
+from .contexts import Contexts, Role
+from .layout import ALIGNMENT, Layout, Shapes
 from .plan import Plan
-from .serialized import SerializedEngine, Stage
+from .recordings import Key, Recording, Recordings
+from .routes import MOST_PIECES, Piece
+from .serialized import SerializedEngine
+
+_WORTH_PLACING = 2**18  # bytes. Smaller arrays are copied in no time, and their addresses seldom come again.
 
 
-class Buffer(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: DType
-    size: int
-    pointer: int
+class Lane:
+    """A stream and its memory. The pieces of a split batch take one each, and every other call takes the first."""
 
-
-def _choose_profile(profiles: Sequence[Sequence[Dim]], sizes: Mapping[str, int]) -> int:
-    """Of the profiles that hold these sizes, the one that was tuned nearest to them, and then the narrowest."""
-    fitting = [i for i, dims in enumerate(profiles) if all(dim.min <= sizes[dim.name] <= dim.max for dim in dims)]
-    if not fitting:
-        ranges = "; ".join(", ".join(f"{dim} in {dim.min}..{dim.max}" for dim in dims) for dims in profiles)
-        raise ShapeError(f"the sizes {dict(sizes)} lie in none of this engine's profiles: {ranges}")
-
-    def distance(index: int) -> tuple[float, int]:
-        dims = profiles[index]
-        return sum(abs(math.log((sizes[d.name] + 1) / (d.opt + 1))) for d in dims), sum(d.max - d.min for d in dims)
-
-    return min(fitting, key=distance)
+    def __init__(self) -> None:
+        self._handle, self.done = cuda.new_stream(), cuda.new_event()
+        self.stream = int(self._handle.raw)
+        self.block: memory.Block | None = None
+        self.base = self.size = 0
+        self.pools = Pools()
 
 
 class Runner:
-    """Every method needs the device's context to be current."""
+    """Every method needs the executor's lock, and the device's context to be current."""
 
     def __init__(
-        self,
-        serialized: SerializedEngine,
-        plans: Sequence[Plan],
-        device: cuda.Device,
-        shapes: Sequence[tuple[int, ...]],
-        stream: int,
-        allocate: memory.Allocator,
+        self, serialized: SerializedEngine, plans: Sequence[Plan], max_graphs: int, wait: Callable[[], object]
     ) -> None:
-        specs = serialized.inputs or []
-        self._profile = _choose_profile(serialized.profiles, check_shapes(specs, shapes))
-        self._plans, self._device, self._own_stream = plans, device, stream
-        self._in_order = backend.starts_kernels_early(device.capability)
-        self._new_block, self._blocks = allocate, list[Any]()
-        self._buffers: dict[str, Buffer] = {}
-        self._scratch: list[tuple[Any, int]] = []
-        self._unused = self._reserve(0)
-        self.contexts: list[Any] = []
-        self.inputs = [self._allocate(spec.name, shape, spec.dtype) for spec, shape in zip(specs, shapes)]
-        self.stages = [
-            self._bind_plan(plans[stage.plan], stage)
-            if stage.plan is not None
-            else self._bind_kernel(serialized.kernels[stage.kernel or 0], stage)
-            for stage in serialized.stages
+        self._serialized, self._device = serialized, plans[0].device
+        self.lanes = [Lane() for _ in range(MOST_PIECES if serialized.batch else 1)]
+        self.contexts = Contexts(plans, self.lanes[0].stream)
+        self.recordings = Recordings(max_graphs, wait)
+        self.layouts: dict[Shapes, Layout] = {}
+        self.specialized: set[Shapes] = set()
+        self._uncapturable: set[int] = set()  # profiles
+        self._plain: dict[int, tuple[Key, Binding]] = {}  # what each profile's plain contexts are bound to
+        self._lent: list[Any] = []  # what the caller's own graphs use
+
+    def layout(self, shapes: Shapes, profile: int) -> Layout:
+        if shapes not in self.layouts:
+            # Not the plain ones, which keep their binding. These are then there for a caller's own graph too.
+            contexts = self.contexts.get(profile, Role.RECORDING)
+            self.layouts[shapes] = Layout(self._serialized, contexts, profile, shapes)
+        return self.layouts[shapes]
+
+    def clear(self) -> None:
+        """Drops the graphs, the contexts and the layouts."""
+        self.recordings.clear()
+        self._plain.clear()
+        self.layouts.clear()
+        self.contexts.clear()
+
+    def reserve(self, index: int, layout: Layout) -> None:
+        """Growing costs a lane its graphs, so for a range of shapes it grows by half at least."""
+        lane = self.lanes[index]
+        if layout.size > lane.size:
+            size = layout.size if layout.is_exact else max(layout.size, lane.size * 3 // 2)
+            self.recordings.drop(lambda key: key.lane == index)
+            self._plain.clear()
+            lane.block, lane.size, lane.pools = None, 0, Pools()
+            lane.block = memory.Block(self._device, size)
+            lane.base, lane.size = lane.block.pointer, size
+
+    def run(self, piece: Piece, index: int, addresses: Sequence[Address], stream: int, captured: bool = False) -> None:
+        """Enqueues a piece on a lane. `addresses` are the inputs', and then the outputs' unless those aren't wanted."""
+        cu, check, layout = cuda.driver(), cuda.check, piece.layout
+        self.reserve(index, layout)
+        base, count = self.lanes[index].base, len(layout.inputs)
+        ports = [
+            (buffer, address.pointer + span.start, span.size, address.is_bindable)
+            for buffer, span, address in zip((*layout.inputs, *layout.outputs), piece.spans, addresses)
         ]
-        # The plans run one after another, so they share their activation memory.
-        scratch = self._reserve(max((size for _, size in self._scratch), default=0))
-        for context, size in self._scratch:
-            context.set_device_memory(scratch, size)
-        self.outputs = [self._buffers[spec.name] for spec in serialized.outputs]
-        self.graph: cuda.Handle | None = None
-        self.is_new = True
+        placed = tuple(
+            (buffer, pointer)
+            for buffer, pointer, size, is_bindable in ports
+            if is_bindable
+            and _WORTH_PLACING <= size == buffer.size
+            and not pointer % ALIGNMENT
+            and buffer not in layout.updated
+        )
+        key = Key(layout, index, placed if not captured or backend.graphs_share_contexts() else ())
+        key, to_record = (key, False) if captured else self._choose(key)
+        in_place = dict(key.placed)
+        for buffer, pointer, filled, _ in ports[:count]:
+            if filled and buffer not in in_place:
+                check(cu.cuMemcpyAsync(start := base + buffer.offset, pointer, filled, stream))
+                while more := min(filled, buffer.size - filled):  # real rows, since others might hold a bad index
+                    check(cu.cuMemcpyAsync(start + filled, start, more, stream))
+                    filled += more
+        if to_record:
+            self.record(key, stream)
+        (self._lend if captured else self.launch)(key, stream)
+        for buffer, pointer, size, _ in ports[count:]:
+            if size and buffer not in in_place:
+                check(cu.cuMemcpyAsync(pointer, base + buffer.offset, size, stream))
 
-    def _reserve(self, size: int) -> int:
-        self._blocks.append(self._new_block(self._device, size))
-        return self._blocks[-1].pointer
+    def _choose(self, key: Key) -> tuple[Key, bool]:
+        """Whether to run on the caller's addresses or on copies, and whether to record a graph for that first."""
+        if key.layout.profile in self._uncapturable or self.recordings.get(key):
+            return key, False
+        copying = Key(key.layout, key.lane)
+        if key.placed and self.recordings.get(copying):
+            return (key, True) if self.recordings.is_earned(key) else (copying, False)
+        if self.recordings.is_earned(copying):
+            return copying, True
+        return key, False
 
-    def _allocate(self, name: str, shape: tuple[int, ...], dtype: DType) -> Buffer:
-        size = math.prod(shape) * dtype.itemsize
-        buffer = self._buffers[name] = Buffer(shape, dtype, size, self._reserve(size))
-        return buffer
-
-    def _bind_plan(self, plan: Plan, stage: Stage) -> Callable[[int], None]:
-        context = plan.new_context()
-        messages.take_errors()
-        if self._profile:
-            context.set_optimization_profile_async(self._profile, self._own_stream)
-        for name in plan.inputs:
-            buffer = self._buffers.get(stage.carried.get(name, name))
-            # A bundle from an earlier release has inputs that its piece never reads, and those have no buffer.
-            shape = buffer.shape if buffer else plan.any_shape(name, self._profile)
-            if not context.set_input_shape(name, shape):
-                raise ShapeError(f"TensorRT refuses the shape {tuple(shape)} for {name}: {messages.take_errors()}")
-            context.set_tensor_address(name, buffer.pointer if buffer else self._unused)
-        for name in plan.outputs:
-            if source := plan.aliases.get(name):
-                self._buffers[name] = self._buffers[stage.carried.get(source, source)]
-            else:
-                self._allocate(name, self._shape_of(context, name), plan.dtypes[name])
-            context.set_tensor_address(name, self._buffers[name].pointer)
-        self._scratch.append((context, context.update_device_memory_size_for_shapes()))
-        self.contexts.append(context)
-        in_order = self._in_order  # with `self` in the closure, a dropped runner would hold its memory until collected
-
-        def enqueue(stream: int) -> None:
-            with ordering.in_a_graph(stream) if in_order else contextlib.nullcontext():
-                if not context.execute_async_v3(stream):
-                    failures.raise_pending()
-                    raise EngineError(f"TensorRT failed to run the engine: {messages.take_errors()}")
-
-        return enqueue
-
-    def _shape_of(self, context: Any, name: str) -> tuple[int, ...]:
-        try:
-            shape = tuple(context.get_tensor_shape(name))
-        except (RuntimeError, ValueError):
-            shape = None
-        if (errors := messages.take_errors()) or shape is None:
-            raise ShapeError(f"the network can't take inputs of the shapes {[b.shape for b in self.inputs]}: {errors}")
-        if -1 in shape:
-            raise UnsupportedError(f"the shape of {name} depends on the data; run this plan with engine.raw")
-        return shape
-
-    def _bind_kernel(self, kernel: Kernel, stage: Stage) -> Callable[[int], None]:
-        inputs = [self._buffers[name] for name in stage.inputs]
-        shapes = [buffer.shape for buffer in inputs]
-        described = zip(stage.outputs, kernel.output_shapes(shapes), kernel.outputs)
-        outputs = [self._allocate(name, shape, dtypes.as_dtype(port.dtype)) for name, shape, port in described]
-        workspace = self._reserve(size_at(kernel.workspace, shapes))
-        reads, writes = ([buffer.pointer for buffer in side] for side in (inputs, outputs))
-        return launch.prepare(kernel, self._device, shapes, reads, writes, workspace)
-
-    def enqueue(self, stream: int) -> None:
-        for stage in self.stages:
-            stage(stream)
-
-    def run(self, stream: int) -> None:
-        if self.graph:
-            cuda.check(cuda.driver().cuGraphLaunch(self.graph.raw, stream))
+    def launch(self, key: Key, stream: int) -> None:
+        """Enqueues the engine alone, on the inputs that are in place."""
+        if recording := self.recordings.get(key):
+            cuda.check(cuda.driver().cuGraphLaunch(recording.graph.raw, stream))
         else:
-            self.enqueue(stream)
+            self.plain(key).enqueue(stream)
 
-    def warm_up(self, capture: bool) -> None:
-        """Runs once on the inputs that are in place, as TensorRT needs before a capture, and records the graph."""
-        stream = self._own_stream
-        self.enqueue(stream)
-        cuda.check(cuda.driver().cuStreamSynchronize(stream))
-        for plan in self._plans:
-            plan.keep_kernels()
-        if capture and all(backend.can_capture(context, stream) for context in self.contexts):
-            try:
-                self.graph = cuda.capture(stream, lambda: self.enqueue(stream))
-            except PluginError:
-                raise
-            except Exception as error:  # it ran a moment ago, so it is the capture that a loop or a kernel can't bear
-                warnings.warn(f"this engine runs without a CUDA graph, since its capture failed: {error}", stacklevel=2)
-        if self._in_order and not self.graph:
-            for context in self.contexts:
-                ordering.without_a_graph(context)
-        self.is_new = False
+    def plain(self, key: Key) -> Binding:
+        """A binding to run without a graph."""
+        profile = key.layout.profile
+        if profile not in self._plain or self._plain[profile][0] != key:
+            self._plain.pop(profile, None)  # binding may fail halfway
+            self._plain[profile] = key, self.bind(key, Role.PLAIN)
+        return self._plain[profile][1]
+
+    def bind(self, key: Key, role: Role) -> Binding:
+        lane, contexts = self.lanes[key.lane], self.contexts.get(key.layout.profile, role)
+        return Binding(self._serialized, contexts, key.layout, lane.base, dict(key.placed), lane.pools)
+
+    def _recording_role(self, key: Key) -> Role:
+        return Role.SPECIALIZING if key.layout.shapes in self.specialized else Role.RECORDING
+
+    def _lacks_graph(self, key: Key) -> bool:
+        can_have_one = self.recordings.limit > 0 and key.layout.profile not in self._uncapturable
+        return can_have_one and not self.recordings.get(key)
+
+    def require_graph(self, key: Key, stream: int) -> None:
+        if self._lacks_graph(key):
+            self.record(key, stream)
+
+    def time(self, piece: Piece, inputs: Sequence[Address], stream: int) -> float:
+        """The milliseconds of a piece alone, at best."""
+        self.run(piece, 0, [Address(address.pointer) for address in inputs], stream)
+        self.require_graph(key := Key(piece.layout, 0), stream)
+        return min(cuda.milliseconds(lambda on: self.launch(key, on), stream, 2) for _ in range(3))
+
+    def record(self, key: Key, stream: int) -> None:
+        """Runs once, as TensorRT needs before a capture, on the inputs that `stream` puts in place, and records."""
+        synchronize, own = cuda.driver().cuStreamSynchronize, self.lanes[key.lane].stream
+        cuda.check(synchronize(stream))
+        binding = self.bind(key, self._recording_role(key))
+        binding.enqueue(own)
+        cuda.check(synchronize(own))
+        if not all(backend.can_capture(context.raw, own) for context in binding.contexts):
+            return self._uncapturable.add(key.layout.profile)
+        try:
+            graph = cuda.capture(own, lambda: binding.enqueue(own))
+        except PluginError:
+            raise
+        except Exception as error:  # it ran a moment ago, so it is the capture that a loop or a kernel can't bear
+            warnings.warn(f"this engine runs without a CUDA graph, since its capture failed: {error}", stacklevel=2)
+            return self._uncapturable.add(key.layout.profile)
+        self.recordings.add(key, Recording(graph, binding))
+        if binding.needs_its_contexts:
+            self.contexts.give_up(binding.contexts)
+
+    def _lend(self, key: Key, stream: int) -> None:
+        """Enqueues into the caller's own graph. Nothing tells when that is gone, so what it uses is kept for good."""
+        recording = self.recordings.get(Key(key.layout, key.lane))
+        if backend.graphs_share_contexts():
+            binding = self.bind(key, self._recording_role(key))
+        elif recording:
+            binding = recording.binding
+        else:
+            binding = self.plain(key)
+        binding.enqueue(stream)
+        self._lent.append((binding, self.lanes[key.lane].block))
+        if binding.needs_its_contexts:
+            self.contexts.give_up(binding.contexts)
+            self._plain.clear()

@@ -11,7 +11,7 @@ from ..plugins.kernel import Kernel
 
 FORMAT, VERSION = "trtdsl-engine", 1
 _PLAIN = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")  # JSON as they are
-_OPTIONAL = ("verdict", "expected", "dla_core")  # likewise, but a file may lack them
+_OPTIONAL = ("verdict", "expected", "dla_core", "batch")  # likewise, but a file may lack them
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class SerializedEngine:
     verdict: str | None = None
     expected: str | None = field(default=None, repr=False)  # see expected.encode
     dla_core: int | None = None
+    batch: str | None = None  # a Dim along which rows are independent, where the other Dims have exact profiles
     # The caller's choices, which no file may make:
     allow_code: bool = field(default=False, compare=False)  # whether host code within a plan may run
     lean_runtime: str | None = field(default=None, compare=False)  # the library that loads the plans

@@ -1,9 +1,10 @@
 """Timing an engine as a whole and by layer."""
 
+import functools
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,37 +15,31 @@ from ..backend import trt
 from ..core import dtypes
 from ..core.signature import Input, corner, dims_of
 from .executor import Executor
-from .runner import Runner
+from .plan import Context
+from .recordings import Key
 
 Timer = Callable[[int], float]  # runs something so many times, and returns the milliseconds for each
+_PERIOD = 10007  # of made-up values: a prime, so that no two rows are alike
 
 
-def sample_inputs(inputs: Sequence[Input]) -> list[np.ndarray]:
-    """Non-zero inputs at the Dims' `opt` sizes. Integers other than bytes are 1, which suits ids and masks."""
-    generator, sizes = np.random.default_rng(0), corner(dims_of(inputs), "opt")
-    arrays = []
+def sample_inputs(inputs: Sequence[Input], sizes: Mapping[str, int] | None = None) -> list[np.ndarray]:
+    """Non-zero inputs at these sizes, or at `opt`. Integers other than bytes are 1, which suits ids and masks."""
+    generator, arrays = np.random.default_rng(0), []
     for spec in inputs:
-        values = generator.standard_normal(spec.at(sizes)) if dtypes.is_float(spec.dtype) else np.ones(spec.at(sizes))
-        arrays.append(
-            np.asarray(generator.integers(1, 256, values.shape) if spec.dtype == dtypes.uint8 else values, spec.dtype)
-        )
+        values: np.ndarray = generator.standard_normal(_PERIOD) if dtypes.is_float(spec.dtype) else np.ones(_PERIOD)
+        values = generator.integers(1, 256, _PERIOD) if spec.dtype == dtypes.uint8 else values
+        arrays.append(np.resize(values.astype(spec.dtype), spec.at(sizes or corner(dims_of(inputs), "opt"))))
     return arrays
 
 
-def timer(executor: Executor, enqueue: Callable[[int], None]) -> Timer:
-    cu, stream = cuda.driver(), executor.stream
-
+def replayer(executor: Executor, values: Sequence[Any]) -> Timer:
     def time(runs: int) -> float:
-        with executor.lock, executor.device:
-            start, end = cuda.new_event(timing=True), cuda.new_event(timing=True)
-            enqueue(stream)  # so that the GPU is busy when the clock starts
-            cuda.check(cu.cuEventRecord(start.raw, stream))
-            for _ in range(runs):
-                enqueue(stream)
-            cuda.check(cu.cuEventRecord(end.raw, stream))
-            cuda.check(cu.cuEventSynchronize(end.raw))
-            return float(cuda.check(cu.cuEventElapsedTime(start.raw, end.raw))) / runs
+        with executor.lock:
+            route = executor.stage(values)  # each time, since other calls use the same memory
+            with executor.device:
+                return cuda.milliseconds(functools.partial(executor.replay, route), executor.stream, runs)
 
+    time(1)
     return time
 
 
@@ -76,33 +71,32 @@ class Profile:
         return "\n".join([f"{'ms':>8} {'share':>6}  modules", *lines, f"{total:8.4f} in all"])
 
 
-def profile(executor: Executor, runner: Runner, runs: int) -> Profile:
+def profile(executor: Executor, values: Sequence[Any], runs: int) -> Profile:
+    """The executor must be one without graphs that nothing else uses."""
     times: dict[str, list[float]] = defaultdict(list)
 
     class Profiler(trt.IProfiler):
         def report_layer_time(self, layer_name: str, ms: float) -> None:
             times[layer_name].append(ms)
 
-    serialized, rows = executor.serialized, []
-    for stage, enqueue, context in zip(serialized.stages, runner.stages, _contexts(serialized.stages, runner)):
-        if context is None:
-            name = stage.outputs[0].rpartition(":")[0]
-            rows.append(LayerTime(timer(executor, enqueue)(runs), (name.rpartition("/")[0],), name))
-            continue
-        context.profiler, context.enqueue_emits_profile = Profiler(), True
-        timer(executor, enqueue)(runs)
-        details = _details(context)
-        for name, values in times.items():
-            rows.append(
-                LayerTime(statistics.median(values), _modules(details.get(name, name), serialized.modules), name)
-            )
-        times.clear()
+    serialized, rows, (piece,) = executor.serialized, [], executor.stage(values).pieces
+    with executor.device:
+        binding = executor.runner.plain(Key(piece.layout, 0))
+        for stage, bound in zip(serialized.stages, binding.stages):
+            if isinstance(bound, Context):
+                bound.raw.profiler, bound.raw.enqueue_emits_profile = Profiler(), True
+            ms = cuda.milliseconds(functools.partial(binding.enqueue_stage, bound), executor.stream, runs)
+            if not isinstance(bound, Context):
+                name = stage.outputs[0].rpartition(":")[0]
+                rows.append(LayerTime(ms, (name.rpartition("/")[0],), name))
+                continue
+            details = _details(bound.raw)
+            for name, found in times.items():
+                rows.append(
+                    LayerTime(statistics.median(found), _modules(details.get(name, name), serialized.modules), name)
+                )
+            times.clear()
     return Profile(rows)
-
-
-def _contexts(stages: Any, runner: Runner) -> list[Any]:
-    contexts = iter(runner.contexts)
-    return [None if stage.plan is None else next(contexts) for stage in stages]
 
 
 def _details(context: Any) -> dict[str, str]:

@@ -14,7 +14,7 @@ from .convolutions import conv_as_matmul, merge_shortcut, split_kernel
 from .matching import Match
 from .pointwise import gelu_by_tanh
 from .reductions import pool_by_slices, staged_mean
-from .stems import columns_to_depth, pool_in_depth, space_to_depth
+from .stems import columns_to_depth, even_channels, pool_in_depth, space_to_depth
 
 Choice = Callable[[Site], bool]
 Rewrites = bool | Iterable[str] | Choice
@@ -23,6 +23,7 @@ Rewrites = bool | Iterable[str] | Choice
 REWRITES: list[tuple[Callable[[View, Node], Match | None], str]] = [
     (space_to_depth, "CONVOLUTION"),
     (columns_to_depth, "CONVOLUTION"),
+    (even_channels, "CONVOLUTION"),
     (split_kernel, "CONVOLUTION"),
     (conv_as_matmul, "CONVOLUTION"),
     (pool_in_depth, "POOLING"),

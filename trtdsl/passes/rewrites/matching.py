@@ -1,5 +1,6 @@
 """What a rewrite returns, and reading the layers that rewrites look for."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -30,6 +31,11 @@ def measured(view: View, raw: Any, measure: Callable[[Graph, list[Any]], Sequenc
         tensors = [raw, *(tensor for tensor in others if len(tensor.shape) == 4)]
         known.update(zip(tensors, measure(view.graph, tensors)))
     return known[raw]
+
+
+def elements(graph: Graph, tensors: list[Any]) -> list[int]:
+    """A measure: how many each has at `opt`."""
+    return graph.read_at(lambda: [math.prod(raw.shape) for raw in tensors]) or [0] * len(tensors)
 
 
 def _is_plain(node: Node, kind: str) -> bool:

@@ -1,24 +1,18 @@
 """Rewrites of reductions."""
 
 import functools
-import math
-from typing import Any
 
 from ...backend.datatypes import from_trt
-from ...graph import Graph, Node, Tensor, View
+from ...graph import Node, Tensor, View
 from ...ops.elementwise import maximum
 from ...ops.pooling import avg_pool2d
-from .matching import Match, is_16_bit, is_max_pool, measured
-
-
-def _elements(graph: Graph, tensors: list[Any]) -> list[int]:
-    return graph.read_at(lambda: [math.prod(raw.shape) for raw in tensors]) or [0] * len(tensors)
+from .matching import Match, elements, is_16_bit, is_max_pool, measured
 
 
 def pool_by_slices(view: View, node: Node) -> Match | None:
     """A large 2×2 max pool, as the maximum of four slices, which comes nearer to the memory's bandwidth."""
     raw = node.inputs[0]
-    if not is_max_pool(node, 2, 2, 0) or min(tuple(raw.shape)[1:]) < 1 or measured(view, raw, _elements) < 2**24:
+    if not is_max_pool(node, 2, 2, 0) or min(tuple(raw.shape)[1:]) < 1 or measured(view, raw, elements) < 2**24:
         return None
 
     def emit() -> Tensor:
@@ -36,7 +30,7 @@ def staged_mean(view: View, node: Node) -> Match | None:
     if node.layer.op.name != "AVG" or node.layer.axes != 0b1100 or not is_16_bit(source):
         return None
     shape = tuple(source.shape)
-    if len(shape) != 4 or min(shape[1:]) < 2 or measured(view, source, _elements) < 2**20:
+    if len(shape) != 4 or min(shape[1:]) < 2 or measured(view, source, elements) < 2**20:
         return None  # on fewer, the extra launch costs more
 
     def emit() -> Tensor:

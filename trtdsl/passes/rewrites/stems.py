@@ -8,7 +8,7 @@ from ...graph import Node, Operation, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.padding import pad
 from ...ops.shapes import along, cat
-from .matching import Match, convolution, is_max_pool
+from .matching import Match, convolution, elements, is_max_pool, measured
 
 
 class DepthToSpace(Operation):
@@ -41,6 +41,17 @@ def columns_to_depth(view: View, node: Node) -> Match | None:
         return convolve(joined, kernel, bias, Geometry((3, 1), before=(top, 0), after=(bottom, 0)))
 
     return Match(emit) if geometry.stride == (1, 1) and _is_wide_3x3(weight) else None
+
+
+def even_channels(view: View, node: Node) -> Match | None:
+    """A stem on 1 or 3 channels, with one more of zeros. RTX adds that too, but stores it for every row."""
+    if not (found := _stem(view, node)):
+        return None
+    x, weight, bias, geometry = found
+    if x.value.dims[1] % 2 == 0 or x.value.dims[0] == 1 or measured(view, node.inputs[0], elements) < 2**17:
+        return None
+    wider = np.pad(weight, [(0, 0), (0, 1), (0, 0), (0, 0)])
+    return Match(lambda: convolve(pad(x, (0, 0, 0, 0, 0, 1)), wider, bias, geometry))
 
 
 def space_to_depth(view: View, node: Node) -> Match | None:

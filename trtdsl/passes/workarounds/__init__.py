@@ -13,8 +13,8 @@ import numpy as np
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
-from . import attention, convolutions, products, reductions
-from .kinds import FLOATS
+from . import attention, convolutions, products, reductions, weights
+from .kinds import FLOATS, at_each_size
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
 
@@ -31,7 +31,9 @@ def apply(view: View) -> None:
     copies = attention.sharing(view)
     for node in _in_order(copies):
         view.replace(node.outputs[0], functools.partial(_with_own_operands, view, node, copies[node]))
-    for node in _in_order({*reductions.faults(view), *convolutions.single_positions(view)}):
+    for node, index in sorted(weights.stored_twice(view), key=lambda found: found[0].place):
+        view.replace(node.outputs[0], functools.partial(_with_transposed_weights, view, node, index))
+    for node in _in_order(reductions.faults(view) | at_each_size(view, convolutions.single_positions)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
     for node in _in_order(products.faults(view)):
@@ -88,6 +90,14 @@ def _with_own_operands(view: View, node: Node, copies: dict[int, int]) -> Tensor
         for _ in range(number):
             raw = _negated_twice(view, raw).raw
         operands[index] = [raw, op]
+    return view.graph.emit("matrix_multiply", *operands[0], *operands[1])
+
+
+def _with_transposed_weights(view: View, node: Node, index: int) -> Tensor:
+    """RTX folds the negations into the weights, and without them would fold the transposition into the product."""
+    operands = [[node.inputs[0], node.layer.op0], [node.inputs[1], node.layer.op1]]
+    transposed = _negated_twice(view, view.graph.wrap(node.inputs[index]).mT.raw)
+    operands[index] = [transposed.raw, trt.MatrixOperation.TRANSPOSE if index else trt.MatrixOperation.NONE]
     return view.graph.emit("matrix_multiply", *operands[0], *operands[1])
 
 

@@ -1,7 +1,9 @@
 """Layers by the way that RTX fuses them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
+from ...core.profiles import exact_sizes
+from ...core.signature import corner, dims_of
 from ...graph import Node, View
 
 VIEWS = {"SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY"}
@@ -9,6 +11,7 @@ POINTWISE = {"ACTIVATION", "CAST", "ELEMENTWISE", "PARAMETRIC_RELU", "SCALE", "S
 WINDOWS = {"CONVOLUTION", "DECONVOLUTION"}
 PRODUCTS = WINDOWS | {"MATRIX_MULTIPLY", "EINSUM"}
 FLOATS = {"FLOAT", "HALF", "BF16"}
+UNROLLED = 7  # RTX may turn a reduction of so few elements into slices and element-wise layers
 
 
 def after(view: View, sources: set[str], through: set[str]) -> set[Node]:
@@ -28,3 +31,21 @@ def readers(view: View, node: Node) -> Iterator[Node]:
     views = view.downstream(node.outputs, lambda reader: reader.kind not in VIEWS)
     for maker in (node, *views):
         yield from (n for n in view.live_readers(maker.outputs[0]) if n.kind not in VIEWS | {"SHAPE"})
+
+
+def telling_sizes(view: View) -> list[dict[str, int]]:
+    """The sizes of the default exact profiles that differ to a fault: `opt`, and those with a few elements."""
+    opt, *others = exact_sizes(view.graph.inputs) or [{}]
+    return [
+        opt,
+        *(sizes for sizes in others if min(size for name, size in sizes.items() if size != opt[name]) <= UNROLLED),
+    ]
+
+
+def at_each_size(view: View, find: Callable[[View], Iterable[Node]]) -> set[Node]:
+    """What is found in the network as it is declared, or as an exact profile has it, where a Dim may be 1."""
+    found = set(find(view))
+    for sizes in filter(None, telling_sizes(view)):
+        if 1 in sizes.values() or sizes == corner(dims_of(view.graph.inputs), "opt"):
+            found |= view.graph.read_at(lambda: set(find(view)), sizes) or set()
+    return found

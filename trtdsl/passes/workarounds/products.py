@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from ...graph import Node, View
-from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, readers
+from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, at_each_size, readers
 
 _EPILOGUES = {"RELU", "GELU_ERF", "GELU_TANH"}  # the activations that a matrix product takes in
 
@@ -16,10 +16,9 @@ def faults(view: View) -> set[Node]:
         *_double_casts(view),
         *_spatial_concatenations(view, joined),
         *_spatial_pads(view, joined),
-        *_single_heads(view),
         *_scaled_activations(view),
         *_clips_before_activations(view),
-        *_offsets_by_sample(view),
+        *at_each_size(view, lambda view: [*_single_heads(view), *_offsets_by_sample(view)]),
         *_rival_activations(view),
     }
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...graph import Node, View
-from .kinds import POINTWISE, PRODUCTS, VIEWS, users
+from .kinds import POINTWISE, PRODUCTS, UNROLLED, VIEWS, telling_sizes, users
 
 _REDUCING = {"REDUCE", "SOFTMAX", "NORMALIZATION", "MATRIX_MULTIPLY"}
 _MOVING = VIEWS | {"SLICE", "CONCATENATION"}
-_UNROLLED = 7  # RTX may turn a reduction of so few elements into slices and element-wise layers
 
 
 def faults(view: View) -> set[Node]:
-    """The nodes whose results must be gathered. Sizes are taken at `opt`, which gets a profile of its own."""
+    """The nodes whose results must be gathered, at the sizes of any default profile."""
     nodes = [node for node in view.live if node.kind in _REDUCING]
     if not nodes:
         return set()
@@ -23,17 +22,22 @@ def faults(view: View) -> set[Node]:
     def shapes() -> list[tuple[tuple[int, ...], ...]]:
         return [(tuple(node.inputs[0].shape), tuple(node.outputs[0].shape)) for node in nodes]
 
-    sizes = dict(zip(nodes, view.graph.read_at(shapes) or shapes()))
-    lengths = {node: _length(node, sizes[node][0]) for node in nodes}
-    short = {node for node in nodes if 0 < lengths[node] <= _UNROLLED}
-    # A product is written as a reduction only where its result is a vector.
-    kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
-    fused = _fused(view, short, kernels)
-    found = {*_confused_slices(view, short, fused, kernels), *_confused_views(view, fused)}
+    found, tried = set[Node](), []
+    for point in telling_sizes(view):
+        sizes = dict(zip(nodes, view.graph.read_at(shapes, point) or shapes()))
+        lengths = {node: _length(node, sizes[node][0]) for node in nodes}
+        short = {node for node in nodes if 0 < lengths[node] <= UNROLLED}
+        # A product is written as a reduction only where its result is a vector.
+        kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
+        if (short, kernels) not in tried:
+            tried.append((short, kernels))
+            fused = _fused(view, short, kernels)
+            found |= {*_confused_slices(view, short, fused, kernels), *_confused_views(view, fused)}
+        for node in short:
+            if node.kind == "SOFTMAX" and lengths[node] == 1:  # attention then weighs only the value's first feature
+                found.update(node for user in users(view, node) if user.kind in PRODUCTS)
     for node in nodes:
-        if node.kind == "SOFTMAX" and lengths[node] == 1:  # attention then weighs only the value's first feature
-            found.update(node for user in users(view, node) if user.kind in PRODUCTS)
-        elif node.kind == "REDUCE":  # a strided slice is moved before it, but its result keeps the old shape
+        if node.kind == "REDUCE":  # a strided slice is moved before it, but its result keeps the old shape
             found.update(node for user in users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_stride(user))
     return found
 
