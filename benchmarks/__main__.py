@@ -2,31 +2,49 @@
 
 import argparse
 import importlib
+import os
+import tempfile
+from pathlib import Path
 
 import trtdsl as td
-from trtdsl import backend
 
-ON_GPU = ["models", "calls", "precision", "checking"]
-ANYWHERE = ["building", "scaling", "accuracy"]
+from . import tables, turns
+
+USUAL = ["models", "shapes", "calls", "precision", "building"]
+ON_THE_CPU = ["scaling", "accuracy"]
+PARTS = [*USUAL, "checking", *ON_THE_CPU]
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join(ON_GPU + ANYWHERE)} (default: all that can run here)"
-    )
-    parser.add_argument("--models", nargs="+", help="the zoo names to time (default: one of each family)")
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    add = parser.add_argument
+    add("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: the first five, or with no GPU, what can run)")
+    add("--models", nargs="+", help="the zoo names to time (default: one of each family)")
+    add("--batches", nargs="+", type=int, default=[1, 32])
+    add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="processes; each takes up to 5 GB")
+    add("--resume", type=Path, metavar="FILE", help="keep results there, and go on from them on the same card and code")
     args = parser.parse_args()
-    if unknown := set(args.parts) - {*ON_GPU, *ANYWHERE}:
-        parser.error(f"there is no benchmark {min(unknown)!r}")
-    if not td.has_gpu() and set(args.parts) & set(ON_GPU):
-        parser.error(f"{', '.join(ON_GPU)} need a GPU")
-    print(f"{backend.release()}, {td.cuda.device() if td.has_gpu() else 'no GPU'}", flush=True)
-    for part in args.parts or ON_GPU * td.has_gpu() + ANYWHERE:
-        print(f"\n## {part}\n", flush=True)
-        importlib.import_module(f"benchmarks.{part}").run(args)
+    possible = PARTS if td.has_gpu() else ["building", *ON_THE_CPU]
+    if unknown := set(args.parts) - set(possible):
+        parser.error(f"{min(unknown)} needs a GPU" if unknown <= set(PARTS) else f"the parts are {', '.join(PARTS)}")
+    parts = {name: importlib.import_module(f"benchmarks.{name}") for name in args.parts or possible[: len(USUAL)]}
+    jobs = {name: part.jobs(args) for name, part in parts.items() if name not in ON_THE_CPU}
+    journal = turns.Journal(args.resume)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TRTDSL_CACHE_DIR"] = folder
+        turns.finish([job for each in jobs.values() for job in each], journal, args.jobs)
+    print(", ".join(f"{name}: {value}" for name, value in journal.setup.items()))
+    for name, part in parts.items():
+        print(f"\n## {name}\n", flush=True)
+        if name in ON_THE_CPU:
+            part.run(args)
+        else:
+            results = [journal.results[job.key] for job in jobs[name] if job.key in journal.results]
+            tables.show(getattr(part, "report", list)(results))
+    failed = [job.key for each in jobs.values() for job in each if job.key not in journal.results]
+    print(*(f"Failed: {key}" for key in failed), sep="\n")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -1,119 +1,65 @@
-"""trtdsl against the ONNX route and PyTorch in fp16: one process, taking turns, all replaying CUDA graphs.
-
-Worker processes first export, build and compile, which fills the caches. Nothing is timed until they have exited.
-"""
+"""`engine(x)` against the ONNX route and `torch.compile`, in fp16, for one model of each family."""
 
 import argparse
-import copy
-import multiprocessing
-import os
+import contextlib
 import statistics
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
-import torch
-
 import trtdsl as td
-from tests.support import relative_error
-from trtdsl.core.signature import leaves
 from trtdsl.runtime.timing import race
 
-from . import subjects
-from .subjects import Served, torch_timer
-from .tables import header, row
+from . import peers, subjects
+from .subjects import torch_timer
+from .tables import Table, times
+from .turns import Job, Measurement
 
-TOLERANCE = 0.05  # against torch in fp32. Seeded weights amplify fp16's rounding more than trained ones do.
-
-
-def _in_torch(name: str, model: Any, arrays: list[Any], compiled: bool) -> tuple[Any, Any]:
-    """A function that replays the model's CUDA graph, and the tensors that it writes."""
-    torch.backends.cudnn.benchmark = True
-    served: Any = Served(name, copy.deepcopy(model), torch.float16).cuda().to(memory_format=torch.channels_last)
-    served = torch.compile(served, dynamic=False) if compiled else served
-    tensors, graph = [torch.from_numpy(array).cuda() for array in arrays], torch.cuda.CUDAGraph()
-
-    def call() -> Any:
-        return served(*(x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in tensors))
-
-    for _ in range(2):
-        call()
-    with torch.cuda.graph(graph):
-        results = call()
-    graph.replay()
-    return lambda alive=(served, tensors): graph.replay(), results
+_WITH_ATTENTION = ("vit", "detr", "all_minilm")  # which opset 23 exports as one operator
+_SLOW_TO_PREPARE = ("detr", "swin", "densenet", "yolo", "inception", "efficientnet", "vit", "convnext", "mobilenet_v3")
 
 
-def _prepare(name: str, batch: int, route: str, folder: Path) -> float:
-    """Builds one route, and runs it once so that its kernels are cached. Returns the FLOPs for trtdsl's."""
-    torch.set_num_threads(1)
-    model, arrays = subjects.reference(name), subjects.inputs_for(name, batch)
-    flops, stem = 0.0, folder / f"{name}-{batch}-{route}"
-    if route == "compile":
-        _in_torch(name, model, arrays, compiled=True)
-        return flops
-    if route == "onnx":
-        engine = td.from_onnx(subjects.exported(Served(name, model, torch.float16), arrays)).build(check=False)
-    else:
-        torch.save(model, stem.with_suffix(".pt"))
-        network = td.trace(subjects.ours(name, model, str(stem)), *subjects.declared(arrays), precision="fp16")
-        engine, flops = network.build(check=False), network.retrace(rewrites=False).summary().flops
-    engine.save(stem.with_suffix(".plan"))(*arrays)
-    return flops
+def model(name: str, batch: int) -> Measurement:
+    reference, arrays = subjects.reference(name), subjects.inputs_for(name, batch)
+    inputs, tensors = subjects.declared(arrays), subjects.on_device(arrays)
+    network = td.trace(subjects.ours(name, reference), *inputs, precision="fp16")
+    plain = network.retrace(rewrites=False)
+    engines = {"trtdsl": network.build(check=False), "plain": plain.build(check=False)}
+    routes = {"onnx": peers.Stock(peers.onnx_plan(name, reference, arrays, inputs)).graph(*tensors)}
+    if name.startswith(_WITH_ATTENTION):
+        with contextlib.suppress(td.BuildError):
+            routes["opset 23"] = peers.Stock(peers.onnx_plan(name, reference, arrays, inputs, 23)).graph(*tensors)
+    routes["compile"] = peers.compiled(name, reference, tensors)
+    expected = subjects.expected(name, reference, tensors)
+    errors = {label: subjects.error(engine(*tensors), expected) for label, engine in engines.items()}
+    for label, (replay, outputs) in routes.items():
+        replay()
+        errors[label] = subjects.error(outputs, expected)
+    calls = {label: subjects.settled(engine, *tensors) for label, engine in engines.items()}
+    calls |= {label: replay for label, (replay, _) in routes.items()}
+    del reference, network, plain, expected
+    yield
+    milliseconds = race(list(map(torch_timer, calls.values())), 0.1)
+    return {"name": name, "batch": batch, "ms": dict(zip(calls, milliseconds)), "errors": errors}
 
 
-def _ceilings() -> tuple[float, float]:
-    """The fp16 operations and the bytes that this GPU manages in a millisecond."""
-    a, data = torch.randn(8192, 8192, device="cuda").half(), torch.randn(2**28, device="cuda")
-    product, copied = race([torch_timer(lambda: a @ a), torch_timer(data.clone)])
-    return 2 * 8192**3 / product, 2 * data.nbytes / copied
+def jobs(args: argparse.Namespace) -> list[Job]:
+    names = args.models or subjects.HEADLINE + subjects.OTHERS
+    slow = {name: next((9 - i for i, s in enumerate(_SLOW_TO_PREPARE) if name.startswith(s)), 0) for name in names}
+    return [Job(model, (name, batch), 1 + slow[name]) for batch in args.batches for name in names]
 
 
-def _compare(name: str, batch: int, folder: Path, flops: float, ceilings: tuple[float, float]) -> tuple[float, float]:
-    """Prints a row, and returns trtdsl's speed against the ONNX route, ordered and unordered."""
-    model = torch.load(folder / f"{name}-{batch}-trtdsl.pt", weights_only=False)
-    arrays = subjects.inputs_for(name, batch)
-    expected = Served(name, copy.deepcopy(model), torch.float32).cuda()(*(torch.from_numpy(a).cuda() for a in arrays))
-    engines = [td.load(folder / f"{name}-{batch}-{route}.plan") for route in ("trtdsl", "onnx")]
-    graphs = [_in_torch(name, model, arrays, compiled) for compiled in [False, True][: 1 + (name == "resnet50")]]
-    results = [*(leaves(engine(*arrays)) for engine in engines), *(outputs for _, outputs in graphs)]
-    errors = [max(relative_error(*pair) for pair in zip(result, expected, strict=True)) for result in results]
-    if not all(error < TOLERANCE for error in errors):
-        raise td.Error(f"the routes differ from fp32 by {errors}")
-    timers = [*(engine.replayer(*arrays) for engine in engines), subjects.unordered(engines[1], *arrays)]
-    ours, onnx, unordered, eager, *compiled = race([*timers, *(torch_timer(replay) for replay, _ in graphs)], 0.15)
-    moved = sum(x.nbytes for x in (*arrays, *expected)) + 2 * sum(p.numel() for p in model.parameters())
-    floor = max(flops / ceilings[0], moved / ceilings[1])
-    in_torch = f"{eager:.3f}" + "".join(f" ({ms:.3f} compiled)" for ms in compiled)
-    ratios = onnx / ours, unordered / ours
-    row(name, batch, ours, onnx, *(f"{r:.2f}×" for r in ratios), in_torch, floor, *(f"{e:.0e}" for e in errors[:2]))
-    return ratios
-
-
-def run(args: argparse.Namespace) -> None:
-    cases = [(name, batch) for name in args.models or subjects.HEADLINE + subjects.OTHERS for batch in args.batches]
-    jobs = [(*case, "compile") for case in cases if case[0] == "resnet50"]
-    jobs += [(*case, route) for route in ("onnx", "trtdsl") for case in cases]
-    ratios: dict[tuple[str, int], tuple[float, float]] = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), multiprocessing.get_context("spawn")) as pool:
-            prepared = {job: pool.submit(_prepare, *job, folder) for job in jobs}
-        ceilings = _ceilings()
-        print(f"Ceilings: {ceilings[0] / 1e9:.0f} TFLOP/s in fp16 and {ceilings[1] / 1e9:.2f} TB/s. Times are in ms.\n")
-        header(
-            "Model", "Batch", "trtdsl", "ONNX route", "Ratio", "Unordered", "PyTorch", "Floor", "Error", "ONNX's error"
-        )
-        for case in cases:
-            try:
-                prepared[(*case, "onnx")].result()
-                ratios[case] = _compare(*case, folder, prepared[(*case, "trtdsl")].result(), ceilings)
-            except Exception as error:  # one model that a peer can't take shouldn't cost the others' figures
-                row(*case, f"failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}")
-    for batch in args.batches:
-        for label, names in ("the first six", subjects.HEADLINE), ("all", [name for name, _ in cases]):
-            if found := [ratio for (name, size), ratio in ratios.items() if size == batch and name in names]:
-                ordered, unordered = map(statistics.geometric_mean, zip(*found))
-                print(f"\nBatch {batch}, {label}: geometric mean {ordered:.2f}×, unordered {unordered:.2f}×", end="")
-    print()
+def report(results: list[dict[str, Any]]) -> list[Table]:
+    tables = []
+    for batch in dict.fromkeys(result["batch"] for result in results):
+        table: Table = [(f"Batch {batch}", "trtdsl", "No rewrites", "ONNX route", "Ratio", "`torch.compile`", "Ratio")]
+        ratios = []
+        for result in (result for result in results if result["batch"] == batch):
+            ms = result["ms"]
+            onnx = min(ms["onnx"], ms.get("opset 23", ms["onnx"]))
+            ratios.append((onnx / ms["trtdsl"], ms["compile"] / ms["trtdsl"]))
+            cells = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}", times(ratios[-1][0]), ms["compile"], times(ratios[-1][1])
+            table.append((f"`{result['name']}`", ms["trtdsl"], ms["plain"], *cells))
+        first, second = (times(statistics.geometric_mean(column)) for column in zip(*ratios))
+        tables.append([*table, ("Geometric mean", "", "", "", first, "", second)])
+    labels = list(dict.fromkeys(label for result in results for label in result["errors"]))
+    worst = [f"{max(result['errors'].get(label, 0) for result in results):.0e}" for label in labels]
+    return [*tables, [("Route", *labels), ("Largest error", *worst)]]

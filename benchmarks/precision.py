@@ -1,7 +1,6 @@
 """ResNet-18 in each precision that this TensorRT builds, and over a dynamic batch."""
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import trtdsl as td
@@ -11,18 +10,18 @@ from trtdsl import backend
 from trtdsl.runtime.timing import race
 
 from . import subjects
-from .tables import header, row
+from .tables import times
+from .turns import Job, Measurement
 
 
-def run(args: argparse.Namespace) -> None:
+def precisions() -> Measurement:
     model, (x,) = zoo.load("resnet18", subjects.reference("resnet18")), subjects.inputs_for("resnet18", 32)
     static, batch = td.Input("x", x.shape), td.Dim("batch", 1, 32, 32)
     dynamic, calibration = td.Input("x", (batch, *x.shape[1:])), td.calibrate(model, static, batches=[x])
     variants: dict[str, Any] = {
         "fp16": (static, {"precision": "fp16"}),
         "fp16, no rewrites": (static, {"precision": "fp16", "rewrites": False}),
-        "fp16, batch 1 to 32": (dynamic, {"precision": "fp16"}),
-        "fp16, batch 1 to 32, one profile": (dynamic, {"precision": "fp16", "profiles": [batch]}),
+        "fp16, with only a profile for batches 1 to 32": (dynamic, {"precision": "fp16", "profiles": [batch]}),
         "bf16": (static, {"precision": "bf16"}),
         "bf16, no rewrites": (static, {"precision": "bf16", "rewrites": False}),
         "fp32": (static, {"precision": "fp32"}),
@@ -30,10 +29,15 @@ def run(args: argparse.Namespace) -> None:
     }
     if not backend.int8_refusal():
         variants["int8"] = (static, {"precision": "int8", "calibration": calibration})
-    engines = [td.build(model, spec, **options) for spec, options in variants.values()]
-    with ThreadPoolExecutor() as pool:
-        results = list(pool.map(lambda engine: engine(x), engines))
-    expected, times = td.trace(model, static).simulate(x), race([engine.replayer(x) for engine in engines])
-    header("ResNet-18, batch 32", "ms", "Against fp16", "Error")
-    for label, ms, result in zip(variants, times, results):
-        row(label, ms, f"{times[0] / ms:.2f}×", f"{relative_error(result, expected):.0e}")
+    engines = [td.build(model, spec, check=False, **options) for spec, options in variants.values()]
+    expected, (tensor,) = td.trace(model, static).simulate(x), subjects.on_device([x])
+    errors = [f"{relative_error(engine(x), expected):.0e}" for engine in engines]
+    timers = [subjects.torch_timer(subjects.settled(engine, tensor)) for engine in engines]
+    yield
+    found = race(timers, 0.1)
+    rows = [(label, ms, times(found[0] / ms), error) for label, ms, error in zip(variants, found, errors)]
+    return [("ResNet-18, batch 32", "ms", "Against fp16", "Error"), *rows]
+
+
+def jobs(args: argparse.Namespace) -> list[Job]:
+    return [Job(precisions, (), 3)]

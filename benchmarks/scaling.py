@@ -34,6 +34,11 @@ def tracing_gated_blocks(count: int) -> float:
     return _seconds(lambda: td.trace(model, spec, precision="fp16"))
 
 
+def tracing_layers(count: int) -> float:
+    model = nn.Sequential(*(layer for _ in range(count // 2) for layer in (td.Conv(8, 8, 3, padding=1), td.Relu())))
+    return _seconds(lambda: td.trace(model, td.Input("x", (td.Dim("batch", max=8), 8, 8, 8)), precision="fp16"))
+
+
 def _with_dims(count: int) -> td.Network:
     inputs = [td.Input(f"x{index}", (td.Dim(f"n{index}", 1, 2, 8), 4)) for index in range(count)]
     return td.trace(lambda *tensors: tuple(x.relu() for x in tensors), *inputs)
@@ -50,6 +55,7 @@ def building_dims(count: int) -> float:
 def run(args: argparse.Namespace) -> None:
     header("CPU seconds", "Small", "Four times as large", "Ratio")
     for label, measure, count in [
+        ("Tracing 1,000 layers", tracing_layers, 1000),
         ("Tracing 50 gated blocks", tracing_gated_blocks, 50),
         ("Tracing 60 inputs, each with a Dim", tracing_dims, 60),
         ("Tracing and building them", building_dims, 60),

@@ -1,21 +1,21 @@
 """The models that are timed: each as its reference implementation in torch, and as the zoo's, with the same weights."""
 
-import contextlib
-import io
-import warnings
-from collections.abc import Callable
+import copy
+import functools
+import tempfile
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 
 import trtdsl as td
 import zoo
+from tests.support import relative_error
 from tests.zoo.seeded import images, seed
-from trtdsl import backend
-from trtdsl.runtime import timing
+from trtdsl.core.signature import leaves
 
+TOLERANCE = 0.05  # against torch in fp32. Seeded weights amplify fp16's rounding more than trained ones do.
 HEADLINE = ["resnet50", "resnet18", "mobilenet_v3_large", "efficientnet_b0", "vit_b_16", "yolov8n"]
 OTHERS = [
     "alexnet", "vgg11", "googlenet", "inception_v3", "squeezenet1_1", "densenet121", "mobilenet_v2", "mnasnet1_0",
@@ -65,10 +65,11 @@ def reference(name: str) -> torch.nn.Module:
     return seed(_create(name), *inputs_for(name, 32 if name.startswith("efficientnet") else 2))
 
 
-def ours(name: str, model: torch.nn.Module, folder: str) -> td.nn.Module:
+def ours(name: str, model: torch.nn.Module) -> td.nn.Module:
     if hasattr(model, "save_pretrained"):  # the keys of transformers' files differ from those of its modules
-        model.save_pretrained(folder)
-        return zoo.load(name, folder)
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)
+            return zoo.load(name, folder)
     return zoo.load(name, model, **({"nms": False} if name.startswith("yolo") else {}))
 
 
@@ -90,13 +91,31 @@ class Served(torch.nn.Module):
         return ((result[0] if isinstance(result, tuple) else result).float(),)
 
 
-def exported(served: Served, arrays: list[np.ndarray]) -> bytes:
-    """What `torch.onnx.export` makes of the model, at its defaults."""
-    names = [spec.name for spec in declared(arrays)]
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(served, tuple(map(torch.from_numpy, arrays)), input_names=names, verbose=False)
-    return program.model_proto.SerializeToString()
+def on_device(arrays: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    return [torch.from_numpy(array).cuda() for array in arrays]
+
+
+def expected(name: str, model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """The results in fp32."""
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        results = Served(name, copy.deepcopy(model), torch.float32).cuda()(*inputs)
+    torch.cuda.empty_cache()
+    return results
+
+
+def error(result: Any, expected: Sequence[Any]) -> float:
+    """The largest relative error of the outputs. A wrong route isn't timed."""
+    found = float(np.max([relative_error(*pair) for pair in zip(leaves(result), expected, strict=True)]))
+    if not found < TOLERANCE:
+        raise td.Error(f"a route differs from fp32 by {found}")
+    return found
+
+
+def settled(engine: td.Engine, *inputs: torch.Tensor) -> Callable[[], Any]:
+    """A call of the engine, after enough of them that it has graphs on these very arrays."""
+    for _ in range(min(max(2**31 // sum(x.nbytes for x in inputs), 8), 140)):
+        engine(*inputs)
+    return functools.partial(engine, *inputs)
 
 
 def torch_timer(function: Callable[[], Any]) -> Callable[[int], float]:
@@ -113,9 +132,3 @@ def torch_timer(function: Callable[[], Any]) -> Callable[[int], float]:
         return start.elapsed_time(end) / runs
 
     return time
-
-
-def unordered(engine: td.Engine, *inputs: Any) -> timing.Timer:
-    """Replays with the early starts that TensorRT asks for, as another runtime would. The results may be wrong."""
-    with mock.patch.object(backend, "starts_kernels_early", return_value=False):
-        return engine.to().replayer(*inputs)

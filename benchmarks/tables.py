@@ -1,6 +1,9 @@
 """Markdown tables, printed a row at a time."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+Table = list[Sequence[Any]]  # the header, then the rows
 
 
 def row(*cells: Any) -> None:
@@ -10,3 +13,15 @@ def row(*cells: Any) -> None:
 def header(*cells: str) -> None:
     row(*cells)
     print("|---" * len(cells) + "|")
+
+
+def show(tables: Iterable[Table]) -> None:
+    for first, *rest in tables:
+        header(*first)
+        for cells in rest:
+            row(*cells)
+        print()
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}×"

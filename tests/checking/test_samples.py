@@ -98,7 +98,7 @@ def test_what_made_up_inputs_cant_check_is_reported_with_advice_that_works():
 )
 def test_a_size_that_would_take_minutes_is_left_out(function, size, reason):
     n = td.Dim("n", 1, size, size)
-    samples, (skipped,) = cases(td.trace(function, td.Input("x", (n, n))))
+    samples, (skipped,) = cases(td.trace(function, td.Input("x", (n, n))), profiles=[n])
     assert [sample.sizes for sample in samples] == [{"n": 3}]
     assert f"at n = {size}" in skipped
     assert reason in skipped

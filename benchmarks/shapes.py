@@ -1,0 +1,151 @@
+"""Shapes that change from call to call: every batch of a range, a stream of lengths, and many threads for long."""
+
+import argparse
+import itertools
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import trtdsl as td
+import zoo
+from trtdsl.runtime.timing import race
+
+from . import peers, subjects
+from .subjects import torch_timer
+from .tables import times
+from .turns import Job, Measurement
+
+BATCH, LENGTH = td.Dim("batch", 1, 8, 32), td.Dim("length", 1, 64, 256)
+MINILM = "all_minilm_l6_v2"
+SENTENCES = [td.Input(name, (BATCH, LENGTH), "int64") for name in ("input_ids", "attention_mask")]
+
+
+def batches(name: str) -> Measurement:
+    reference, (array,) = subjects.reference(name), subjects.inputs_for(name, BATCH.max)
+    model, (x,) = subjects.ours(name, reference), subjects.on_device([array])
+    spec, sizes = td.Input("x", (BATCH, *x.shape[1:])), range(1, BATCH.max + 1)
+    engine = td.build(model, spec, precision="fp16", check=False).warm_up()
+    static = {
+        n: td.build(model, td.Input("x", x[:n].shape), precision="fp16", check=False) for n in (1, 2, 4, 8, 16, 32)
+    }
+    static_calls = {n: subjects.settled(each, x[:n]) for n, each in static.items()}
+    stock = peers.Stock(peers.onnx_plan(name, reference, [array[:2]], [spec]))
+    onnx, (expected,) = {n: stock.graph(x[:n]) for n in sizes}, subjects.expected(name, reference, [x])
+    yield
+    table: list[Any] = [(f"`{name}`, batch", "trtdsl", "Static", "Ratio", "ONNX route", "Ratio", "Pieces", "Errors")]
+    for n in sizes:  # not before, since the first call with a batch may time its pieces
+        calls = subjects.settled(engine, x[:n]), static_calls[min(size for size in static if size >= n)], onnx[n][0]
+        ours, fixed, theirs = race(list(map(torch_timer, calls)), 0.03, 3)
+        errors = (f"{subjects.error(result, [expected[:n]]):.0e}" for result in (engine(x[:n]), onnx[n][1]))
+        pieces = " + ".join(str(piece.layout.shapes[0][0]) for piece in engine._executor().route((x[:n].shape,)).pieces)
+        table.append((n, ours, fixed, times(ours / fixed), theirs, times(theirs / ours), pieces, ", ".join(errors)))
+    return table
+
+
+def _sentences(batch: int, length: int) -> list[torch.Tensor]:
+    return subjects.on_device(
+        [np.random.default_rng(length).integers(1000, 30000, (batch, length)), np.ones((batch, length), np.int64)]
+    )
+
+
+def _milliseconds(function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> float:
+    """The mean by the wall clock, until the last result is ready."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for arguments in calls:
+        function(*arguments)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1000 / len(calls)
+
+
+def lengths() -> Measurement:
+    reference, drawn = subjects.reference(MINILM), np.random.default_rng(0).integers(10, 90, 40).tolist()
+    engine = td.build(subjects.ours(MINILM, reference), *SENTENCES, precision="fp16", check=False)
+    same, stream = [_sentences(8, LENGTH.opt)] * len(drawn), [_sentences(8, length) for length in drawn]
+    warmed = engine.warm_up().to().warm_up(*{x[0].shape: x for x in stream}.values())
+    plain, lazy = (peers.Stock(engine.serialized.plans[0], strategy) for strategy in ("NONE", "LAZY"))
+    stock = peers.Stock(peers.onnx_plan(MINILM, reference, [x.cpu().numpy() for x in same[0]], SENTENCES))
+    graphs = {x[0].shape: stock.graph(*x) for x in stream}
+    for x in stream:
+        expected, (replay, outputs) = subjects.expected(MINILM, reference, x), graphs[x[0].shape]
+        replay()
+        for result in engine(*x), engine(*x), warmed(*x), plain(*x), outputs:
+            subjects.error(result, expected)
+    yield
+    routes = {
+        "One length": (engine, same),
+        "40 random lengths": (engine, stream),
+        "The same after `warm_up`": (warmed, stream),
+        "The same on one plain context": (plain, stream),
+        "The same by the ONNX route, with a graph and specialised kernels for each": (
+            lambda ids, mask: graphs[ids.shape][0](),
+            stream,
+        ),
+    }
+    with torch.cuda.stream(torch.cuda.Stream()):  # TensorRT synchronizes the default one
+        rounds = [[_milliseconds(*route) for route in routes.values()] for _ in range(9)]
+        found = dict(zip(routes, map(statistics.median, zip(*rounds))))
+        # A process pays less for a shape that any of its contexts has seen, so each gets lengths of its own.
+        unseen = [[_sentences(8, length)] for length in range(91, 241)]
+        pairs = [(_milliseconds(engine, a), _milliseconds(plain, b)) for a, b in zip(unseen[::3], unseen[1::3])]
+        found["A new length"], found["The same on one plain context, unspecialised"] = map(
+            statistics.median, zip(*pairs)
+        )
+        found["The same with RTX's defaults"] = statistics.median(_milliseconds(lazy, x) for x in unseen[2::3])
+    rows = [(label, ms, times(ms / found["One length"])) for label, ms in found.items()]
+    return [("MiniLM, 8 sentences", "ms", "Against one length"), *rows]
+
+
+def _memory() -> tuple[float, float]:
+    torch.cuda.synchronize()
+    free, total = torch.cuda.mem_get_info()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return resident / 2**20, (total - free) / 2**20
+
+
+def endurance() -> Measurement:
+    """One layer of MiniLM. Of the calls, 97% have one of 256 shapes, and the rest any of 8,192."""
+    model, (ids, mask) = zoo.create(MINILM, depth=1).init_random(), _sentences(BATCH.max, LENGTH.max)
+    engine = td.build(model, *SENTENCES, precision="fp16", check=False).warm_up()
+    network, inputs, expected = td.trace(model, *SENTENCES), {}, {}
+    for length in range(1, LENGTH.max + 1):
+        host = [x[:, :length].cpu().numpy().copy() for x in (ids, mask)]
+        inputs[length], expected[length] = (host, subjects.on_device(host)), network.simulate(*host)
+    streams = [torch.cuda.Stream() for _ in range(8)]
+
+    def work(thread: int, step: int, count: int) -> float:
+        generator, worst = np.random.default_rng([thread, step]), 0.0
+        ends = np.where(generator.random((count, 1)) < 0.97, [9, 81], [BATCH.max + 1, LENGTH.max + 1])
+        with torch.cuda.stream(streams[thread]):
+            for batch, length in generator.integers(np.where(ends == 81, 49, 1), ends).tolist():
+                y = engine(*(x[:batch] for x in inputs[length][thread % 2]))
+                gaps = (y.cpu().numpy() if thread % 2 else y) - expected[length][:batch]
+                worst = np.maximum(worst, np.linalg.norm(gaps, axis=1).max())  # a row's length is 1
+        return float(worst)
+
+    engine(ids, mask)
+    yield
+    table: list[Any] = [("After calls", "Largest error", "Host MiB, least and most", "Device MiB, least and most")]
+    with ThreadPoolExecutor(len(streams)) as pool:
+        for fifth in range(5):
+            errors, seen = [], []
+            for step in range(10 * fifth, 10 * fifth + 10):
+                errors += pool.map(work, range(8), itertools.repeat(step), itertools.repeat(250))
+                seen.append(_memory())
+            if not np.max(errors) < 0.01:
+                raise td.Error(f"a result is off by {np.max(errors)}")
+            spans = (f"{min(column):.0f} to {max(column):.0f}" for column in zip(*seen))
+            table.append((f"{20_000 * (fifth + 1):,}", f"{max(errors):.0e}", *spans))
+    return table
+
+
+def jobs(args: argparse.Namespace) -> list[Job]:
+    # `lengths` is measured last, since RTX's defaults go on compiling in the background.
+    return [Job(batches, ("resnet50",), 20), Job(batches, ("yolov8n",), 21), Job(lengths, (), 0), Job(endurance, (), 5)]
