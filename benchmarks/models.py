@@ -33,10 +33,10 @@ def model(name: str, batch: int) -> Measurement:
     for label, (replay, outputs) in routes.items():
         replay()
         errors[label] = subjects.error(outputs, expected)
-    calls = {label: subjects.settled(engine, *tensors) for label, engine in engines.items()}
-    calls |= {label: replay for label, (replay, _) in routes.items()}
     del reference, network, plain, expected
     yield
+    calls = {label: subjects.settled(engine, *tensors) for label, engine in engines.items()}
+    calls |= {label: replay for label, (replay, _) in routes.items()}
     milliseconds = race(list(map(torch_timer, calls.values())), 0.1)
     return {"name": name, "batch": batch, "ms": dict(zip(calls, milliseconds)), "errors": errors}
 

@@ -2,15 +2,14 @@
 
 import argparse
 import itertools
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 import trtdsl as td
@@ -35,13 +34,15 @@ def batches(name: str) -> Measurement:
     static = {
         n: td.build(model, td.Input("x", x[:n].shape), precision="fp16", check=False) for n in (1, 2, 4, 8, 16, 32)
     }
-    static_calls = {n: subjects.settled(each, x[:n]) for n, each in static.items()}
+    for n, each in static.items():
+        each(x[:n])
     stock = peers.Stock(peers.onnx_plan(name, reference, [array[:2]], [spec]))
     onnx, (expected,) = {n: stock.graph(x[:n]) for n in sizes}, subjects.expected(name, reference, [x])
     yield
     table: list[Any] = [(f"`{name}`, batch", "trtdsl", "Static", "Ratio", "ONNX route", "Ratio", "Pieces", "Errors")]
     for n in sizes:  # not before, since the first call with a batch may time its pieces
-        calls = subjects.settled(engine, x[:n]), static_calls[min(size for size in static if size >= n)], onnx[n][0]
+        power = min(size for size in static if size >= n)
+        calls = subjects.settled(engine, x[:n]), subjects.settled(static[power], x[:power]), onnx[n][0]
         ours, fixed, theirs = race(list(map(torch_timer, calls)), 0.03, 3)
         errors = (f"{subjects.error(result, [expected[:n]]):.0e}" for result in (engine(x[:n]), onnx[n][1]))
         pieces = " + ".join(str(piece.layout.shapes[0][0]) for piece in engine._executor().route((x[:n].shape,)).pieces)
@@ -106,8 +107,29 @@ def lengths() -> Measurement:
 def _memory() -> tuple[float, float]:
     torch.cuda.synchronize()
     free, total = torch.cuda.mem_get_info()
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    resident = psutil.Process().memory_info().rss
     return resident / 2**20, (total - free) / 2**20
+
+
+def pictures() -> Measurement:
+    sides = [td.Dim(name, 128, 224, 512) for name in ("height", "width")]
+    model = zoo.load("resnet18", subjects.reference("resnet18"))
+    engine = td.build(model, td.Input("x", (8, 3, *sides)), precision="fp16", check=False).warm_up()
+    plain, first = peers.Stock(engine.serialized.plans[0], "NONE"), torch.randn(8, 3, 512, 512, device="cuda")
+    subjects.error(engine(first), plain(first))
+    x, sizes = torch.randn(8, 3, 320, 384, device="cuda"), np.random.default_rng(0).integers(128, 512, (16, 2))
+    unseen = [[(torch.randn(8, 3, *size, device="cuda"),)] for size in sizes.tolist()]
+    static = td.build(model, td.Input("x", x.shape), precision="fp16", check=False)
+    calls = [subjects.settled(each, x) for each in (static, engine, engine.to().warm_up(x))]
+    yield
+    found, before = race(list(map(torch_timer, calls)), 0.05), _memory()[0]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        ours = statistics.median(_milliseconds(engine, call) for call in unseen[:8])
+        grown = (_memory()[0] - before) / 8
+        theirs = statistics.median(_milliseconds(plain, call) for call in unseen[8:])
+    labels = "A static engine", "Height and width from 128 to 512", "The same after `warm_up`"
+    new = (f"A new size, which takes {grown:.0f} MiB on the host", ours), ("The same on one plain context", theirs)
+    return [("ResNet-18, 8 pictures of 320 by 384", "ms"), *zip(labels, found), *new]
 
 
 def endurance() -> Measurement:
@@ -121,14 +143,14 @@ def endurance() -> Measurement:
     streams = [torch.cuda.Stream() for _ in range(8)]
 
     def work(thread: int, step: int, count: int) -> float:
-        generator, worst = np.random.default_rng([thread, step]), 0.0
+        generator, results, wanted = np.random.default_rng([thread, step]), [], []
         ends = np.where(generator.random((count, 1)) < 0.97, [9, 81], [BATCH.max + 1, LENGTH.max + 1])
         with torch.cuda.stream(streams[thread]):
             for batch, length in generator.integers(np.where(ends == 81, 49, 1), ends).tolist():
-                y = engine(*(x[:batch] for x in inputs[length][thread % 2]))
-                gaps = (y.cpu().numpy() if thread % 2 else y) - expected[length][:batch]
-                worst = np.maximum(worst, np.linalg.norm(gaps, axis=1).max())  # a row's length is 1
-        return float(worst)
+                results.append(engine(*(x[:batch] for x in inputs[length][thread % 2])))
+                wanted.append(expected[length][:batch])
+            found = torch.cat(results).cpu().numpy() if thread % 2 else np.concatenate(results)
+        return float(np.linalg.norm(found - np.concatenate(wanted), axis=1).max())  # a row's length is 1
 
     engine(ids, mask)
     yield
@@ -148,4 +170,10 @@ def endurance() -> Measurement:
 
 def jobs(args: argparse.Namespace) -> list[Job]:
     # `lengths` is measured last, since RTX's defaults go on compiling in the background.
-    return [Job(batches, ("resnet50",), 20), Job(batches, ("yolov8n",), 21), Job(lengths, (), 0), Job(endurance, (), 5)]
+    return [
+        Job(batches, ("resnet50",), 20),
+        Job(batches, ("yolov8n",), 21),
+        Job(lengths, (), 0),
+        Job(pictures),
+        Job(endurance, (), 5),
+    ]

@@ -44,7 +44,7 @@ class Job(NamedTuple):
 
 def setup() -> dict[str, Any]:
     """All that has to be the same for two rows to belong in one table."""
-    sources = sorted(path for folder in ("trtdsl", "zoo", "benchmarks") for path in (ROOT / folder).rglob("*.py"))
+    sources = sorted(path for folder in ("trtdsl", "zoo") for path in (ROOT / folder).rglob("*.py"))
     found = {"TensorRT": backend.release(), "torch": torch.__version__, "cores": len(os.sched_getaffinity(0))}
     if td.has_gpu():
         card = str(torch.cuda.get_device_properties(0).uuid)

@@ -11,7 +11,7 @@ import trtdsl as td
 from tests.support import noise, relative_error
 from trtdsl import backend, nn
 from trtdsl import functional as F
-from trtdsl.runtime import executor, routes, warming
+from trtdsl.runtime import footprint, routes, warming
 from trtdsl.runtime.plan import Plan
 
 BATCH, LENGTH = td.Dim("batch", 1, 2, 8), td.Dim("length", 1, 16, 400)
@@ -64,6 +64,19 @@ def check(engine, network, batch, length):
 def test_a_warm_up_refuses_bad_sizes_at_once(engine, sizes, error, message):
     with pytest.raises(error, match=message):
         engine.warm_up(**sizes)
+
+
+def test_the_count_of_shapes_that_took_too_much_memory_becomes_the_bound(monkeypatch):
+    monkeypatch.setattr(footprint, "_allowance", lambda: 2**25)
+    account = footprint.Footprint(8)
+    assert not account.is_full(1023, 1) and account.is_full(1024, 1)
+    with account.watching():
+        held = np.ones(2**27, np.uint8)
+    assert held.all() and account.is_full(40, 1)
+    account.reset()
+    assert not account.is_full(39, 1) and account.is_full(40, 1)
+    account.expect(100)
+    assert not account.is_full(100, 100)
 
 
 @pytest.mark.gpu
@@ -136,7 +149,7 @@ class TestOnTheGpu:
         assert [key.layout.shapes[0][1] for key in graphs(engine)] == [50, 40]
 
     def test_threads_with_more_shapes_than_are_remembered(self, engine, network, monkeypatch):
-        monkeypatch.setattr(executor, "MOST_SHAPES", 20)
+        monkeypatch.setattr(footprint, "MOST_SHAPES", 20)
         engine, x = engine.to(max_graphs=4), noise(8, 20, 16)
         expected = {length: network.simulate(x[:, :length]) for length in range(14, 19)}
 

@@ -20,7 +20,6 @@ from .routes import Piece, Route
 from .runner import Runner
 from .serialized import SerializedEngine
 
-MOST_SHAPES = 1024  # RTX remembers each shape that it has run, at half a MiB or more, until its contexts are gone
 _MOST_ROUTES = 2**14
 _GRAPHS_TO_SPLIT = 32  # with fewer, the pieces of a few batches would displace each other's graphs
 
@@ -61,7 +60,7 @@ class Executor:
 
     def make_room(self, shapes: int) -> None:
         """Starts afresh if so many more shapes would be too many to remember. Needs the lock."""
-        if len(self.runner.layouts) + shapes > max(MOST_SHAPES, 2 * self.max_graphs):
+        if self.runner.footprint.is_full(len(self.runner.layouts), shapes):
             self.clear()
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()

@@ -13,7 +13,7 @@ from ..plugins.kernel import Kernel, size_at
 from .plan import Context
 from .serialized import SerializedEngine, Stage
 
-ALIGNMENT = 256  # that TensorRT asks of every address
+_ALIGNMENT = 512  # that TensorRT asks of activation memory
 Shapes = tuple[tuple[int, ...], ...]
 
 
@@ -30,7 +30,7 @@ class Layout:
     def __init__(self, serialized: SerializedEngine, contexts: Sequence[Context], profile: int, shapes: Shapes) -> None:
         self.profile, self.shapes = profile, shapes
         self.is_exact = is_exact(serialized.profiles[profile])
-        self.size = 0
+        self.size, self.has_run = 0, False
         self.buffers: dict[str, Buffer] = {}
         self.plan_inputs: dict[int, dict[str, Buffer]] = {}  # by the plan's index, and its own name for each
         self.workspaces: dict[int, int] = {}  # by the kernel's index
@@ -48,7 +48,7 @@ class Layout:
 
     def _reserve(self, size: int) -> int:
         """TensorRT wants an address even for an empty tensor."""
-        offset, self.size = self.size, self.size + -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
+        offset, self.size = self.size, self.size + -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT
         return offset
 
     def _place(self, name: str, shape: tuple[int, ...], dtype: DType) -> Buffer:

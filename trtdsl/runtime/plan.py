@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,11 @@ from ..errors import DeviceError, EngineError, Error, PluginError, ShapeError, U
 from ..plugins import failures
 from . import files
 from .serialized import SerializedEngine
+
+
+def _empty(cache: Any, engine: Any) -> None:
+    """Frees what RTX keeps in a cache for each shape. The engine is only passed so that it is still there."""
+    cache.reset()
 
 
 class _Compiler:
@@ -30,6 +36,7 @@ class _Compiler:
         if self.stored:
             self._cache.deserialize(self.stored)
         self.config.set_runtime_cache(self._cache)
+        weakref.finalize(self, _empty, self._cache, engine).atexit = False
 
     def keep_kernels(self) -> None:
         compiled = self._cache.serialize()

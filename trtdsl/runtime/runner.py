@@ -1,5 +1,6 @@
 """`Runner`: running one piece of a call, in memory that all shapes share, with a CUDA graph once it has earned one."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,12 +12,14 @@ from ..plugins.callables import Pools
 from .arrays import Address
 from .binding import Binding
 from .contexts import Contexts, Role
-from .layout import ALIGNMENT, Layout, Shapes
+from .footprint import Footprint
+from .layout import Layout, Shapes
 from .plan import Plan
 from .recordings import Key, Recording, Recordings
 from .routes import MOST_PIECES, Piece
 from .serialized import SerializedEngine
 
+_ALIGNMENT = 256  # that TensorRT asks of a tensor
 _WORTH_PLACING = 2**18  # bytes. Smaller arrays are copied in no time, and their addresses seldom come again.
 
 
@@ -41,6 +44,7 @@ class Runner:
         self.lanes = [Lane() for _ in range(MOST_PIECES if serialized.batch else 1)]
         self.contexts = Contexts(plans, self.lanes[0].stream)
         self.recordings = Recordings(max_graphs, wait)
+        self.footprint = Footprint(max_graphs)
         self.layouts: dict[Shapes, Layout] = {}
         self.specialized: set[Shapes] = set()
         self._uncapturable: set[int] = set()  # profiles
@@ -60,6 +64,7 @@ class Runner:
         self._plain.clear()
         self.layouts.clear()
         self.contexts.clear()
+        self.footprint.reset()
 
     def reserve(self, index: int, layout: Layout) -> None:
         """Growing costs a lane its graphs, so for a range of shapes it grows by half at least."""
@@ -86,7 +91,7 @@ class Runner:
             for buffer, pointer, size, is_bindable in ports
             if is_bindable
             and _WORTH_PLACING <= size == buffer.size
-            and not pointer % ALIGNMENT
+            and not pointer % _ALIGNMENT
             and buffer not in layout.updated
         )
         key = Key(layout, index, placed if not captured or backend.graphs_share_contexts() else ())
@@ -98,9 +103,11 @@ class Runner:
                 while more := min(filled, buffer.size - filled):  # real rows, since others might hold a bad index
                     check(cu.cuMemcpyAsync(start + filled, start, more, stream))
                     filled += more
-        if to_record:
-            self.record(key, stream)
-        (self._lend if captured else self.launch)(key, stream)
+        with contextlib.nullcontext() if layout.has_run or layout.is_exact else self.footprint.watching():
+            if to_record:
+                self.record(key, stream)
+            (self._lend if captured else self.launch)(key, stream)
+        layout.has_run = True
         for buffer, pointer, size, _ in ports[count:]:
             if size and buffer not in in_place:
                 check(cu.cuMemcpyAsync(pointer, base + buffer.offset, size, stream))

@@ -57,6 +57,7 @@ def _sizes(inputs: Sequence[Input], name: str, wish: Any) -> list[int]:
 def warm_up(executor: Executor, examples: Sequence[Example]) -> None:
     """The first round grows the memory, which would cost the graphs of a single round."""
     with executor.lock:
+        executor.runner.footprint.expect(len(examples))
         executor.make_room(len(examples))
     for example in examples:
         executor.call(example())
