@@ -51,7 +51,7 @@ def test_a_fault_is_repaired_by_leaving_out_a_rewrite(unguarded):
     image = td.Input("x", (td.Dim("n", 1, 256, 256), 16, 47, 43))
     network, x = td.trace(lambda x: rows(x).mean((2, 3)), image, precision="fp16"), noise(3, 16, 47, 43)
     with pytest.warns(td.CheckWarning, match="built without the rewrite staged_mean"):
-        engine = network.build(check=[x])
+        engine = network.build(check=[x], profiles=image.shape[:1])
     assert relative_error(engine(x), network.simulate(x)) < 0.01
     assert engine.serialized.rewrites == []
 

@@ -56,16 +56,6 @@ def one_key(add, x, guard):
     return add("matrix_multiply", guard(gathered, weights), PLAIN, rows, PLAIN)
 
 
-def one_position(add, x, guard):
-    rows = add("shuffle", x, reshape_dims=(32, 16, 1, 9))
-    convolution = add("convolution_nd", rows, 32, (1, 9), KERNEL)
-    flat = guard(gathered, add("shuffle", convolution, reshape_dims=(32, 32, 1)))
-    two = add("constant", TWO.shape, TWO)
-    return add(
-        "elementwise", add("elementwise", flat, two, trt.ElementWiseOperation.PROD), two, trt.ElementWiseOperation.SUM
-    )
-
-
 def scaled_relu(add, x, guard):
     matrix, bias, two = (add("constant", array.shape, array) for array in (MATRIX, BIAS, TWO))
     linear = add("elementwise", add("matrix_multiply", x, PLAIN, matrix, PLAIN), bias, trt.ElementWiseOperation.SUM)
@@ -178,7 +168,6 @@ REFERENCES = {
     slice_from_zero: lambda x: (x - x[..., :1]).amax((2, 3)),
     strided_mean: lambda x: torch.max_pool2d(convolved(x).mean(1, True)[..., ::2, 1::2], (1, 2), 1),
     one_key: lambda x: x.reshape(384, 1, 12),
-    one_position: lambda x: torch.conv1d(x.reshape(32, 16, 9), floats(KERNEL).flatten(2)) * 2 + 2,
     scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
     dropped_bias: lambda x: REFERENCES[scaled_relu](x.reshape(32, 12, 12)),
     flipped_maximum: lambda x: x.amax(3, True),

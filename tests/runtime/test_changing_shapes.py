@@ -1,5 +1,6 @@
 """One engine, called with ever-changing shapes."""
 
+import gc
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,6 +85,7 @@ class TestOnTheGpu:
     @rtx_only
     def test_a_new_shape_costs_no_context_and_no_memory(self, engine, network, new_contexts):
         check(engine, network, 8, 400)
+        gc.collect()  # or other tests' engines might be freed meanwhile
         contexts, memory = len(new_contexts), torch.cuda.memory_allocated()
         for length in [*range(20, 320)] * 2:
             engine(noise(1 + length % 8, length, 16))

@@ -23,7 +23,7 @@ class Footprint:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Counts what the process gains during a shape's first run."""
-        process = psutil.Process()
+        process = _process()
         before = process.memory_info().rss
         yield
         self._grown += process.memory_info().rss - before
@@ -45,3 +45,6 @@ class Footprint:
 @functools.cache
 def _allowance() -> float:
     return psutil.virtual_memory().total * _SHARE
+
+
+_process = functools.cache(psutil.Process)  # CUDA can't be forked, so it stays the same
