@@ -6,6 +6,9 @@ import os
 import tempfile
 from pathlib import Path
 
+import psutil
+import torch
+
 import trtdsl as td
 
 from . import tables, turns
@@ -15,13 +18,18 @@ ON_THE_CPU = ["scaling", "accuracy"]
 PARTS = [*USUAL, "checking", *ON_THE_CPU]
 
 
+def _usual_jobs() -> int:
+    on_the_gpu = torch.cuda.get_device_properties(0).total_memory // (3 * 10**9) if td.has_gpu() else 16
+    return max(min(len(os.sched_getaffinity(0)), psutil.virtual_memory().total // (7 * 10**9), on_the_gpu, 16), 1)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: the first five, or with no GPU, what can run)")
     add("--models", nargs="+", help="the zoo names to time (default: one of each family)")
     add("--batches", nargs="+", type=int, default=[1, 32])
-    add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="processes; each takes up to 5 GB")
+    add("--jobs", type=int, default=_usual_jobs(), help="processes; each takes up to 7 GB, and 3 GB on the GPU")
     add("--resume", type=Path, metavar="FILE", help="keep results there, and go on from them on the same card and code")
     args = parser.parse_args()
     possible = PARTS if td.has_gpu() else ["building", *ON_THE_CPU]

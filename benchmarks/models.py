@@ -22,7 +22,7 @@ def model(name: str, batch: int) -> Measurement:
     inputs, tensors = subjects.declared(arrays), subjects.on_device(arrays)
     network = td.trace(subjects.ours(name, reference), *inputs, precision="fp16")
     plain = network.retrace(rewrites=False)
-    engines = {"trtdsl": network.build(check=False), "plain": plain.build(check=False)}
+    engines = {"trtdsl": network.build(check=False), "no rewrites": plain.build(check=False)}
     routes = {"onnx": peers.Stock(peers.onnx_plan(name, reference, arrays, inputs)).graph(*tensors)}
     if name.startswith(_WITH_ATTENTION):
         with contextlib.suppress(td.BuildError):
@@ -57,7 +57,7 @@ def report(results: list[dict[str, Any]]) -> list[Table]:
             onnx = min(ms["onnx"], ms.get("opset 23", ms["onnx"]))
             ratios.append((onnx / ms["trtdsl"], ms["compile"] / ms["trtdsl"]))
             cells = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}", times(ratios[-1][0]), ms["compile"], times(ratios[-1][1])
-            table.append((f"`{result['name']}`", ms["trtdsl"], ms["plain"], *cells))
+            table.append((f"`{result['name']}`", ms["trtdsl"], ms["no rewrites"], *cells))
         first, second = (times(statistics.geometric_mean(column)) for column in zip(*ratios))
         tables.append([*table, ("Geometric mean", "", "", "", first, "", second)])
     labels = list(dict.fromkeys(label for result in results for label in result["errors"]))

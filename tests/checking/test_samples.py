@@ -26,6 +26,15 @@ def cases(network, **changes):
         return [sample for sample, _ in found], skipped
 
 
+class Sum(td.CustomNode):
+    """TensorRT doesn't know which shapes a node refuses."""
+
+    elementwise = "y = a + b;"
+
+    def reference(self, a, b):
+        return a + b
+
+
 def relu(*shape):
     return td.trace(td.relu, td.Input("x", shape))
 
@@ -142,3 +151,9 @@ def test_with_no_gpu_only_the_users_batches_draw_a_warning():
     with pytest.warns(td.CheckWarning, match="Not checked") as caught:
         relu(2, 3).build(check=[X])
     assert caught[0].filename == __file__
+
+
+def test_a_default_profile_that_the_network_cant_take_is_no_gap():
+    inputs = td.Input("x", (td.Dim("batch", 1, 2, 4),)), td.Input("y", (td.Dim("other", 1, 2, 4),))
+    samples, skipped = cases(td.trace(Sum(), *inputs))
+    assert skipped == [] and all(sample.sizes != {"batch": 4, "other": 2} for sample in samples)

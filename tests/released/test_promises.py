@@ -1,5 +1,6 @@
 """Programs written against a release keep working, and the files that it stored keep opening."""
 
+import dataclasses
 import functools
 import json
 import shutil
@@ -15,7 +16,7 @@ from tests.support import noise, relative_error
 from trtdsl import backend
 from trtdsl.cli import main
 from trtdsl.graph import View
-from trtdsl.runtime import files
+from trtdsl.runtime import files, refit
 from trtdsl.simulator import Simulator
 
 HERE = Path(__file__).parent
@@ -206,3 +207,12 @@ def test_a_stored_engine_can_be_refitted(engines, precision):
     with pytest.raises(td.ArgumentError, match="that the engine was built with"):
         engine.refit(td.trace(model, models.SPEC, precision=precision))
     assert relative_error(engine(X)["logits"], expected) < 5e-3
+
+
+def test_a_refit_leaves_out_the_rewrite_that_a_stored_engine_predates(engines):
+    stored = dataclasses.replace(files.read(engines / "small.plan"), structure="0" * 32, rewrites=[])
+    stem, image = td.nn.Conv2d(3, 8, 3).init_random(), td.Input("x", (2, 3, 160, 160))
+    network = td.trace(stem, image, precision="fp16", rewrites=["even_channels"])
+    assert refit.predates_rewrites(stored, network._trace)
+    assert not refit.predates_rewrites(stored, network.retrace(rewrites=stored.rewrites)._trace)
+    assert not refit.predates_rewrites(dataclasses.replace(stored, structure=refit.MARK), network._trace)

@@ -9,6 +9,7 @@ import numpy as np
 from ..backend import layers
 from ..builder import BuildOptions
 from ..core import dtypes
+from ..core.profiles import exact_sizes
 from ..errors import Error
 from ..graph import Trace
 from ..runtime import replicas
@@ -27,6 +28,10 @@ class Outcome:
     skipped: list[str] = field(default_factory=list)  # why some shapes weren't run
     failed: Sample | None = None
     mismatch: str = ""
+
+
+class _Refused(Error):
+    """The simulator finds that the network can't take some sizes."""
 
 
 def in_words(sizes: dict[str, int]) -> str:
@@ -57,18 +62,21 @@ def cases(
             try:
                 case = reference.expect(wanted, sample.arrays)
             except Error as error:
-                failure = error
+                failure = _Refused(str(error))
                 continue
             if _is_sound(case):
                 return sample, case
             if any(np.isfinite(result.values).any() for result in case.results):
                 found = found or (sample, case)
         if found is None:
-            raise Error(f"{str(failure).splitlines()[0]}; if that is down to the inputs, pass check=[real_inputs]")
+            raise type(failure)(
+                f"{str(failure).splitlines()[0]}; if that is down to the inputs, pass check=[real_inputs]"
+            )
         return found
 
     for sample in own:
         yield sample, reference.expect(wanted, sample.arrays)
+    unasked = exact_sizes(graph.inputs)[1:]  # the network needn't take these, which only we chose
     for choices in samples.shapes(serialized.profiles, serialized.batch):
         if any(sample.sizes in choices for sample in own):
             continue
@@ -77,6 +85,8 @@ def cases(
             try:
                 found = made_up(sizes)
             except Error as error:
+                if isinstance(error, _Refused) and choices == [sizes] and sizes in unasked:
+                    break
                 reasons.append(f"at {in_words(sizes)}, {error}" if sizes else str(error))
             else:
                 yield found
