@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import trtdsl as td
+import zoo
 from tests.checking.faulty import Twice
 from tests.fuzz.generator import generate
 from tests.support import noise
@@ -148,3 +149,18 @@ def test_random_networks_that_are_proved_give_the_same_rows_in_any_batch():
             for whole, *parts in zip(*map(network.simulate, (x, x[:1], x[1:]))):
                 np.testing.assert_allclose(np.concatenate(parts), whole, atol=1e-3 * (1 + abs(whole).max()))
     assert proved > 15
+
+
+FAMILIES = [
+    "alexnet", "all_minilm_l6_v2", "convnext_tiny", "densenet121", "detr_resnet50", "efficientnet_b0", "googlenet",
+    "inception_v3", "mnasnet1_0", "mnist", "mobilenet_v2", "mobilenet_v3_large", "resnet18", "shufflenet_v2_x1_0",
+    "squeezenet1_1", "swin_t", "unet", "vgg11", "vit_b_32", "yolo11n", "yolov8n",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_zoos_families(name):
+    inputs = [td.Input("x", (BATCH, 1, 28, 28) if name == "mnist" else (BATCH, 3, 224, 224))]
+    if "minilm" in name:
+        inputs = [td.Input(each, (BATCH, 8), "int64") for each in ("input_ids", "attention_mask")]
+    assert is_proved(td.trace(zoo.create(name), *inputs, precision="fp16"))
