@@ -32,7 +32,7 @@ SINCE = {
 RTX_ONLY = """
     ComputeCapability get_compute_capability set_compute_capability num_compute_capabilities is_stream_capturable
     create_runtime_config set_execution_context_allocation_strategy create_runtime_cache set_runtime_cache deserialize
-    DynamicShapesKernelSpecializationStrategy dynamic_shapes_kernel_specialization_strategy
+    DynamicShapesKernelSpecializationStrategy dynamic_shapes_kernel_specialization_strategy EAGER
 """
 # Words that we use for something else than TensorRT does, or only on a layer that the release lacks.
 OTHERS = "__get__ trtdsl mask query seek update write"
