@@ -13,7 +13,8 @@ import torch
 import trtdsl as td
 from trtdsl import backend, cuda
 from trtdsl.backend import messages, trt
-from trtdsl.core.signature import dims_of
+from trtdsl.core.signature import corner, dims_of
+from trtdsl.graph.graph import new_network
 
 from .subjects import Served
 from .turns import alone_on_the_gpu
@@ -45,15 +46,14 @@ def onnx_plan(name: str, model: Any, arrays: list[np.ndarray], inputs: Sequence[
         served.model.model[-1].dynamic = bool(dims_of(inputs))
     content = exported(served, arrays, inputs, opset)
     builder = trt.Builder(messages.logger())
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    network = new_network(builder)
     parser, config = trt.OnnxParser(network, messages.logger()), builder.create_builder_config()
     if not parser.parse(content):
         raise td.BuildError(f"the parser refuses it: {parser.get_error(0)}")
     if dims := dims_of(inputs):
         profile = builder.create_optimization_profile()
         for spec in inputs:
-            corners = ({dim.name: getattr(dim, which) for dim in dims} for which in ("min", "opt", "max"))
-            profile.set_shape(spec.name, *map(spec.at, corners))
+            profile.set_shape(spec.name, *(spec.at(corner(dims, which)) for which in ("min", "opt", "max")))
         config.add_optimization_profile(profile)
     if (plan := builder.build_serialized_network(network, config)) is None:
         raise td.BuildError(f"it can't be built: {messages.take_errors()}")

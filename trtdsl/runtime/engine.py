@@ -47,15 +47,19 @@ class Engine:
                 self.serialized = self._loaded.serialized
             return self._loaded
 
+    def _described(self) -> SerializedEngine:
+        """A bare plan has to be loaded for its inputs and outputs to be known."""
+        return self._executor().serialized if self.serialized.inputs is None else self.serialized
+
     @property
     def inputs(self) -> list[Input]:
         """What it takes, each with a `name`, a `shape` and a `dtype`."""
-        return (self._executor().serialized if self.serialized.inputs is None else self.serialized).inputs or []
+        return self._described().inputs or []
 
     @property
     def outputs(self) -> list[Output]:
         """What it gives, likewise."""
-        return (self._executor().serialized if self.serialized.inputs is None else self.serialized).outputs
+        return self._described().outputs
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -96,8 +100,7 @@ class Engine:
         It takes batches of inputs, or sizes for Dims, as in `warm_up(batch=[1, 8], length=range(8, 65))`. With
         neither, it warms up each profile.
         """
-        serialized = self._executor().serialized if self.serialized.inputs is None else self.serialized
-        examples = warming.examples(serialized, batches, sizes, self.max_graphs)
+        examples = warming.examples(self._described(), batches, sizes, self.max_graphs)
         warming.warm_up(self._executor(), examples)
         return self
 

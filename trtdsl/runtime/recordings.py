@@ -58,7 +58,8 @@ class Recordings:
     def add(self, key: Key, recording: Recording) -> None:
         self._calls.pop(key, None)
         if key not in self._kept and len(self._kept) >= self.limit:
-            self.drop(next(iter(self._kept)).__eq__)
+            self._wait()
+            self._kept.popitem(last=False)
         self._kept[key] = recording
 
     def drop(self, unwanted: Callable[[Key], bool]) -> None:

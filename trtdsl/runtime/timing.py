@@ -24,11 +24,11 @@ _PERIOD = 10007  # of made-up values: a prime, so that no two rows are alike
 
 def sample_inputs(inputs: Sequence[Input], sizes: Mapping[str, int] | None = None) -> list[np.ndarray]:
     """Non-zero inputs at these sizes, or at `opt`. Integers other than bytes are 1, which suits ids and masks."""
-    generator, arrays = np.random.default_rng(0), []
+    generator, sizes, arrays = np.random.default_rng(0), sizes or corner(dims_of(inputs), "opt"), []
     for spec in inputs:
         values: np.ndarray = generator.standard_normal(_PERIOD) if dtypes.is_float(spec.dtype) else np.ones(_PERIOD)
         values = generator.integers(1, 256, _PERIOD) if spec.dtype == dtypes.uint8 else values
-        arrays.append(np.resize(values.astype(spec.dtype), spec.at(sizes or corner(dims_of(inputs), "opt"))))
+        arrays.append(np.resize(values.astype(spec.dtype), spec.at(sizes)))
     return arrays
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ...core.profiles import exact_sizes
-from ...core.signature import corner, dims_of
 from ...graph import Node, View
 
 VIEWS = {"SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY"}
@@ -44,8 +43,7 @@ def telling_sizes(view: View) -> list[dict[str, int]]:
 
 def at_each_size(view: View, find: Callable[[View], Iterable[Node]]) -> set[Node]:
     """What is found in the network as it is declared, or as an exact profile has it, where a Dim may be 1."""
-    found = set(find(view))
-    for sizes in filter(None, telling_sizes(view)):
-        if 1 in sizes.values() or sizes == corner(dims_of(view.graph.inputs), "opt"):
-            found |= view.graph.read_at(lambda: set(find(view)), sizes) or set()
+    found, (opt, *others) = set(find(view)), telling_sizes(view)
+    for sizes in filter(None, [opt, *(sizes for sizes in others if 1 in sizes.values())]):
+        found |= view.graph.read_at(lambda: set(find(view)), sizes) or set()
     return found
