@@ -38,7 +38,7 @@ def test_matches_the_trained_torch_model(runner, record_property):
     reference.load_state_dict(load_file(MNIST_WEIGHTS))
     seven = prepared(task_for("mnist"), DIGIT)
     x = np.concatenate([seven, seven[..., ::-1, :]])
-    run = runner(td.trace(zoo.load("mnist"), INPUT), profiles=INPUT.shape[:1])  # exact ones use TF32 in more layers
+    run = runner(td.trace(zoo.load("mnist"), INPUT), profiles=INPUT.shape[:1])  # the limit is for its kernels
     check(run(x), reference(torch.tensor(x)), runner, record_property, gpu_limit=5e-4)
 
 
