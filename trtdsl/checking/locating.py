@@ -6,12 +6,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import backend, builder
+from .. import builder
 from ..backend import layers
 from ..builder import BuildOptions
 from ..core import profiles
 from ..errors import Error
 from ..graph import Node, Trace, View
+from ..runtime.serialized import SerializedEngine
 from ..runtime.trial import trial
 from .noise import MOVES, PRODUCTS
 from .reference import Reference
@@ -21,16 +22,16 @@ _FLOATS = ("FLOAT", "HALF", "BF16")
 _OUTPUT_TYPES = (*_FLOATS, "INT32", "INT64", "BOOL")
 
 
+def as_built(trace: Trace, serialized: SerializedEngine, sample: Sample, options: BuildOptions) -> BuildOptions:
+    """Options that give the sample the profile that it has in this engine. Other default ones would only cost time."""
+    ranges = options.ranges(trace.graph.inputs)
+    taken = list(serialized.profiles[profiles.choose(serialized.profiles, sample.sizes)])
+    return dataclasses.replace(options, profiles=ranges if taken in ranges else [*ranges, taken])
+
+
 def mismatch(trace: Trace, reference: Reference, wanted: Sequence[Any], sample: Sample, options: BuildOptions) -> Any:
     """How an engine for just these ITensors differs from the simulator. None if it doesn't, or can't be run."""
-    names, ranges = [raw.name for raw in wanted], options.ranges(trace.graph.inputs)
-    if (
-        not options.profiles
-        and sample.sizes in profiles.exact_sizes(trace.graph.inputs)
-        and backend.compiles_just_in_time()
-    ):
-        ranges.append(profiles.exact(sample.sizes))
-    options = dataclasses.replace(options, profiles=ranges)  # the other default ones would only cost time
+    names = [raw.name for raw in wanted]
     with contextlib.suppress(Error):
         case = reference.expect(wanted, sample.arrays)
         with _as_outputs(trace.graph.raw, wanted):
@@ -85,12 +86,14 @@ def before_choices(view: View) -> list[Any]:
     return [raw for raw in dict.fromkeys(tensors) if raw.dtype.name in _FLOATS and _can_mark(raw)]
 
 
-def first_wrong(trace: Trace, reference: Reference, sample: Sample, options: BuildOptions) -> list[Node]:
+def first_wrong(
+    trace: Trace, serialized: SerializedEngine, reference: Reference, sample: Sample, options: BuildOptions
+) -> list[Node]:
     """For a network whose engine is wrong: the first node that is, and then those that may be fused with it.
 
     Making every tensor an output would be quicker, but would undo the fusions in which most faults lie.
     """
-    view = reference.view
+    view, options = reference.view, as_built(trace, serialized, sample, options)
     steps = _steps(view)
     ends = [index for index, node in enumerate(steps) if _can_mark(node.outputs[0])]
     if not ends:

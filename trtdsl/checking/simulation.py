@@ -21,6 +21,10 @@ from . import noise
 _forking = threading.Lock()  # or another thread's child would hold this one's end of the pipe open
 
 
+class Refused(Error):
+    """The network raised an error on these inputs."""
+
+
 class Simulation:
     """Runs one network as it is, or with noise in place of an engine's rounding. It has to be closed."""
 
@@ -47,9 +51,9 @@ class Simulation:
                 self._child[1].send(request)
                 answer = self._child[1].recv()
             except (EOFError, ConnectionError):
-                answer = "its process ended, perhaps for lack of memory"
+                raise Error("the simulator can't run it: its process ended, perhaps for lack of memory") from None
         if isinstance(answer, str):
-            raise Error(f"the simulator can't run it: {answer}")
+            raise Refused(f"the simulator can't run it: {answer}")
         return answer
 
     def close(self) -> None:

@@ -19,6 +19,7 @@ from ..runtime.trial import trial
 from . import locating, samples
 from .reference import Reference
 from .samples import Sample
+from .simulation import Refused
 
 
 @dataclass
@@ -28,10 +29,6 @@ class Outcome:
     skipped: list[str] = field(default_factory=list)  # why some shapes weren't run
     failed: Sample | None = None
     mismatch: str = ""
-
-
-class _Refused(Error):
-    """The simulator finds that the network can't take some sizes."""
 
 
 def in_words(sizes: dict[str, int]) -> str:
@@ -62,7 +59,7 @@ def cases(
             try:
                 case = reference.expect(wanted, sample.arrays)
             except Error as error:
-                failure = _Refused(str(error))
+                failure = error
                 continue
             if _is_sound(case):
                 return sample, case
@@ -85,7 +82,7 @@ def cases(
             try:
                 found = made_up(sizes)
             except Error as error:
-                if isinstance(error, _Refused) and choices == [sizes] and sizes in unasked:
+                if isinstance(error, Refused) and choices == [sizes] and sizes in unasked:
                     break
                 reasons.append(f"at {in_words(sizes)}, {error}" if sizes else str(error))
             else:
@@ -114,7 +111,8 @@ def run(
         reference.widen(wanted, case, until=outputs)
         mismatch = case.mismatch(names, outputs)
         if not mismatch and unprobed and reference.says_little(wanted, case):
-            mismatch, unprobed = locating.mismatch(trace, reference, unprobed, sample, options), []
+            alike = locating.as_built(trace, serialized, sample, options)
+            mismatch, unprobed = locating.mismatch(trace, reference, unprobed, sample, alike), []
         if mismatch:
             outcome.failed, outcome.mismatch = sample, mismatch
         right.append((sample, case, outputs))

@@ -34,7 +34,7 @@ def reach(
         outcome = trial.run(trace, serialized, reference, own, options)
         if not outcome.failed:
             return Verdict("partial" if outcome.skipped else "right", _passed(outcome, options))
-        suspects = locating.first_wrong(trace, reference, outcome.failed, options)
+        suspects = locating.first_wrong(trace, serialized, reference, outcome.failed, options)
     origin = suspects[0].origin
     what = f"the custom node {suspects[0].call.kernel.name} in " if suspects[0].call else ""
     where = f"The first to diverge is {what}{origin.scope.label if origin.scope.path else 'the model itself'}"
@@ -73,12 +73,13 @@ def _repair(
         for repair in forms:
             with contextlib.suppress(Error):  # a form that can't be traced or built is no remedy
                 trace = retrace(repair)
+                serialized = builder.build(trace, options).serialized
                 with contextlib.closing(Reference(View(trace.graph))) as reference:
-                    outcome = trial.run(trace, builder.build(trace, options).serialized, reference, own, options)
+                    outcome = trial.run(trace, serialized, reference, own, options)
                     if outcome.passed and not outcome.failed:
                         return repair, outcome
                     if outcome.failed and remaining and repair is forms[-1]:
-                        suspects = locating.first_wrong(trace, reference, outcome.failed, options)
+                        suspects = locating.first_wrong(trace, serialized, reference, outcome.failed, options)
         if not suspects:
             break
     return None
