@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 import trtdsl as td
 import zoo
-from tests.support import python
+from tests.support import python, relative_error
 from tests.zoo.references import DATA, prepared, task_for
 from tests.zoo.seeded import check
 from weights import train_mnist
@@ -40,6 +40,14 @@ def test_matches_the_trained_torch_model(runner, record_property):
     x = np.concatenate([seven, seven[..., ::-1, :]])
     run = runner(td.trace(zoo.load("mnist"), INPUT), profiles=INPUT.shape[:1])  # the limit is for its kernels
     check(run(x), reference(torch.tensor(x)), runner, record_property, gpu_limit=5e-4)
+
+
+@pytest.mark.gpu
+def test_default_profiles_give_a_static_engines_results():
+    seven, model = prepared(task_for("mnist"), DIGIT), zoo.load("mnist")
+    x = np.concatenate([seven, seven[..., ::-1, :]])
+    static = td.build(model, td.Input("image", x.shape))
+    assert relative_error(td.build(model, INPUT)(x), static(x)) < 5e-4
 
 
 def test_accuracy_on_held_out_digits(held_out, record_property):

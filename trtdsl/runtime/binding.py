@@ -49,9 +49,9 @@ class Binding:
                 self.stages.append(launch.prepare(kernel, self._device, shapes, reads, writes, workspace, pools))
                 continue
             context, inputs = contexts[stage.plan], layout.plan_inputs[stage.plan]
-            context.set_shapes({name: buffer.shape for name, buffer in inputs.items()})
-            # This also lays the activations out. Left as they were for smaller shapes, they would overlap.
-            if (size := context.raw.update_device_memory_size_for_shapes()) > layout.scratch_size:
+            if (shapes_wanted := {name: buffer.shape for name, buffer in inputs.items()}) != context.shapes:
+                context.set_shapes(shapes_wanted)
+            if (size := context.lay_out()) > layout.scratch_size:
                 raise EngineError(
                     f"TensorRT asked for {layout.scratch_size} bytes for these shapes, and now for {size}"
                 )

@@ -71,7 +71,7 @@ class Layout:
                 self.updated.add(inputs[source])
             else:
                 self._place(name, self._shape_of(context.raw, name), plan.dtypes[name])
-        self.scratch_size = max(self.scratch_size, context.raw.update_device_memory_size_for_shapes())
+        self.scratch_size = max(self.scratch_size, context.lay_out())
 
     def _shape_of(self, context: Any, name: str) -> tuple[int, ...]:
         try:

@@ -51,15 +51,25 @@ class Context:
     def __init__(self, plan: "Plan", raw: Any, compiler: _Compiler | None, specializing: bool) -> None:
         self.raw, self.plan, self._compiler = raw, plan, compiler
         self._specializing, self._has_run = specializing, False
+        self.shapes: Mapping[str, tuple[int, ...]] | None = None
+        self._scratch_size: int | None = None
 
     def __del__(self) -> None:
         self.raw = None
 
     def set_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         messages.take_errors()
+        self.shapes = self._scratch_size = None
         for name, shape in shapes.items():
             if not self.raw.set_input_shape(name, shape):
                 raise ShapeError(f"TensorRT refuses the shape {shape} for {name}: {messages.take_errors()}")
+        self.shapes = shapes
+
+    def lay_out(self) -> int:
+        """Places the activations for these shapes, and gives their bytes. As placed for smaller ones, they overlap."""
+        if self._scratch_size is None:
+            self._scratch_size = int(self.raw.update_device_memory_size_for_shapes())
+        return self._scratch_size
 
     def note_run(self) -> None:
         """Caches the kernels, if this run may have compiled some."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import backend, cuda
+from ..core.profiles import is_exact
 from ..cuda import memory
 from ..errors import PluginError
 from ..plugins.callables import Pools
@@ -53,8 +54,10 @@ class Runner:
 
     def layout(self, shapes: Shapes, profile: int) -> Layout:
         if shapes not in self.layouts:
-            # Not the plain ones, which keep their binding. These are then there for a caller's own graph too.
-            contexts = self.contexts.get(profile, Role.RECORDING)
+            contexts = self.contexts.get(profile, Role.RECORDING)  # a caller's own capture would be too late for them
+            if not is_exact(self._serialized.profiles[profile]):  # on those of the first run, to infer shapes only once
+                contexts = self.contexts.get(profile, Role.PLAIN)
+                self._plain.pop(profile, None)
             self.layouts[shapes] = Layout(self._serialized, contexts, profile, shapes)
         return self.layouts[shapes]
 
