@@ -15,6 +15,7 @@ from trtdsl import backend, cuda
 from trtdsl.backend import messages, trt
 from trtdsl.core.signature import corner, dims_of
 from trtdsl.graph.graph import new_network
+from trtdsl.runtime import ordering
 
 from .subjects import Served
 from .turns import alone_on_the_gpu
@@ -61,12 +62,12 @@ def onnx_plan(name: str, model: Any, arrays: list[np.ndarray], inputs: Sequence[
 
 
 class Stock:
-    """A plan on one context of TensorRT's own runtime, whose kernels start early where RTX has them do so.
+    """A plan on one context of TensorRT's own runtime, whose kernels may start early unless they are `ordered`.
 
     `specialization` is RTX's strategy, such as "EAGER". It takes and gives float32 or integer CUDA tensors.
     """
 
-    def __init__(self, plan: bytes, specialization: str = "EAGER") -> None:
+    def __init__(self, plan: bytes, specialization: str = "EAGER", ordered: bool = False) -> None:
         self._runtime = trt.Runtime(messages.logger())
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         self._names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
@@ -76,6 +77,8 @@ class Stock:
             strategy = getattr(trt.DynamicShapesKernelSpecializationStrategy, specialization)
             config.dynamic_shapes_kernel_specialization_strategy = strategy
         self._context = self._engine.create_execution_context(*self._config)
+        if ordered and backend.starts_kernels_early(cuda.device().capability):
+            ordering.without_a_graph(self._context)
 
     def __del__(self) -> None:
         self._context = None  # before its configuration

@@ -72,12 +72,13 @@ def lengths() -> Measurement:
     same, stream = [_sentences(8, LENGTH.opt)] * len(drawn), [_sentences(8, length) for length in drawn]
     warmed = engine.warm_up().to().warm_up(*{x[0].shape: x for x in stream}.values())
     plain, lazy = (peers.Stock(engine.serialized.plans[0], strategy) for strategy in ("NONE", "LAZY"))
+    ordered = peers.Stock(engine.serialized.plans[0], "NONE", ordered=True)
     stock = peers.Stock(peers.onnx_plan(MINILM, reference, [x.cpu().numpy() for x in same[0]], SENTENCES))
     graphs = {x[0].shape: stock.graph(*x) for x in stream}
     for x in stream:
         expected, (replay, outputs) = subjects.expected(MINILM, reference, x), graphs[x[0].shape]
         replay()
-        for result in engine(*x), engine(*x), warmed(*x), plain(*x), outputs:
+        for result in engine(*x), engine(*x), warmed(*x), plain(*x), ordered(*x), outputs:
             subjects.error(result, expected)
     yield
     routes = {
@@ -94,12 +95,15 @@ def lengths() -> Measurement:
         rounds = [[_milliseconds(*route) for route in routes.values()] for _ in range(9)]
         found = dict(zip(routes, map(statistics.median, zip(*rounds))))
         # A process pays less for a shape that any of its contexts has seen, so each gets lengths of its own.
-        unseen = [[_sentences(8, length)] for length in range(91, 241)]
-        pairs = [(_milliseconds(engine, a), _milliseconds(plain, b)) for a, b in zip(unseen[::3], unseen[1::3])]
-        found["A new length"], found["The same on one plain context, unspecialised"] = map(
-            statistics.median, zip(*pairs)
+        unseen = [[_sentences(8, length)] for length in np.random.default_rng(0).permutation(range(91, 251)).tolist()]
+        rounds = [list(map(_milliseconds, (engine, plain, ordered), unseen[n : n + 3])) for n in range(0, 160, 4)]
+        ours, unordered, in_order = map(statistics.median, zip(*rounds))
+        found["A new length"] = ours
+        found["The same on a plain context with RTX's defaults"] = statistics.median(
+            _milliseconds(lazy, x) for x in unseen[3::4]
         )
-        found["The same with RTX's defaults"] = statistics.median(_milliseconds(lazy, x) for x in unseen[2::3])
+        found["The same with specialisation off"] = unordered
+        found["The same with its kernels kept in order"] = in_order
     rows = [(label, ms, times(ms / found["One length"])) for label, ms in found.items()]
     return [("MiniLM, 8 sentences", "ms", "Against one length"), *rows]
 

@@ -2,9 +2,11 @@
 
 import gc
 import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -41,6 +43,18 @@ def new_contexts(monkeypatch):
     made, original = [], Plan.new_context
     monkeypatch.setattr(Plan, "new_context", lambda *args: made.append(None) or original(*args))
     return made
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is about glibc")
+def test_memory_that_another_thread_freed_goes_back_to_the_system():
+    def fragments():
+        return [b"x" * 2**15 for _ in range(2**12)][::64]
+
+    with ThreadPoolExecutor(1) as pool:
+        kept = pool.submit(fragments).result()
+        before = psutil.Process().memory_info().rss
+        footprint.return_freed_memory()
+        assert kept and before - psutil.Process().memory_info().rss > 2**26
 
 
 def graphs(engine):

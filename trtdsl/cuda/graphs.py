@@ -22,7 +22,7 @@ def _is_on_device(kind: Any, address: int) -> bool:
 
 
 @contextlib.contextmanager
-def _relaxed() -> Iterator[None]:
+def relaxed() -> Iterator[None]:
     """A caller's capture may be of the kind that forbids allocations."""
     cu = driver()
     before = check(cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
@@ -55,7 +55,7 @@ def detach(nodes: Sequence[Any], device: Device) -> list[np.ndarray] | None:
             uploads.append((node, copy))
     if not uploads:
         return []
-    with _relaxed():
+    with relaxed():
         snapshot = pinned([sum(copy.WidthInBytes + _ALIGNMENT for _, copy in uploads)], "uint8", device.index)
         address = snapshot.ctypes.data
         for node, copy in uploads:

@@ -13,6 +13,7 @@ from ..core.signature import check_shapes
 from ..plugins import requirements
 from . import arrays, routes
 from .arrays import Address
+from .footprint import return_freed_memory
 from .layout import Layout, Shapes
 from .plan import Plan, described
 from .recordings import Key
@@ -62,6 +63,7 @@ class Executor:
         """Starts afresh if so many more shapes would be too many to remember. Needs the lock."""
         if self.runner.footprint.is_full(len(self.runner.layouts), shapes):
             self.clear()
+            return_freed_memory()
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
 

@@ -4,7 +4,9 @@ RTX keeps host memory for each shape within a range, from half a MiB to tens, un
 """
 
 import contextlib
+import ctypes
 import functools
+import sys
 from collections.abc import Iterator
 
 import psutil
@@ -40,6 +42,12 @@ class Footprint:
 
     def reset(self) -> None:
         self._grown = 0
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what is freed for the thread that allocated it, so each thread would hold a full share of shapes."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @functools.cache

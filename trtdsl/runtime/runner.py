@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import backend, cuda
 from ..core.profiles import is_exact
-from ..cuda import memory
+from ..cuda import graphs, memory
 from ..errors import PluginError
 from ..plugins.callables import Pools
 from .arrays import Address
@@ -186,7 +186,8 @@ class Runner:
         """Enqueues into the caller's own graph. Nothing tells when that is gone, so what it uses is kept for good."""
         recording = self.recordings.get(Key(key.layout, key.lane))
         if backend.graphs_share_contexts():
-            binding = self.bind(key, self._recording_role(key))
+            with graphs.relaxed():  # a context may allocate when it first meets a shape
+                binding = self.bind(key, self._recording_role(key))
         elif recording:
             binding = recording.binding
         else:
