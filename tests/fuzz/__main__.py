@@ -25,6 +25,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=math.inf, help="after which to start and shrink no more")
     args = parser.parse_args()
+    print(f"{td.backend.release()}\n", flush=True)  # without TensorRT this raises, where each program would be refused
     on_engine, end = td.has_gpu(), time.monotonic() + args.seconds
     seeds, kinds = iter(range(args.first, args.first + args.count)), []
 
