@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.passes.kernel_source import has_an_unused_pointer
 from tests.support import noise, python, relative_error
 from trtdsl.backend import messages, trt
 from trtdsl.runtime.serialized import SerializedEngine
@@ -14,6 +15,7 @@ X, KERNEL = noise(2, 16, 12, 12).astype(np.float16), (noise(32, 16, 3, 3) / 12).
 SCALES, FIRST = noise(1, 32, 1, 1), np.zeros(1, np.int32)
 MATRIX, BIAS, TWO = (array.astype(np.float16) for array in (noise(1, 12, 32), noise(1, 1, 32), np.full((1, 1, 1), 2)))
 MIXER = (noise(1, 64, 64) / 16).astype(np.float16)
+COLUMN = noise(12, 1).astype(np.float16)
 PLAIN, TRANSPOSED = trt.MatrixOperation.NONE, trt.MatrixOperation.TRANSPOSE
 
 
@@ -70,6 +72,19 @@ def dropped_bias(add, x, guard):
 def flipped_maximum(add, x, guard):
     largest = guard(gathered, add("reduce", x, trt.ReduceOperation.MAX, 0b1000, True))
     return add("slice", largest, (0, 0, 0, 0), (2, 16, 12, 1), (1, 1, 1, -1))
+
+
+def flipped_product(add, x, guard):
+    product = add("matrix_multiply", x, PLAIN, add("constant", (1, 1, 12, 1), COLUMN), PLAIN)
+    return add("slice", guard(gathered, product), (0, 0, 0, 0), (2, 16, 12, 1), (1, 1, 1, -1))
+
+
+def four_results(add, x, guard):
+    first = add("unary", x, trt.UnaryOperation.ABS)
+    second = add("unary", first, trt.UnaryOperation.SIN)
+    last = (add("unary", second, op) for op in (trt.UnaryOperation.COS, trt.UnaryOperation.EXP))
+    results = guard(negated_twice, first), second, *last
+    return add("concatenation", [add("convolution_nd", y, 32, (3, 3), KERNEL) for y in results], axis=1)
 
 
 def column_and_row(add, x, guard):
@@ -162,6 +177,11 @@ def attended_twice(x):
     return attention(attention(x.tanh().reshape(2, 36, 64), memory), memory)
 
 
+def four_convolved(x):
+    second = x.abs().sin()
+    return torch.cat([convolved(y) for y in (x.abs(), second, second.cos(), second.exp())], 1)
+
+
 REFERENCES = {
     double_cast: lambda x: torch.max_pool2d(convolved(x) * floats(SCALES), (1, 2), 1),
     spatial_concatenation: lambda x: torch.max_pool2d(torch.cat([convolved(x), convolved(x.abs())], 2), (1, 2), 1),
@@ -171,6 +191,8 @@ REFERENCES = {
     scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
     dropped_bias: lambda x: REFERENCES[scaled_relu](x.reshape(32, 12, 12)),
     flipped_maximum: lambda x: x.amax(3, True),
+    flipped_product: lambda x: x @ floats(COLUMN),
+    four_results: four_convolved,
     column_and_row: lambda x: (x.abs().reshape(384, 12, 1) - x.abs().reshape(384, 1, 12)).amax(2),
     offset_by_sample: lambda x: convolved(x) + x.amax((1, 2, 3), True),
     clip_and_tanh: lambda x: convolved(x).clamp(0, 6).tanh(),
@@ -191,6 +213,11 @@ def test_results(fault, remedied):
     x = X[0] if fault is scaled_relu else X
     (result,) = trial(SerializedEngine([plan(fault, remedied)]), 0).call([x])
     assert relative_error(result, REFERENCES[fault](floats(x))) < 2e-3
+
+
+@with_and_without_the_remedy
+def test_a_kernel_stores_all_four_results(remedied):
+    assert not has_an_unused_pointer(plan(four_results, remedied))
 
 
 @with_and_without_the_remedy

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
-from tests.support import live
+from tests.passes.kernel_source import has_an_unused_pointer
+from tests.support import live, relative_error
 from trtdsl import backend, nn, passes
 
 
@@ -115,6 +117,22 @@ NEGATED = {
         "bf16", TOKENS, LINEAR, (*LINEAR, 0), code("F.gelu(a, approximate='tanh') * b", 1, 2), batch=(1, 9, 17)
     ),
 }
+SINE, MAXIMA = code("a.sin()"), code("F.max_pool2d(a, 3, 2, 1)")
+STORED = {
+    "a sine for a convolution, a pool and the caller": chain(
+        "bf16", (8, 32, 7, 7), SINE, POINTWISE, (*MAXIMA, 1), (*POINTWISE, 0), outputs=(1, 2, 3, 4), batch=(1, 4, 8)
+    ),
+    "an input and two activations, each convolved": chain(
+        "fp16", PICTURE, code("a.relu()"), code("F.silu(a)"), WIDE, (*WIDE, 1), (*WIDE, 0), outputs=(1, 3, 4, 5)
+    ),
+    "a pool and its double, each convolved": replace(
+        chain("bf16", PICTURE, MAXIMA, code("a + b", 1, 1), (*WIDE, 1), (*MAXIMA, 2), (*WIDE, 2), outputs=(2, 3, 4, 5)),
+        output_dtype="bfloat16",
+    ),
+    "two sines beside linear layers": chain(
+        "bf16", (2, 32, 8, 8), SINE, SINE, (*LINEAR, 0), (*LINEAR, 1), outputs=(1, 2, 3, 4)
+    ),
+}
 GATHERED = {
     "a first column": chain("fp32", PICTURE, code("(a - a[..., :1]).amax((2, 3))")),
     "a first column, read first": chain("fp16", PICTURE, code("(a[..., :1].sin() - a.cos()).mean((2, 3))")),
@@ -141,6 +159,11 @@ GATHERED = {
         rewrites=False,
     ),
     "a flip of a reduced axis": chain("fp32", (8, 40, 6), code("a.amax(-1, True).flip(-1)")),
+    "a flip of a product's one column": chain(
+        "bf16", (1, 1, 32), layer("Linear(d, 6, bias=False)"), layer("Linear(d, 1, bias=False)"), code("a.flip(-1)")
+    ),
+    "every other row of a product's one column": chain("fp32", (2, 40, 32), layer("Linear(d, 1)"), code("a[:, ::2]")),
+    "a flip of a product's one row": chain("fp16", (1, 32), LINEAR, code("a.flip(0, 1)"), batch=(1, 4, 8)),
     "pairwise distances": chain("fp32", (1, 16, 12), code("(a.transpose(0, 1) - a).abs().sum(-1)")),
     "pairs of a computed column": chain("fp16", (2, 40), code("a.sin()[..., None]"), code("(a - a.mT).amax(-1)")),
     "an outer product before a norm": chain("bf16", (2, 16, 1), code("a.cos() * a.mT.sin()"), layer("LayerNorm(d)")),
@@ -161,7 +184,7 @@ LONG_SUM = chain("fp16", (3, 256, 28, 33), layer("Conv2d(c, 32, 7, 3, 3, dilatio
 UNEVEN_SUM = chain("fp16", (2, 2051, 12, 12), layer("Conv2d(c, 16, 3, padding=1)"), NORM, batch=(1, 4, 8))
 OFFSET_SUM = chain("fp16", (1, 256, 12, 12), code("a.relu().log_softmax(-1)"), layer("Conv2d(c, c, 5, 1, 2)"))
 SPLIT = {"12,544 products": LONG_SUM, "a sum in uneven parts": UNEVEN_SUM, "6,400 products": OFFSET_SUM}
-ALL = NEGATED | GATHERED | WIDENED | SPLIT
+ALL = NEGATED | STORED | GATHERED | WIDENED | SPLIT
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -192,6 +215,25 @@ def test_an_added_output_gets_the_remedy_too():
     assert negations(network) == 0
     assert negations(network.add_output("2")) == 2
     assert negations(network.add_output("0")) == 2
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_kernels_store_all_their_results(name):
+    assert not has_an_unused_pointer(STORED[name].trace().build(check=False).serialized.plans[0])
+
+
+def test_also_those_that_are_an_onnx_files_outputs(tmp_path):
+    class Branches(torch.nn.Module):
+        def forward(self, x):
+            return (first := x.abs()), (second := first.sin()), second.cos(), second.exp()
+
+    x = torch.randn(2, 16, 8)
+    torch.onnx.export(Branches().eval(), (x,), tmp_path / "model.onnx", output_names=list("abcd"), verbose=False)
+    network = td.from_onnx(tmp_path / "model.onnx")
+    engine = network.build(check=False)
+    assert not has_an_unused_pointer(engine.serialized.plans[0])
+    assert [output.name for output in engine.outputs] == list("abcd")
+    assert max(map(relative_error, network.simulate(x), Branches()(x))) < 1e-6
 
 
 @on_rtx

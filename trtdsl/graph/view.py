@@ -137,6 +137,15 @@ class View:
         readers = {node for tensor in tensors for node in self.readers[tensor] if node.kind != ignoring}
         return readers & self.live <= set(nodes) and not any(map(self.graph.is_exposed, tensors))
 
+    def branch(self, old: Any, emit: Callable[[], Tensor], readers: Sequence[Node]) -> None:
+        """Gives the result of `emit()` to these readers of an ITensor and to the network's outputs, but no others."""
+        with self.graph.replacing(self.makers[old].origin):
+            new = emit().raw
+        self._add_new_layers()
+        if old.is_network_output:
+            self.graph.replace(old, new)
+        self.redirect(readers, old, new)
+
     def replace(self, old: Any, emit: Callable[[], Tensor], origin: Origin | None = None) -> Any:
         """Puts the result of `emit()` in the place of an ITensor, and returns it. The old layers stay, but are dead."""
         with self.graph.replacing(origin or self.makers[old].origin):

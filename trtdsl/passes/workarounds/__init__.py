@@ -13,7 +13,7 @@ import numpy as np
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
-from . import attention, convolutions, products, reductions, weights
+from . import attention, branches, convolutions, products, reductions, weights
 from .kinds import FLOATS, at_each_size
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
@@ -39,6 +39,10 @@ def apply(view: View) -> None:
     for node in _in_order(products.faults(view)):
         if node.outputs[0].dtype.name in _SIGNED and not _is_negated_already(view, node):
             view.replace(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]))
+    stored = branches.unwritten(view)
+    for node in _in_order(stored):
+        if node.outputs[0].dtype.name in _SIGNED:
+            view.branch(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]), stored[node])
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:

@@ -22,13 +22,14 @@ def faults(view: View) -> set[Node]:
     def shapes() -> list[tuple[tuple[int, ...], ...]]:
         return [(tuple(node.inputs[0].shape), tuple(node.outputs[0].shape)) for node in nodes]
 
-    found, tried = set[Node](), []
+    found, tried, reducing = set[Node](), [], {node for node in nodes if node.kind == "REDUCE"}
     for point in telling_sizes(view):
         sizes = dict(zip(nodes, view.graph.read_at(shapes, point) or shapes()))
         lengths = {node: _length(node, sizes[node][0]) for node in nodes}
         short = {node for node in nodes if 0 < lengths[node] <= UNROLLED}
         # A product is written as a reduction only where its result is a vector.
         kernels = [node for node in nodes if node.kind != "MATRIX_MULTIPLY" or 1 in (1, 1, *sizes[node][1])[-2:]]
+        reducing.update(node for node in kernels if node.kind == "MATRIX_MULTIPLY")
         if (short, kernels) not in tried:
             tried.append((short, kernels))
             fused = _fused(view, short, kernels)
@@ -36,9 +37,8 @@ def faults(view: View) -> set[Node]:
         for node in short:
             if node.kind == "SOFTMAX" and lengths[node] == 1:  # attention then weighs only the value's first feature
                 found.update(node for user in users(view, node) if user.kind in PRODUCTS)
-    for node in nodes:
-        if node.kind == "REDUCE":  # a strided slice is moved before it, but its result keeps the old shape
-            found.update(node for user in users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_stride(user))
+    for node in reducing:  # a strided slice is moved before it, but its result keeps the old shape
+        found.update(node for user in users(view, node, {"SLICE"}) if user.kind == "SLICE" and _may_stride(user))
     return found
 
 
