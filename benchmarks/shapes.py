@@ -14,6 +14,7 @@ import torch
 
 import trtdsl as td
 import zoo
+from trtdsl.runtime.footprint import return_freed_memory
 from trtdsl.runtime.timing import race
 
 from . import peers, subjects
@@ -158,6 +159,7 @@ def endurance() -> Measurement:
 
     engine(ids, mask)
     yield
+    return_freed_memory()  # what the preparation has left would hide as much growth
     table: list[Any] = [("After calls", "Largest error", "Host MiB, least and most", "Device MiB, least and most")]
     with ThreadPoolExecutor(len(streams)) as pool:
         for fifth in range(5):
@@ -173,11 +175,10 @@ def endurance() -> Measurement:
 
 
 def jobs(args: argparse.Namespace) -> list[Job]:
-    # `lengths` is measured last, since RTX's defaults go on compiling in the background.
     return [
         Job(batches, ("resnet50",), 20),
         Job(batches, ("yolov8n",), 21),
-        Job(lengths, (), 0),
-        Job(pictures),
-        Job(endurance, (), 5),
+        Job(lengths, (), 22),
+        Job(pictures, (), 18),
+        Job(endurance, (), 19),
     ]
