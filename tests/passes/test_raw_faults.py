@@ -75,8 +75,9 @@ def flipped_maximum(add, x, guard):
 
 
 def flipped_product(add, x, guard):
-    product = add("matrix_multiply", x, PLAIN, add("constant", (1, 1, 12, 1), COLUMN), PLAIN)
-    return add("slice", guard(gathered, product), (0, 0, 0, 0), (2, 16, 12, 1), (1, 1, 1, -1))
+    rows = add("shuffle", x, reshape_dims=(384, 12))
+    product = add("matrix_multiply", rows, PLAIN, add("constant", COLUMN.shape, COLUMN), PLAIN)
+    return add("slice", guard(gathered, product), (0, 0), (384, 1), (1, -1))
 
 
 def four_results(add, x, guard):
@@ -191,7 +192,7 @@ REFERENCES = {
     scaled_relu: lambda x: (x @ floats(MATRIX) + floats(BIAS)).relu() * 2,
     dropped_bias: lambda x: REFERENCES[scaled_relu](x.reshape(32, 12, 12)),
     flipped_maximum: lambda x: x.amax(3, True),
-    flipped_product: lambda x: x @ floats(COLUMN),
+    flipped_product: lambda x: x.reshape(384, 12) @ floats(COLUMN),
     four_results: four_convolved,
     column_and_row: lambda x: (x.abs().reshape(384, 12, 1) - x.abs().reshape(384, 1, 12)).amax(2),
     offset_by_sample: lambda x: convolved(x) + x.amax((1, 2, 3), True),

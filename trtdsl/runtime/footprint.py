@@ -1,6 +1,6 @@
 """`Footprint`: how many shapes an engine may run before it has to start afresh.
 
-RTX keeps host memory for each shape within a range, from half a MiB to tens, until its contexts are gone.
+RTX keeps host memory for each shape within a range, from a few MiB to tens, until its contexts are gone.
 """
 
 import contextlib
