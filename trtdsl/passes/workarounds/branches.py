@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from ...graph import Node, View
-from .kinds import POINTWISE, VIEWS, WINDOWS
+from .kinds import MOVING, POINTWISE, WINDOWS
 
-_FUSED = POINTWISE | VIEWS | {"SLICE", "CONCATENATION"}
+_FUSED = POINTWISE | MOVING
 
 
 def unwritten(view: View) -> dict[Node, list[Node]]:

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...graph import Node, View
-from .kinds import POINTWISE, PRODUCTS, UNROLLED, VIEWS, telling_sizes, users
+from .kinds import MOVING, POINTWISE, PRODUCTS, UNROLLED, VIEWS, telling_sizes, users
 
 _REDUCING = {"REDUCE", "SOFTMAX", "NORMALIZATION", "MATRIX_MULTIPLY"}
-_MOVING = VIEWS | {"SLICE", "CONCATENATION"}
 
 
 def faults(view: View) -> set[Node]:
@@ -58,7 +57,7 @@ def _fused(view: View, short: set[Node], kernels: list[Node]) -> list[Node]:
     """The nodes that these kernels compute as they read their inputs, in order."""
 
     def is_fused(node: Node) -> bool:
-        return node.kind in POINTWISE or node.kind in _MOVING or node in short or _may_start_at_zero(node)
+        return node.kind in POINTWISE or node.kind in MOVING or node in short or _may_start_at_zero(node)
 
     fused: set[Node] = set()
     pending = list(kernels)
@@ -81,7 +80,7 @@ def _confused_slices(view: View, short: set[Node], fused: list[Node], kernels: l
             loads.setdefault(raw, is_data << len(loads))
         loads[result] = 0
         for raw in operands:
-            if node.kind not in _MOVING and any(sliced[raw] & loads[other] for other in operands if other is not raw):
+            if node.kind not in MOVING and any(sliced[raw] & loads[other] for other in operands if other is not raw):
                 sliced[raw] = 0
                 yield view.makers[raw]
             loads[result] |= loads[raw]
@@ -114,7 +113,7 @@ def _confused_views(view: View, fused: list[Node]) -> Iterator[Node]:
         operands = [routes.get(raw, {(raw, None)} if raw in loaded else set()) for raw in node.reads]
         pairs = (pair for both in itertools.combinations(operands, 2) for pair in itertools.product(*both))
         is_product = node.kind == "MATRIX_MULTIPLY"  # a short one becomes element-wise layers, on views of its own
-        if node.kind not in _MOVING and any(a is b and (is_product or one is not two) for (a, one), (b, two) in pairs):
+        if node.kind not in MOVING and any(a is b and (is_product or one is not two) for (a, one), (b, two) in pairs):
             routes[result] = set()
             yield node
         elif node.kind in VIEWS and 1 in tuple(result.shape):
