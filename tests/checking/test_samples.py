@@ -2,19 +2,39 @@
 
 import contextlib
 import itertools
+import os
 
 import numpy as np
 import pytest
 import torch
 
 import trtdsl as td
-from tests.support import noise
+from tests.support import noise, python
 from trtdsl import builder, nn
 from trtdsl.checking import own_samples, trial
 from trtdsl.checking.reference import Reference
 from trtdsl.graph import View
 
 BATCH = td.Dim("batch", 1, 8, 32)
+CRASH = """
+import os
+import trtdsl as td
+from trtdsl.checking import trial
+from trtdsl.checking.reference import Reference
+from trtdsl.graph import View
+
+class Crashing(td.CustomNode):
+    elementwise = "y = x;"
+
+    def reference(self, x):
+        return os._exit(1) if len(x) == 16 else x
+
+# The rows mix, so that each profile needs the simulator.
+network, skipped = td.trace(lambda x: Crashing()(x.softmax(0)), td.Input("x", (td.Dim("batch", 1, 8, 32),))), []
+serialized, trace = network.build(check=False).serialized, network._trace
+list(trial.cases(trace, Reference(View(trace.graph)), [], serialized, skipped))
+print(skipped)
+"""
 
 
 def cases(network, **changes):
@@ -157,3 +177,9 @@ def test_a_default_profile_that_the_network_cant_take_is_no_gap():
     inputs = td.Input("x", (td.Dim("batch", 1, 2, 4),)), td.Input("y", (td.Dim("other", 1, 2, 4),))
     samples, skipped = cases(td.trace(Sum(), *inputs))
     assert skipped == [] and all(sample.sizes != {"batch": 4, "other": 2} for sample in samples)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the simulator has no process of its own")
+def test_a_simulator_that_crashes_at_a_default_profile_is_a_gap():
+    done = python("-c", CRASH)
+    assert "at batch = 16, the simulator can't run it: its process ended" in done.stdout, done.stdout + done.stderr
