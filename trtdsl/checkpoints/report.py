@@ -1,23 +1,39 @@
 """Lists of keys for error messages, which stay short however large the model is."""
 
-import difflib
-import heapq
+from collections.abc import Hashable, Mapping
+
+from .hints import nearest
 
 _SHOWN = 10
 
 
-def some(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(repr, names[:_SHOWN])) + more
+def some(names: list[str], shown: int = _SHOWN) -> str:
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(map(repr, names[:shown])) + more
+
+
+def describe_causes(causes: Mapping[str, str]) -> list[str]:
+    """A sentence for each cause, about the first key that has it."""
+    first: dict[str, str] = {}
+    for key, text in causes.items():
+        first.setdefault(text, key)
+    return [f"{key} {text}." for text, key in first.items()]
 
 
 def describe_mismatch(
-    source: str, missing: list[str], unexpected: list[str], misshaped: list[str], conflicts: list[str]
+    source: str,
+    missing: Mapping[str, Hashable],
+    unexpected: Mapping[str, Hashable],
+    misshaped: list[str],
+    conflicts: list[str],
+    causes: Mapping[str, str],
 ) -> str:
-    hinted = [key + _near(key, unexpected) for key in missing[:_SHOWN]] + missing[_SHOWN:]
+    """`missing` and `unexpected` hold each key's shape."""
+    unexplained = {key: shape for key, shape in unexpected.items() if key not in causes}
+    hints = nearest(list(missing)[:_SHOWN], missing, unexplained)
     sections = {
-        "missing from the checkpoint": hinted,
-        "unexpected in the checkpoint": unexpected,
+        "missing from the checkpoint": [f"{key} (nearest: {hints[key]})" if key in hints else key for key in missing],
+        "unexpected in the checkpoint": list(unexpected),
         "of another shape": misshaped,
         "tied in the model, but different in the checkpoint": conflicts,
     }
@@ -27,13 +43,7 @@ def describe_mismatch(
             lines += [f"  {len(items)} {title}:", *(f"    {item}" for item in items[:_SHOWN])]
         if len(items) > _SHOWN:
             lines.append(f"    ... and {len(items) - _SHOWN} more")
-    fix = ", or pass rename= to map or drop keys" if missing or unexpected or conflicts else ""
+    if causes:
+        return "\n".join([*lines, *describe_causes(causes)])
+    fix = ", or pass rename= to map or drop keys" if unexpected or conflicts else ""
     return "\n".join([*lines, f"Give the model the sizes and layers that it was trained with{fix}."])
-
-
-def _near(key: str, names: list[str]) -> str:
-    # difflib is too slow for thousands of names, so it sees only those that share the most parts.
-    parts = set(key.split("."))
-    shortlist = heapq.nsmallest(50, names, key=lambda name: len(parts.symmetric_difference(name.split("."))))
-    near = difflib.get_close_matches(key, shortlist, n=1)
-    return f" (nearest: {near[0]})" if near else ""
