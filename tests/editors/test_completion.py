@@ -35,7 +35,7 @@ def test_every_method_of_a_tensor_shows_a_docstring(script):
         ("x.clamp_", "min max"),
         ("td.exp", "input"),
         ("F.adaptive_avg_pool2d", "input output_size"),
-        ("F.max_pool2d", "input kernel_size stride padding dilation ceil_mode return_indices"),
+        ("F.avg_pool2d", "input kernel_size stride padding ceil_mode count_include_pad divisor_override"),
         ("nn.LeakyReLU", "negative_slope inplace"),
         ("nn.ReLU", "inplace"),
         ("nn.AvgPool2d", "kernel_size stride padding ceil_mode count_include_pad divisor_override"),

@@ -10,6 +10,7 @@ import trtdsl as td
 import trtdsl.nn.functional
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
+from trtdsl.nn.utils import weight_norm
 
 
 class Block(nn.Module):
@@ -105,6 +106,11 @@ def types(x: Tensor) -> None:
     assert_type(td.exp(F.adaptive_max_pool2d(x, 1)), Tensor)
     assert_type(list(map(nn.Tanh(), [x])), list[Tensor])
     assert_type(td.jit.is_scripting(), bool)
+    assert_type(x.dtype.is_floating_point and td.cuda.is_available(), bool)
+    assert_type(x.device.type, str)
+    assert_type(weight_norm(nn.Conv1d(2, 2, 3)), nn.Conv1d)
+    with td.autocast(x.device.type, enabled=False):
+        assert_type(td.utils.checkpoint.checkpoint(td.exp, np.zeros(3, x.dtype)), Tensor)
 
 
 IMAGE = td.Input("image", (td.Dim("batch", max=8), 3, 8, 8), "uint8")
@@ -137,7 +143,7 @@ def mistakes(x: Tensor, block: Block) -> None:
     x.sum(1, keep_dim=True)  # error: call-arg
     x.clamp_(minimum=0)  # error: call-arg
     x.to(dtpye=td.float16)  # error: call-arg
-    F.max_pool2d(x, 2, strides=2)  # error: call-arg
+    F.avg_pool2d(x, 2, strides=2)  # error: call-arg
     td.cat([x, x], dims=1)  # error: call-arg
     td.zeros(2, dtpye=td.int32)  # error: call-arg
     x.view(2.5, -1)  # error: arg-type

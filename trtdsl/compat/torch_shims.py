@@ -4,6 +4,8 @@ import contextlib
 from typing import Any
 
 from ..core import dtypes
+from ..core.element_type import ElementType, element_type
+from ..cuda.torch_shims import device as device
 from ..errors import ArgumentError
 from ..graph import Tensor
 
@@ -16,18 +18,6 @@ class no_grad(contextlib.ContextDecorator, contextlib.nullcontext[None]):
 
     def __init__(self, mode: Any = True) -> None:
         super().__init__()
-
-
-class device(str):
-    """A device's name. TensorRT places every tensor itself."""
-
-    def __new__(cls, type: Any, index: int | None = None) -> "device":
-        return super().__new__(cls, type if index is None else f"{type}:{index}")
-
-    @property
-    def type(self) -> str:
-        """The name without its index, such as "cuda"."""
-        return self.partition(":")[0]
 
 
 def unchanged(function: Any = None, **options: Any) -> Any:
@@ -46,9 +36,9 @@ def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)
 
 
-def get_default_dtype() -> dtypes.DType:
+def get_default_dtype() -> ElementType:
     """Always float32. The network's precision is chosen when tracing."""
-    return dtypes.float32
+    return element_type(dtypes.float32)
 
 
 contiguous_format, channels_last, preserve_format = "contiguous_format", "channels_last", "preserve_format"

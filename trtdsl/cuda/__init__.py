@@ -1,12 +1,19 @@
-"""The few CUDA driver calls that we need, with failures raised as DeviceError."""
+"""The few CUDA driver calls that we need, with failures raised as DeviceError. Pasted code calls it `td.cuda`."""
 
 import functools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..errors import DeviceError
+from ..errors import DeviceError, missing_from
+from . import amp
+from .torch_shims import current_device, empty_cache, is_available, is_bf16_supported, manual_seed, manual_seed_all
+
+__all__ = [
+    "amp", "current_device", "device_count", "empty_cache", "is_available", "is_bf16_supported", "manual_seed",
+    "manual_seed_all", "synchronize",
+]  # fmt: skip
 
 
 @functools.cache
@@ -53,6 +60,7 @@ def release(version: int) -> str:
 
 
 def device_count() -> int:
+    """How many GPUs this machine has."""
     return check(driver().cuDeviceGetCount()) if has_gpu() else 0
 
 
@@ -87,6 +95,20 @@ def device(index: int = 0) -> Device:
     if not isinstance(index, int) or not 0 <= index < device_count():
         raise DeviceError(f"there is no device {index!r}; the GPUs here are numbered 0 to {device_count() - 1}")
     return Device(index)
+
+
+def synchronize(device: Any = None) -> None:
+    """Waits for a GPU's work, or with no index, for that of every GPU in use. With no GPU it does nothing."""
+    index = str(device).rpartition(":")[2]
+    for number in range(device_count()):
+        cu = driver()
+        _, in_use = check(cu.cuDevicePrimaryCtxGetState(check(cu.cuDeviceGet(number))))
+        if in_use and (not index.isdigit() or int(index) == number):
+            with _device(number):
+                check(cu.cuCtxSynchronize())
+
+
+_device = device  # torch's name for the argument above hides the function
 
 
 class Handle:
@@ -145,3 +167,7 @@ def captured_graph(stream: int) -> Any:
 def nodes(graph: Any) -> list[Any]:
     _, count = check(driver().cuGraphGetNodes(graph))
     return check(driver().cuGraphGetNodes(graph, count))[0] if count else []
+
+
+if not TYPE_CHECKING:  # or a checker would accept any name
+    __getattr__ = missing_from(__name__)

@@ -9,9 +9,11 @@ import numpy as np
 from typing_extensions import Self
 
 from ..core import dtypes
-from ..core.dtypes import DType
-from ..errors import ArgumentError, MissingError, ShapeError, TraceError
+from ..core.element_type import ElementType, element_type
+from ..cuda import torch_shims
+from ..errors import ArgumentError, MissingError, ShapeError, TraceError, outside_level
 from .aliases import Alias, Cell
+from .printing import show_values
 from .sizes import Size
 from .value import Value
 
@@ -45,7 +47,7 @@ class Tensor(Methods):
     """
 
     __array_ufunc__ = None  # makes `array + tensor` come to us
-    device = "cuda"
+    device = torch_shims.device("cuda")
     is_cuda = True
     requires_grad = False
     _is_weight = False  # a parameter, which has the network's precision even where it is only moved
@@ -100,8 +102,11 @@ class Tensor(Methods):
         return self
 
     @classmethod
-    def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _ForeignCall(f"torch's own {function.__name__} got a trtdsl tensor; import it from trtdsl instead")
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Outside a trace, torch can copy a constant, which is how a torch model loads our state dicts."""
+        if function.__name__ == "copy_" and not isinstance(args[0], Tensor):
+            return function(args[0], dtypes.to_torch(args[1].numpy()), *args[2:], **kwargs or {})
+        raise _ForeignCall(f"torch's own {function.__name__} takes a trtdsl tensor only within td.trace")
 
     @property
     def network(self) -> Graph:
@@ -126,9 +131,14 @@ class Tensor(Methods):
         return self._value.shape
 
     @property
-    def dtype(self) -> DType:
-        """The element type. It is a numpy dtype, such as `td.float32`."""
-        return self._value.dtype
+    def dtype(self) -> ElementType:
+        """The element type, such as `td.float32`. It serves as a numpy dtype, and has torch's `is_floating_point`."""
+        return element_type(self._value.dtype)
+
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]:
+        """For `np.result_type(x)`, which wants a dtype of numpy's own."""
+        return self.dtype.dtype
 
     @property
     def ndim(self) -> int:
@@ -153,7 +163,7 @@ class Tensor(Methods):
 
     def is_floating_point(self) -> bool:
         """Whether the elements are floats."""
-        return dtypes.is_float(self.dtype)
+        return self.dtype.is_floating_point
 
     def _numbers(self, use: str) -> np.ndarray:
         if not self.is_constant:
@@ -213,7 +223,16 @@ class Tensor(Methods):
         return id(self)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.shape}, {self.dtype.name})"
+        name = type(self).__name__
+        brief = f"{name}({self.shape}, {self.dtype.name}"
+        # Our own messages quote wrong arguments, whatever they are, and must stay short.
+        if not self.is_constant or outside_level() > 2:
+            return f"{brief})"
+        try:
+            values = show_values(self.numpy())
+        except TraceError:
+            return f"{brief}, {'never loaded' if self._value.unloaded else 'outdated by a write'})"
+        return f"Parameter containing:\n{values}" if name == "Parameter" else values
 
     if not TYPE_CHECKING:  # or a checker would accept any name
 

@@ -1,0 +1,10 @@
+"""`td.linalg` as a module that can be imported."""
+
+from typing import TYPE_CHECKING
+
+from .compat.linalg import *  # noqa: F403
+from .compat.linalg import __all__ as __all__
+from .errors import missing_from
+
+if not TYPE_CHECKING:  # or a checker would accept any name
+    __getattr__ = missing_from(__name__)
