@@ -13,6 +13,7 @@ from tests.ops.harness import TOLERANCE, Case, difference
 from tests.support import live
 from trtdsl.core import dtypes
 from trtdsl.core.signature import leaves
+from trtdsl.ops.spectral import Complex
 
 OUTCOMES = "equal", "as exact", "both raise", "refused", "only torch raises", "left out", "wrong", "bare exception"
 EQUAL, AS_EXACT, BOTH_RAISE, REFUSED, TORCH_RAISES, LEFT_OUT, WRONG, BARE = OUTCOMES
@@ -36,7 +37,9 @@ def _reason_to_leave_out(sample):
 
 
 def _flat(result):
-    """torch's named tuples are flattened as plain ones."""
+    """torch's named tuples are flattened as plain ones, and a complex result is its two parts."""
+    if isinstance(result, Complex) or (isinstance(result, torch.Tensor) and result.is_complex()):
+        return [result.real, result.imag]
     return [x for x in leaves(tuple(result) if isinstance(result, tuple) else result) if x is not None]
 
 

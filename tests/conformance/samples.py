@@ -79,10 +79,10 @@ def _arguments(op, spelling, sample):
     return (args[1], args[0], *args[2:]) if swapped else args
 
 
-def _without_indices(op, kwargs):
-    """Every sample of these asks for indices, which are refused, so none would test the pooling."""
+def _variants(op, kwargs):
+    """Every sample of these pools asks for indices, so none would test the pooling layer."""
     is_pool = op.name in ("nn.functional.max_pool2d", "nn.functional.max_pool3d")
-    return kwargs | {"return_indices": False} if is_pool else kwargs
+    return [kwargs, kwargs | {"return_indices": False}] if is_pool and kwargs.get("return_indices") else [kwargs]
 
 
 def _seed():
@@ -103,8 +103,8 @@ def _of_operation(op, dtype):
             has_self = isinstance(sample.input, torch.Tensor) or not spelling.startswith("Tensor.")
             if has_self and (not place or (index + 1 - place) % 7 == 0):
                 name = f"{spelling}{variant} {str(dtype).removeprefix('torch.')} #{index}"
-                args, kwargs = _arguments(op, spelling, sample), _without_indices(op, sample.kwargs)
-                yield Sample(name, function, args, kwargs, scale)
+                for kwargs in _variants(op, sample.kwargs):
+                    yield Sample(name, function, _arguments(op, spelling, sample), kwargs, scale)
 
 
 def _translated(value):

@@ -1,8 +1,12 @@
 """Pooling, padding and resampling."""
 
+import numpy as np
 import pytest
+import torch
 
+import trtdsl as td
 from tests.ops.harness import case, check, check_constants, constant_modes, floats, traced_modes
+from tests.support import noise
 
 CASES = {
     "max_pooling": case(
@@ -13,6 +17,38 @@ CASES = {
         F.max_pool1d(x[:, 0], 3, 2, 1), F.max_pool1d(x[0, 0], 2), F.max_pool3d(x[:, None], 2, ceil_mode=True)
         F.adaptive_max_pool2d(x, 1), F.adaptive_max_pool2d(x, (3, 4)), F.adaptive_max_pool1d(x[0], 3)
         F.adaptive_max_pool3d(x[:, None], (2, None, 2)), F.max_pool2d(x, x.shape[2:])
+        """,
+        x=floats("b", 3, "h", "w"),
+    ),
+    "pooling_indices": case(
+        """
+        F.max_pool2d(x, 2, return_indices=True), F.max_pool2d(x.round(), 3, 2, 1, 1, True, True)
+        F.max_pool2d(x.round()[0], (3, 2), (1, 3), 1, 2, True, True), F.max_pool2d(x, x.shape[2:], return_indices=True)
+        F.max_pool1d(x.round()[:, 0], 3, 2, 1, return_indices=True), F.max_pool2d(x.long(), 2, return_indices=True)
+        F.max_pool3d(x.round()[:, None], 2, 1, 1, return_indices=True), F.adaptive_max_pool1d(x[0, 0], 4, True)
+        F.adaptive_max_pool2d(x.round(), (3, None), True), F.adaptive_max_pool3d(x.round(), (2, 1, 11), True)
+        F.max_pool2d(x.masked_fill(x > 1, math.nan).masked_fill(x < 0.5, -math.inf), 3, 2, 1, return_indices=True)
+        F.max_pool2d(x[:, :, :2], 2, 1, 1, 3, return_indices=True)
+        """,
+        x=floats("b", 3, "h", "w"),
+    ),
+    "unpooling": case(
+        """
+        y, i = F.max_pool2d(x, 2, return_indices=True); F.max_unpool2d(y, i, 2, output_size=x.shape)
+        y, i = F.max_pool2d(x[..., :6, :6], 2, return_indices=True); F.max_unpool2d(y[0] * 2, i[0], 2)
+        y, i = F.max_pool2d(x, 3, 2, 1, return_indices=True); F.max_unpool2d(y, i, 3, 2, 1, x.shape[2:])
+        y, i = F.max_pool1d(x[0], 5, 1, 2, return_indices=True); F.max_unpool1d(y, i, 5, 1, 2)
+        y, i = F.max_pool2d(x, 2, 1, 1, return_indices=True); F.max_unpool2d(y, i, 2, 1, 1)
+        y, i = F.max_pool3d(x[:1], 3, 1, 1, return_indices=True); F.max_unpool3d(y, i, 3, 1, 1)
+        """,
+        x=floats("b", 3, "h", "w"),
+    ),
+    "folding": case(
+        """
+        F.fold(F.unfold(x, 3), x.shape[2:], 3), F.fold(F.unfold(x[0], 2, stride=2), x.shape[2:], 2, stride=2)
+        y = F.unfold(x, (2, 3), 2, 1, (2, 1)); F.fold(y * y.flip(-1), x.shape[2:], (2, 3), 2, 1, (2, 1))
+        F.fold(x[:, :, 0, :4], 5, 1, stride=3), F.fold(x[..., :4, :6].flatten(1, 2), (4, 7), 2, (1, 3), (0, 1), (2, 2))
+        x[0, 0, 0, 0] = math.nan; F.fold(F.unfold(x, 3, padding=1), x.shape[2:], 3, padding=1)
         """,
         x=floats("b", 3, "h", "w"),
     ),
@@ -96,3 +132,16 @@ def test_matches_torch(case, mode, runner):
 @pytest.mark.parametrize("case", constant_modes(CASES))
 def test_constants_match_torch(case):
     check_constants(case)
+
+
+@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2)])
+def test_unpooling_keeps_the_last_of_equal_indices(window, runner):
+    """torch does so on one thread. On several, its writes race."""
+    x = torch.tensor(noise(2, 3, 9, 7))
+    indices = torch.nn.functional.max_pool2d(x, *window, return_indices=True)[1].numpy()
+    values, expected = noise(*indices.shape, seed=1), np.zeros(x.shape, np.float32)
+    for place in np.ndindex(indices.shape):
+        expected[place[:2]].flat[indices[place]] = values[place]
+    shape = 2, 3, td.Dim("height", 2, 4, 9), td.Dim("width", 2, 4, 9)
+    network = td.trace(td.nn.MaxUnpool2d(*window), td.Input("values", shape), td.Input("indices", shape, "int64"))
+    np.testing.assert_array_equal(runner(network)(values, indices), expected)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+import torchvision
 
 import trtdsl as td
 from tests.support import ROOT
@@ -13,6 +14,7 @@ from trtdsl import nn
 from trtdsl.compat import torch_names
 
 METHODS = [name for name in vars(td.Tensor) if not name.startswith("_") and hasattr(torch.Tensor, name)]
+VISION = "deform_conv2d", "roi_align"
 SPACES = {
     "td": (td, torch, torch_names.__all__),
     "F": (F, torch.nn.functional, F.__all__),
@@ -20,7 +22,7 @@ SPACES = {
     "Tensor": (td.Tensor, torch.Tensor, METHODS),
 }
 EVERYTHING = {
-    f"{space}.{name}": (getattr(ours, name), getattr(theirs, name, None))
+    f"{space}.{name}": (getattr(ours, name), getattr(torchvision.ops if name in VISION else theirs, name, None))
     for space, (ours, theirs, names) in SPACES.items()
     for name in names
 }
@@ -90,7 +92,8 @@ def differences_from_python(ours, theirs):
 def test_layers_and_functions_have_torchs_arguments_and_defaults():
     faults = {}
     for name, (ours, theirs) in EVERYTHING.items():
-        pairs = [(body(ours), body(theirs))] if name.startswith(("nn.", "F.")) and name != "nn.Parameter" else []
+        in_python = name.startswith(("nn.", "F.")) or name.removeprefix("td.") in (*VISION, "stft")
+        pairs = [(body(ours), body(theirs))] if in_python and name != "nn.Parameter" else []
         if hasattr(theirs, "forward") and theirs.forward is not torch.nn.Module.forward:
             pairs.append((ours.forward, theirs.forward))
         for own, wanted in pairs:

@@ -1,5 +1,6 @@
 """Layers with no parameters. Each keeps its constructor's arguments, and passes them to one function."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ from typing_extensions import dataclass_transform
 
 from ..graph import Tensor
 from ..graph.sizes import Int, Sizes
-from ..ops import activations, normalization, padding, pooling, resize, shapes
+from ..ops import activations, normalization, padding, pool_indices, pooling, resize, shapes
 from ..ops.public import checked
 from .arguments import constructor
 from .module import Module
@@ -31,10 +32,9 @@ def _layer(function: Callable[..., Tensor]) -> Callable[[type[T]], type[T]]:
 
     def decorate(cls: Any) -> Any:
         names = [field.name for field in fields(dataclass(eq=False, repr=False)(cls))]
-        refused = [name for name in getattr(function, "refused", ()) if name in names]
-        cls.__init__ = constructor(*refused)(cls.__init__)
+        cls.__init__ = constructor()(cls.__init__)
         cls._function, cls._arguments = staticmethod(function), names
-        cls.forward = checked(_Stateless.forward, cls.__name__)
+        cls.forward = checked(inspect.unwrap(cls.forward), cls.__name__)
         return cls
 
     return decorate
@@ -221,17 +221,43 @@ class _MaxPool(_Stateless):
 
 @_layer(pooling.max_pool1d)
 class MaxPool1d(_MaxPool):
-    """The largest value in each window of a sequence. `return_indices` is refused."""
+    """The largest value in each window of a sequence, and if asked, the indices."""
 
 
 @_layer(pooling.max_pool2d)
 class MaxPool2d(_MaxPool):
-    """The largest value in each window of an image. `return_indices` is refused."""
+    """The largest value in each window of an image, and if asked, the indices."""
 
 
 @_layer(pooling.max_pool3d)
 class MaxPool3d(_MaxPool):
-    """The largest value in each window of a volume. `return_indices` is refused."""
+    """The largest value in each window of a volume, and if asked, the indices."""
+
+
+@dataclass(eq=False, repr=False)
+class _MaxUnpool(_Stateless):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sizes | None = None) -> Tensor:  # type: ignore[override]
+        """Puts `input` at `indices`. `output_size` chooses among the sizes that pool to that of `input`."""
+        return self._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+@_layer(pool_indices.max_unpool1d)
+class MaxUnpool1d(_MaxUnpool):
+    """A sequence of zeros, with values at the indices that `MaxPool1d` gave."""
+
+
+@_layer(pool_indices.max_unpool2d)
+class MaxUnpool2d(_MaxUnpool):
+    """An image of zeros, with values at the indices that `MaxPool2d` gave."""
+
+
+@_layer(pool_indices.max_unpool3d)
+class MaxUnpool3d(_MaxUnpool):
+    """A volume of zeros, with values at the indices that `MaxPool3d` gave."""
 
 
 @dataclass(eq=False, repr=False)
@@ -290,17 +316,17 @@ class _AdaptiveMaxPool(_Stateless):
 
 @_layer(pooling.adaptive_max_pool1d)
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
-    """The largest values of `output_size` windows that cover a sequence. `return_indices` is refused."""
+    """The largest values of `output_size` windows that cover a sequence, and if asked, the indices."""
 
 
 @_layer(pooling.adaptive_max_pool2d)
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
-    """The largest values of `output_size` windows that cover an image. `return_indices` is refused."""
+    """The largest values of `output_size` windows that cover an image, and if asked, the indices."""
 
 
 @_layer(pooling.adaptive_max_pool3d)
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
-    """The largest values of `output_size` windows that cover a volume. `return_indices` is refused."""
+    """The largest values of `output_size` windows that cover a volume, and if asked, the indices."""
 
 
 @_layer(resize.interpolate)
@@ -355,6 +381,17 @@ class ChannelShuffle(_Stateless):
 class Unfold(_Stateless):
     """Each window of an image as a column: (N, C * kernel height * kernel width, windows)."""
 
+    kernel_size: Sizes
+    dilation: Sizes = 1
+    padding: Sizes = 0
+    stride: Sizes = 1
+
+
+@_layer(padding.fold)
+class Fold(_Stateless):
+    """An image of `output_size` from columns such as `Unfold` gives. Where windows overlap, they add up."""
+
+    output_size: Sizes
     kernel_size: Sizes
     dilation: Sizes = 1
     padding: Sizes = 0

@@ -84,6 +84,12 @@ def raw_as(network: Graph, x: Tensor, dtype: DType) -> Any:
     return (network.constant(x, dtype) if x.is_constant else cast(x, dtype)).raw
 
 
+def exactly(network: Graph | None, x: Tensor, dtype: DType | None = None) -> Tensor:
+    """A tensor in a type, by default its own. A constant joins the network, if any, without taking its precision."""
+    x = cast(x, dtype or x.dtype)
+    return network.constant(x) if network and x.is_constant else x
+
+
 def moving(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies an operation that only moves elements. TensorRT can't move bytes, so they travel as fp16."""
     return convert(move(cast(x, dtypes.float16)), x.dtype) if x.dtype in BYTES else move(x)

@@ -33,6 +33,16 @@ def _check_index(index: Tensor) -> None:
         raise ArgumentError(f"an index must hold integers, but got {index.dtype.name}; call .long() first")
 
 
+def check_places(name: str, index: Tensor, size: Any) -> None:
+    """For an index that can't count from the end. Only a constant's range can be checked."""
+    if index.is_floating_point() or index.dtype == dtypes.bool_:
+        raise ArgumentError(f"{name}'s index must hold integers, but got {index.dtype.name}; call .long() first")
+    if index.is_constant and (array := index.value.array).size:
+        for place in int(array.min()), int(array.max()):
+            if place < 0 or (isinstance(size, int) and place >= size):
+                raise ShapeError(f"{name}'s index {place} is out of range for a size of {size}")
+
+
 def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
     """Replaces an axis with the axes of `index`, whose entries are non-negative."""
     _check_index(index)
@@ -55,7 +65,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: A
     if index.ndim != input.ndim or source.ndim not in (0, input.ndim):
         raise ShapeError(f"scatter needs equal ranks, but got {input.shape}, {index.shape} and {source.shape}")
     _check_fit(input, [input.shape[a] if a == axis else size for a, size in enumerate(index.shape)])
-    source = _cropped(source, index.shape) if source.ndim else full(index.shape, source, dtype=input.dtype)
+    source = cropped(source, index.shape) if source.ndim else full(index.shape, source, dtype=input.dtype)
     network = network_of(input, index, source)
     if network is None:
         array = input.value.array.copy()
@@ -79,7 +89,7 @@ def _check_fit(x: Tensor, shape: Sequence[Any]) -> None:
         raise ShapeError(f"an index of shape {tuple(shape)} doesn't fit a tensor of shape {x.shape}")
 
 
-def _cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+def cropped(x: Tensor, shape: Sequence[Any]) -> Tensor:
     _check_fit(x, shape)
     return x if all(map(same, shape, x.shape)) else strided(x, [0] * x.ndim, shape, [1] * x.ndim)
 
@@ -94,7 +104,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
         return Tensor(reshape(gather(flatten(input), 0, flatten(index)), index.shape).value)
     if index.ndim != input.ndim or index.is_floating_point():
         raise ShapeError(f"gather on {input} needs an integer index of the same rank, but got {index}")
-    x = _cropped(input, [input.shape[a] if a == axis else size for a, size in enumerate(index.shape)])
+    x = cropped(input, [input.shape[a] if a == axis else size for a, size in enumerate(index.shape)])
     network = network_of(x, index)
     if network is None:
         return constant(np.take_along_axis(x.value.array, wrapped(x, axis, index).value.array, axis), x, index)

@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..core import dtypes
 from ..core.expr import sym_max, sym_min
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from ..graph.sizes import Int, Sizes
 from . import slicing
-from .base import as_size, choice, differ, per_axis, same
+from .base import as_size, choice, differ, network_of, per_axis, same, size_list
+from .casts import cast, exactly
+from .creation import arange
+from .elementwise import where
+from .gathering import take_along
 from .shapes import permute, reshape, strided
 
 _MODES = {"constant": "FILL", "reflect": "REFLECT", "replicate": "CLAMP", "circular": "WRAP"}
@@ -48,6 +53,37 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     for axis, size, gap, step in zip((first, first + 1), kernel, gaps, steps):
         x = slicing.unfold(x, axis, gap * (size - 1) + 1, step)[..., ::gap]
     return x.movedim((-2, -1), (first, first + 1)).flatten(-2).flatten(first - 1, first + 1)
+
+
+def fold(
+    input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    """An image of `output_size` from columns such as `unfold` gives. Where windows overlap, they add up."""
+    kernel, gaps = per_axis(kernel_size, 2, "kernel_size", 1), per_axis(dilation, 2, "dilation", 1)
+    margins, steps = per_axis(padding, 2, "padding"), per_axis(stride, 2, "stride", 1)
+    sizes, taps = size_list([output_size]), kernel[0] * kernel[1]
+    sizes = sizes * 2 if len(sizes) == 1 else sizes
+    if len(sizes) != 2 or any(isinstance(size, int) and size < 1 for size in sizes):
+        raise ArgumentError(f"fold's output_size must be one or 2 positive sizes, but got {output_size!r}")
+    axes = list(zip(sizes, kernel, gaps, margins, steps))
+    counts = [(size + (2 * p - d * (k - 1) - 1)) // s + 1 for size, k, d, p, s in axes]
+    if any(isinstance(count, int) and count < 1 for count in counts):
+        raise ShapeError(f"fold has a kernel of {kernel}, too large for an output_size of {output_size}")
+    if input.ndim not in (2, 3) or differ(input.shape[-2] % taps, 0) or differ(input.shape[-1], counts[0] * counts[1]):
+        raise ShapeError(f"fold needs the shape (N, C * {taps}, {counts[0] * counts[1]}), but got {input.shape}")
+    planes, network = [*input.shape[:-2], input.shape[-2] // taps], network_of(*sizes)
+    x = exactly(network, input, dtypes.float32 if input.is_floating_point() else None)
+    x = reshape(x, [*planes, *kernel, *counts]).transpose(-3, -2)
+    x = reshape(x, [*planes, kernel[0] * counts[0], kernel[1] * counts[1]])
+    for axis, count, (size, k, d, p, s) in zip((x.ndim - 2, x.ndim - 1), counts, axes):
+        # Each pixel reads the windows that can cover it, so nothing is scattered.
+        pixels = arange(size)[:, None] + p
+        windows = pixels // s - arange(d * (k - 1) // s + 1)
+        offsets = pixels - windows * s
+        covers = (windows > -1) & (windows < count) & (offsets % d == 0) & (offsets < d * k)
+        parts = take_along(x, axis, where(covers, offsets // d * count + windows, 0))
+        x = where(covers[..., None] if axis < x.ndim - 1 else covers, parts, False).sum(axis + 1)
+    return Tensor(cast(x, input.dtype).value)
 
 
 def _divided(name: str, x: Tensor, axes: Sequence[int], factor: int) -> list[Any]:

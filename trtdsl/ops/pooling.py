@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from .. import backend
 from ..backend import trt
@@ -12,13 +12,14 @@ from ..core.expr import sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
 from ..graph.sizes import Int, Sizes
-from .base import as_size, needs_network, per_axis, refuses, same
+from .base import as_size, needs_network, per_axis, same
 from .casts import cast, to_float
 from .convolution import spatial
 from .creation import arange
 from .elementwise import clamp, maximum, minimum
 from .gathering import sample_windows, take_along
 from .padding import pad
+from .pool_indices import locate, locate_sliding
 from .public import Ranked, ranked
 from .reductions import amax, mean, sum
 from .shapes import along, reshape, unsqueeze
@@ -28,17 +29,17 @@ OutputSize = Int | Sequence[Int | None] | None  # None keeps an axis as it is
 _WINDOW_LIMIT = {2: 10**5, 3: 10**8}  # TensorRT's, on a window's elements, by its axes
 
 
-def _whole_axes(x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any, reduce: Any) -> tuple[Tensor, Any, Any]:
-    """`pool(x, x.shape[2:])`. A window can be dynamic only by covering its axis, which is then reduced."""
+def _whole_axes(x: Tensor, rank: int, kernel: Any, stride: Any, padding: Any) -> tuple[list[int], Any, Any]:
+    """`pool(x, x.shape[2:])`. A window can be dynamic only by covering its axis. Those axes, and the other windows."""
     kernels, strides = ([*v] if isinstance(v, Sequence) else [v] * rank for v in (kernel, stride or kernel))
     axes = [axis for axis, size in enumerate(kernels, -rank) if isinstance(size, SymInt)]
     if not axes or x.ndim <= rank or len(kernels) != rank or len(strides) != rank:
-        return x, kernel, stride
+        return [], kernel, stride
     for axis in axes:
         if per_axis(padding, rank, "padding")[axis] or kernels[axis] != x.shape[axis]:
             raise UnsupportedError(f"a dynamic kernel_size must cover its axis of {x.shape}, with no padding")
         kernels[axis] = strides[axis] = 1
-    return reduce(x, axes, True), kernels, strides
+    return axes, kernels, strides
 
 
 def _window(name: str, rank: int, kernel: Any, stride: Any, padding: Any) -> list[tuple[int, ...]]:
@@ -52,7 +53,7 @@ def _window(name: str, rank: int, kernel: Any, stride: Any, padding: Any) -> lis
 def _counts(name: str, x: Tensor, spans: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[Any]:
     """torch's output sizes: in ceil mode, a last window that starts in the padding is dropped."""
     counts = []
-    for size, k, s, p in zip(x.shape[2:], spans, stride, padding):
+    for size, k, s, p in zip(x.shape[-len(spans) :], spans, stride, padding):
         count = (size + (2 * p - k + (s - 1) * ceil_mode)) // s + 1
         counts.append(sym_min(count, (size + (p - 1)) // s + 1) if ceil_mode else count)
         if isinstance(size, int) and counts[-1] < 1:
@@ -102,7 +103,50 @@ def _after(kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[int]
     return [min(p + s - 1, k - 1) if ceil_mode else p for k, s, p in zip(kernel, stride, padding)]
 
 
+@needs_network
+def _largest(input: Tensor, name: str, rank: int, window: list[tuple[int, ...]], ceil_mode: bool) -> Tensor:
+    k, s, p, d = ([(lead, *v) for lead, v in zip((1, 1, 0, 1), window)]) if rank == 1 else window
+
+    def layer(x: Tensor) -> Tensor:
+        spans = [gap * (size - 1) + 1 for size, gap in zip(k, d)]
+        counts, after = _counts(name, x, spans, s, p, ceil_mode), _after(spans, s, p, ceil_mode)
+        if max(d) == 1:
+            return _pool(x, "MAX", k, s, p, after)
+        x = pad(x, [width for pair in zip(p[::-1], after[::-1]) for width in pair], value=-math.inf)
+        for axis, (size, step, gap, count) in enumerate(zip(k, s, d, counts), 2):  # TensorRT has no dilation
+            taps = [along(x, axis, tap * gap, count, step) for tap in range(size)]
+            x = functools.reduce(maximum, taps)
+        return x
+
+    return cast(spatial(name, to_float(input), rank, layer), input.dtype)
+
+
+def _with_indices(
+    x: Tensor, name: str, whole: list[int], window: list[tuple[int, ...]], ceil_mode: bool
+) -> tuple[Tensor, Tensor]:
+    k, s, p, d = window
+    if x.ndim not in (len(k) + 1, len(k) + 2):
+        raise ShapeError(f"{name} takes {len(k) + 2} axes, or {len(k) + 1} unbatched, but got the shape {x.shape}")
+    counts = _counts(name, x, [gap * (size - 1) + 1 for size, gap in zip(k, d)], s, p, ceil_mode)
+    axes = list(zip(counts, *window))
+    for axis in whole:
+        axes[axis] = 1, x.shape[axis], 1, 0, 1
+    return locate_sliding(x, axes)
+
+
 class _Pooling(Ranked):
+    @overload
+    def max_pool(
+        self,
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        return_indices: Literal[False] = False,
+    ) -> Tensor: ...
+    @overload
     def max_pool(
         self,
         input: Tensor,
@@ -112,26 +156,26 @@ class _Pooling(Ranked):
         dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
-    ) -> Tensor:
-        """The largest value in each window. A dynamic `kernel_size` must cover its axis. It gives no indices."""
-        rank, name = self.rank, f"max_pool{self.rank}d"
-        if per_axis(dilation, rank, "dilation", 1) == (1,) * rank:
-            input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, amax)
-        window = [*_window(name, rank, kernel_size, stride, padding), per_axis(dilation, rank, "dilation", 1)]
-        k, s, p, d = ([(lead, *v) for lead, v in zip((1, 1, 0, 1), window)]) if rank == 1 else window
-
-        def layer(x: Tensor) -> Tensor:
-            spans = [gap * (size - 1) + 1 for size, gap in zip(k, d)]
-            counts, after = _counts(name, x, spans, s, p, ceil_mode), _after(spans, s, p, ceil_mode)
-            if max(d) == 1:
-                return _pool(x, "MAX", k, s, p, after)
-            x = pad(x, [width for pair in zip(p[::-1], after[::-1]) for width in pair], value=-math.inf)
-            for axis, (size, step, gap, count) in enumerate(zip(k, s, d, counts), 2):  # TensorRT has no dilation
-                taps = [along(x, axis, tap * gap, count, step) for tap in range(size)]
-                x = functools.reduce(maximum, taps)
-            return x
-
-        return cast(spatial(name, to_float(input), rank, layer), input.dtype)
+    ) -> Any: ...
+    def max_pool(
+        self,
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The largest value in each window, and if asked, its index. A dynamic `kernel_size` must cover its axis."""
+        rank, name, whole = self.rank, f"max_pool{self.rank}d", list[int]()
+        gaps = per_axis(dilation, rank, "dilation", 1)
+        if max(gaps) == 1:
+            whole, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding)
+        window = [*_window(name, rank, kernel_size, stride, padding), gaps]
+        if return_indices:
+            return _with_indices(input, name, whole, window, ceil_mode)
+        return _largest(amax(input, whole, True) if whole else input, name, rank, window, ceil_mode)
 
     def avg_pool(
         self,
@@ -145,8 +189,8 @@ class _Pooling(Ranked):
     ) -> Tensor:
         """The mean of each window of floats. A dynamic `kernel_size` must cover its axis."""
         rank, name = self.rank, f"avg_pool{self.rank}d"
-        reduce = sum if divisor_override else mean
-        input, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding, reduce)
+        whole, kernel_size, stride = _whole_axes(input, rank, kernel_size, stride, padding)
+        input = (sum if divisor_override else mean)(input, whole, True) if whole else input
         window = _window(name, rank, kernel_size, stride, padding)
         k, s, p = ([(lead, *v) for lead, v in zip((1, 1, 0), window)]) if rank == 1 else window
         if not input.is_floating_point():
@@ -172,20 +216,33 @@ class _Pooling(Ranked):
         """The means of `output_size` windows that cover the spatial axes."""
         return adaptive(f"adaptive_avg_pool{self.rank}d", input, self.rank, output_size, False)
 
-    def adaptive_max_pool(self, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Tensor:
-        """The largest values of `output_size` windows that cover the spatial axes. `return_indices` is refused."""
-        return adaptive(f"adaptive_max_pool{self.rank}d", input, self.rank, output_size, True)
+    @overload
+    def adaptive_max_pool(
+        self, input: Tensor, output_size: OutputSize, return_indices: Literal[False] = False
+    ) -> Tensor: ...
+    @overload
+    def adaptive_max_pool(self, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any: ...
+    def adaptive_max_pool(self, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+        """The largest values of `output_size` windows that cover the spatial axes, and if asked, their indices."""
+        rank, name = self.rank, f"adaptive_max_pool{self.rank}d"
+        if not return_indices:
+            return adaptive(name, input, rank, output_size, True)
+        pairs = zip(input.shape[-rank:], _wanted(name, input, rank, output_size))
+        return locate(input, [_covering(size, count)[0] for size, count in pairs])
 
 
-def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -> Tensor:
+def _wanted(name: str, x: Tensor, rank: int, output_size: Any) -> list[Any]:
     wanted = list(output_size) if isinstance(output_size, Sequence) else [output_size] * rank
     if x.ndim not in (rank + 1, rank + 2) or len(wanted) != rank:
         raise ShapeError(f"{name} to {output_size} doesn't fit a tensor of shape {x.shape}")
-    first = x.ndim - rank
-    sizes = x.shape[first:]
-    wanted = [size if want is None else as_size(want) for size, want in zip(sizes, wanted)]
+    wanted = [size if want is None else as_size(want) for size, want in zip(x.shape[-rank:], wanted)]
     if any(isinstance(want, int) and want < 1 for want in wanted):
         raise ArgumentError(f"{name}'s output_size must be positive, but got {output_size}")
+    return wanted
+
+
+def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -> Tensor:
+    wanted, first, sizes = _wanted(name, x, rank, output_size), x.ndim - rank, x.shape[-rank:]
     reduce = amax if largest else mean
     if all(same(want, 1) for want in wanted):
         return reduce(x, range(first, x.ndim), True)
@@ -198,25 +255,27 @@ def adaptive(name: str, x: Tensor, rank: int, output_size: Any, largest: bool) -
     return x
 
 
-def _uneven(x: Tensor, axis: int, count: Any, largest: bool) -> Tensor:
-    """Window i covers floor(i * size / count) up to ceil((i + 1) * size / count)."""
-    if same(count, 1):
-        return (amax if largest else mean)(x, axis, True)
-    size, index = x.shape[axis], unsqueeze(arange(count), 1)
+def _covering(size: Any, count: Any) -> tuple[Tensor, Tensor]:
+    """Each window's places and weights. Window i covers floor(i * size / count) up to ceil((i + 1) * size / count)."""
+    index = unsqueeze(arange(count), 1)
     starts, stops = index * size // count, ((index + 1) * size + (count - 1)) // count
     reach = starts + arange((size + (count - 1)) // count + 1)
-    places = clamp(reach, max=stops - 1)  # a short window repeats its last element
+    return clamp(reach, max=stops - 1), (reach < stops) / (stops - starts)  # a short window repeats its last element
+
+
+def _uneven(x: Tensor, axis: int, count: Any, largest: bool) -> Tensor:
+    if same(count, 1):
+        return (amax if largest else mean)(x, axis, True)
+    places, weights = _covering(x.shape[axis], count)
     if largest:
         return amax(take_along(x, axis, places), axis + 1)
-    return sample_windows(x, axis, places, (reach < stops) / (stops - starts))
+    return sample_windows(x, axis, places, weights)
 
 
 _RANKS = [_Pooling(rank) for rank in (1, 2, 3)]
-_MAX = [refuses("return_indices")(needs_network(ranked(pools.max_pool))) for pools in _RANKS]
+_MAX = [ranked(pools.max_pool) for pools in _RANKS]
 _AVERAGE = [needs_network(ranked(pools.avg_pool)) for pools in _RANKS]
 max_pool1d, max_pool2d, max_pool3d = _MAX
 avg_pool1d, avg_pool2d, avg_pool3d = _AVERAGE
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = [ranked(pools.adaptive_avg_pool) for pools in _RANKS]
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = [
-    refuses("return_indices")(ranked(pools.adaptive_max_pool)) for pools in _RANKS
-]
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = [ranked(pools.adaptive_max_pool) for pools in _RANKS]

@@ -213,11 +213,19 @@ def _expanded(input: Tensor, shape: list[Any]) -> Tensor:
         raise ShapeError(f"can't expand a tensor of shape {input.shape} to {show(shape)}")
     sizes = [have if differ(have, 1) else want for have, want in zip(x.shape, sizes)]
     if network_of(x, *sizes) is None:
-        return constant(np.broadcast_to(x.value.array, sizes), x)
-    if all(map(same, sizes, x.shape)):
+        result = constant(np.broadcast_to(x.value.array, sizes), x)
+    elif all(map(same, sizes, x.shape)):
         return x
-    steps = [1 if same(have, want) else sym_min(have - 1, 1) for have, want in zip(x.shape, sizes)]
-    return strided(x, [0] * x.ndim, sizes, steps)
+    else:
+        steps = [1 if same(have, want) else sym_min(have - 1, 1) for have, want in zip(x.shape, sizes)]
+        result = strided(x, [0] * x.ndim, sizes, steps)
+    result.value.derived[unexpanded] = x.value
+    return result
+
+
+def unexpanded(x: Tensor) -> Tensor:
+    """What `expand` made a tensor from, with the same rank, or else the tensor itself."""
+    return Tensor(x.value.derived.get(unexpanded, x.value))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
