@@ -18,7 +18,7 @@ VISION = "deform_conv2d", "roi_align"
 SPACES = {
     "td": (td, torch, torch_names.__all__),
     "F": (F, torch.nn.functional, F.__all__),
-    "nn": (nn, torch.nn, [name for name in nn.__all__ if name not in ("Conv", "functional", "init")]),
+    "nn": (nn, torch.nn, [name for name in nn.__all__ if name not in ("Conv", "functional", "init", "utils")]),
     "Tensor": (td.Tensor, torch.Tensor, METHODS),
 }
 EVERYTHING = {
