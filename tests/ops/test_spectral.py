@@ -73,3 +73,8 @@ def test_quiet_bins_survive_tf32(monkeypatch):
     monkeypatch.setitem(steps.RULES, "MATRIX_MULTIPLY", in_tf32)
     check_quiet_bins(td.trace(lambda x: log_spectrum(td, x), td.Input("x", (4000,))).simulate)
     assert len(calls) == 2
+
+
+def test_a_complex_result_is_refused_as_an_output():
+    with pytest.raises(td.UnsupportedError, match="no complex type.*view_as_real"):
+        td.trace(lambda x: (x + 1, x.stft(4, return_complex=True)), td.Input("x", (16,)))

@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -37,14 +36,13 @@ def _refused(what: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-@dataclass(frozen=True, eq=False)
 class Complex:
     """What `stft` returns: a complex tensor as two float32 ones. It can be reshaped, indexed, scaled and made real."""
 
-    real: Tensor
-    imag: Tensor
-
     __array_ufunc__ = None
+
+    def __init__(self, real: Tensor, imag: Tensor) -> None:
+        self.real, self.imag = real, imag
 
     def _each(self, function: Callable[[Tensor], Tensor]) -> "Complex":
         return Complex(function(self.real), function(self.imag))
