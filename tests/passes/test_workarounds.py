@@ -179,7 +179,13 @@ GATHERED = {
 GELU = replace(chain("fp16", (8, 1, 56, 58), code("F.gelu(a.log_softmax(-1))")), rewrites=False)
 LONG_HEAD = chain("fp16", (2, 16, 28, 28), layer("Conv2d(c, 256, 3, 1, 1)"), code("a.flatten(2)"), code(ATTEND, 2, 2))
 OVERFLOW = chain("fp16", (2, 4, 2048), code("a * 6"), code(ATTEND, 1, 1))
-WIDENED = {"GELU's negative side": GELU, "a head of 784 features": LONG_HEAD, "scores beyond fp16": OVERFLOW}
+TANH_GELU = chain("bf16", (3, 64, 256), code("F.gelu(a.log_softmax(-1), approximate='tanh')"))
+WIDENED = {
+    "GELU's negative side": GELU,
+    "that of its tanh form": TANH_GELU,
+    "a head of 784 features": LONG_HEAD,
+    "scores beyond fp16": OVERFLOW,
+}
 LONG_SUM = chain("fp16", (3, 256, 28, 33), layer("Conv2d(c, 32, 7, 3, 3, dilation=2, bias=False)"))
 UNEVEN_SUM = chain("fp16", (2, 2051, 12, 12), layer("Conv2d(c, 16, 3, padding=1)"), NORM, batch=(1, 4, 8))
 OFFSET_SUM = chain("fp16", (1, 256, 12, 12), code("a.relu().log_softmax(-1)"), layer("Conv2d(c, c, 5, 1, 2)"))
@@ -253,8 +259,9 @@ def test_a_second_run_adds_nothing():
 
 
 @on_rtx
-def test_exact_gelu_is_computed_in_fp32():
-    assert [node.inputs[0].dtype.name for node in live(GELU.trace(), "ACTIVATION")] == ["FLOAT"]
+@pytest.mark.parametrize("program", [GELU, TANH_GELU])
+def test_gelu_is_computed_in_fp32(program):
+    assert [node.inputs[0].dtype.name for node in live(program.trace(), "ACTIVATION")] == ["FLOAT"]
 
 
 @on_rtx

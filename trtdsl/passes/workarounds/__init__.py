@@ -50,8 +50,8 @@ def _in_order(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _is_coarse_gelu(node: Node) -> bool:
-    """RTX rounds erf to 16 bits before it adds 1, which leaves few digits of GELU's negative side."""
-    return node.kind == "ACTIVATION" and node.layer.type.name == "GELU_ERF" and node.inputs[0].dtype.name != "FLOAT"
+    """RTX rounds erf or tanh to 16 bits before it adds 1, which leaves few digits of GELU's negative side."""
+    return node.kind == "ACTIVATION" and "GELU" in node.layer.type.name and node.inputs[0].dtype.name != "FLOAT"
 
 
 def _may_round_otherwise(node: Node) -> bool:
