@@ -1,14 +1,19 @@
 """The exceptions that trtdsl raises, and the way they point at the user's code."""
 
+import contextlib
 import linecache
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+LIBRARIES = {os.path.dirname(__file__) + os.sep}  # the folders whose lines aren't the user's: ours, and then torch's
+
+
+def _is_library(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith((*LIBRARIES, contextlib.__file__))
 
 
 class Location(NamedTuple):
@@ -26,7 +31,7 @@ class Location(NamedTuple):
 def user_line() -> Location:
     """The innermost line on the call stack that lies outside trtdsl."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and _is_library(frame):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
@@ -34,7 +39,7 @@ def user_line() -> Location:
 def outside_level() -> int:
     """The `stacklevel` at which the caller's warning points at the user's line."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return next((n for n, frame in enumerate(frames, 1) if not frame.f_code.co_filename.startswith(_PACKAGE)), 1)
+    return next((n for n, frame in enumerate(frames, 1) if not _is_library(frame)), 1)
 
 
 class Error(Exception):
@@ -57,8 +62,18 @@ class Error(Exception):
         if self.location is None:
             self.module, self.location = module, user_line()
             for frame, line in traceback.walk_tb(self.__traceback__):
-                if not frame.f_code.co_filename.startswith(_PACKAGE):
+                if not _is_library(frame):
                     self.location = Location(frame.f_code.co_filename, line, frame.f_code.co_name)
+
+    def shortened(self) -> "Error":
+        """It with only the user's own frames in its traceback, unless Python runs with `-X dev`."""
+        entries, entry = [], self.__traceback__
+        while entry and not sys.flags.dev_mode:
+            entries += [] if _is_library(entry.tb_frame) else [entry]
+            entry = entry.tb_next
+        for kept in reversed(entries):
+            entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+        return self.with_traceback(entry)
 
 
 class ArgumentError(Error, ValueError):

@@ -149,8 +149,8 @@ def mistakes(x: Tensor, block: Block) -> None:
     x.view(2.5, -1)  # error: arg-type
     nn.Conv2d(3, 8, "3")  # error: arg-type
     F.conv2d(x, x, strides=2)  # error: call-arg
-    td.trace(block, IMAGE, precison="fp16")  # error: call-arg
-    td.build(block, IMAGE, worksapce="1G")  # error: call-arg
+    td.trace(block, IMAGE, precison="fp16")  # error: arg-type
+    td.build(block, IMAGE, worksapce="1G")  # error: call-overload
     td.trace(block, IMAGE).build(tuned=True)  # error: call-arg
     td.trace(block, IMAGE).retrace(rewrite=False)  # error: call-arg
     td.BuildOptions(target="sm89")  # error: call-arg

@@ -40,6 +40,28 @@ def seed(model, *inputs, gated=False):
     return model.requires_grad_(False)
 
 
+def enliven(model, *inputs):
+    """A model's own initial weights, without the zeros that silence a branch or the statistics that let a signal die.
+
+    It changes less than `seed`, and so suits models whose layers it doesn't know.
+    """
+    torch.manual_seed(0)
+    norms = [module for module in model.modules() if hasattr(module, "running_var")]
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.abs().max() < 1e-3 or (weight == 1).all():
+                is_gain = weight.squeeze().ndim < 2 and "bias" not in name
+                weight.uniform_(0.3, 0.7) if is_gain else weight.normal_(0, 0.03)
+        model.eval()
+        for norm in norms:
+            norm.training, norm.momentum = True, 1.0
+        model(*inputs)
+        for norm in norms:
+            if norm.running_var is not None:
+                norm.running_var += 0.1 * norm.running_var.mean()  # or a dead channel would amplify rounding
+    return model.eval().requires_grad_(False)
+
+
 def check(actual, expected, runner, record_property, gpu_limit):
     """Holds a batch's results to the reference, and makes sure that another input's results wouldn't have passed.
 

@@ -1,6 +1,7 @@
 """Build an engine from your own model, with the options of the zoo's commands."""
 
 import argparse
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,16 +11,21 @@ from typing import Any
 import numpy as np
 
 from .. import command
+from ..checkpoints import read_checkpoint
 from ..core.paths import as_path
 from ..core.signature import Dim, Input, host_inputs, split_batch
 from ..errors import ArgumentError, CalibrationError
-from ..nn import Module
+from ..nn import Module, Parameter, tree
 from . import user_code
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="FILE.py:NAME", help="a model, its class, a function that returns it, or one of tensors")
+    add(
+        "model",
+        metavar="FILE.py:NAME",
+        help="a model, ours or torch's, its class, a function that returns it, or one of tensors",
+    )
     add(
         "--input",
         action="append",
@@ -38,23 +44,33 @@ def run(args: argparse.Namespace) -> None:
     model = user_code.create(args.model)
     if args.entry and not args.weights:
         raise ArgumentError("--entry chooses a part of --weights, which is missing")
-    if (args.weights or args.random_weights) and not isinstance(model, Module):
-        raise ArgumentError(f"only a trtdsl.nn.Module takes weights, but {args.model} gives a {type(model).__name__}")
-    if args.weights:
+    if (args.weights or args.random_weights) and not tree.is_module(model):
+        raise ArgumentError(f"only a Module takes weights, but {args.model} gives a {type(model).__name__}")
+    if args.weights and isinstance(model, Module):
         model.load(args.weights, entry=args.entry)
-    elif args.random_weights:
-        model.init_random()
+    elif args.weights:
+        tree.fill(model, read_checkpoint(args.weights, entry=args.entry))
+    modules = [module for _, module in tree.walk(model)] if tree.is_module(model) else []
+    for module in modules:
+        if tree.is_torch(module):
+            module.eval()
+        elif args.random_weights:
+            module.init_random()
     args.build |= not (args.summary or args.verify or args.bench or args.profile)
     only_looks = not (args.build or args.output or args.verify or args.bench or args.profile)
-    if isinstance(model, Module) and not only_looks and not all(p.loaded for p in model.parameters()):
+    weights = [held.tensor for held in tree.tensors(model) if held.is_parameter] if modules and not only_looks else []
+    if any(isinstance(weight, Parameter) and not weight.loaded for weight in weights):
         raise ArgumentError(f"{args.model} has no weights yet; pass --weights FILE, or --random-weights to time it")
+    if not (args.weights or args.random_weights or all(isinstance(weight, Parameter) for weight in weights)):
+        print(f"With no --weights, torch's modules have those that {args.model} gave them", file=sys.stderr)
+    itself = (lambda: model) if tree.is_torch(model) else None
     command.execute(
         args,
         model,
         inputs,
         name=args.model.rpartition(":")[2],
         batches=_batches,
-        reference=(lambda: _reference(args.reference, model)) if args.reference else None,
+        reference=(lambda: _reference(args.reference, model)) if args.reference else itself,
         sample=host_inputs(inputs, *split_batch(_arrays(Path(args.sample)))) if args.sample else None,
     )
 
@@ -87,12 +103,9 @@ def _inputs(args: argparse.Namespace) -> list[Input]:
 
 def _reference(target: str, model: Any) -> Any:
     reference = user_code.create(target)
-    if isinstance(model, Module) and hasattr(reference, "load_state_dict") and not isinstance(reference, Module):
-        import torch
-
-        state = {name: torch.tensor(tensor.numpy()) for name, tensor in model.state_dict().items()}
+    if tree.is_module(model) and tree.is_torch(reference):
         try:
-            reference.load_state_dict(state)
+            reference.load_state_dict(tree.state(model))
         except RuntimeError as error:
             raise ArgumentError(f"the model's weights don't fit {target}: {error}") from None
     return reference

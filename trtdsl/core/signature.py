@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..errors import ArgumentError, ShapeError
-from . import dtypes
+from . import dtypes, nesting
 from .dtypes import DType
+
+_CONTAINERS = frozenset([list, tuple, dict])
 
 
 def _is_size(value: Any) -> bool:
@@ -124,10 +126,11 @@ def with_ranges(inputs: Sequence[Input], dims: Iterable[Dim]) -> list[Input]:
 
 
 def bind(inputs: Sequence[Input], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-    """A call's arguments in the order of the inputs."""
-    if len(args) == len(inputs) and not kwargs:
+    """A call's arguments in the order of the inputs. They may be nested as they were for `td.trace`."""
+    if len(args) == len(inputs) and not kwargs and _CONTAINERS.isdisjoint(map(type, args)):
         return args
     names = [spec.name for spec in inputs]
+    args, kwargs = nesting.flat_call(names, args, kwargs)
     if len(args) > len(names) or sorted(kwargs) != sorted(names[len(args) :]):
         given = f"{len(args)} by position" + (f" and {', '.join(kwargs)} by name" if kwargs else "")
         raise ArgumentError(f"the inputs are {', '.join(names) or 'none'}, but got {given}")

@@ -1,11 +1,12 @@
 """Marking what a model returns as the network's outputs."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from ..backend import layers
 from ..backend.datatypes import to_trt
-from ..core import dtypes
+from ..core import dtypes, nesting
 from ..core.dtypes import DType
 from ..errors import ArgumentError, TraceError
 from ..graph import Graph, SymInt, Tensor
@@ -54,6 +55,8 @@ def mark(graph: Graph, result: Any, types: OutputTypes, name: str = "output") ->
     """Marks a tensor, or tuples, lists and dicts of them, as outputs, and returns their form."""
     if result is None:
         return None
+    if dataclasses.is_dataclass(result) and not isinstance(result, dict):
+        result = dict(nesting.items(result) or ())
     if isinstance(result, dict | tuple | list):
         keys = list(result) if isinstance(result, dict) else list(getattr(result, "_fields", ()))
         if not all(isinstance(key, str | int) for key in keys):
@@ -64,9 +67,9 @@ def mark(graph: Graph, result: Any, types: OutputTypes, name: str = "output") ->
         kind = "dict" if isinstance(result, dict) else "list" if isinstance(result, list) else "tuple"
         return [kind, keys, [mark(graph, item, types, name) for item, name in zip(items, names)]]
     if not isinstance(result, Tensor | SymInt | int | float) and not hasattr(result, "shape"):
-        raise TraceError(
-            f"forward must return tensors, or tuples, lists and dicts of them, not {type(result).__name__}"
-        )
+        kind = type(result).__name__
+        hint = "; for a model of transformers, pass use_cache=False" * kind.endswith("Cache")
+        raise TraceError(f"forward must return tensors, or tuples, lists and dicts of them, not {kind}{hint}")
     x = as_operand(result)
     graph.own(x)
     taken = {spec.name for spec in graph.inputs} | {output.name for output in layers.outputs(graph.raw)}

@@ -19,6 +19,17 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 
+class Undecided(TraceError):
+    """A comparison of sizes that is true for some of the declared ones, and false for others."""
+
+    network: Graph
+    key: Any  # the same for comparisons that agree at every corner of the ranges
+    at_opt: bool
+
+    def __reduce__(self) -> Any:
+        return TraceError, (str(self),)
+
+
 class SymInt(Expr):
     """A size that depends on a Dim. It does an int's arithmetic, and emits layers only when it is used.
 
@@ -32,6 +43,11 @@ class SymInt(Expr):
         super().__init__(op, left, right)
         self._network: Graph = (right if isinstance(left, int) else left).network
         self._raw: Any = None
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """With it, torch's functions take a size within a trace."""
+        return NotImplemented
 
     @property
     def network(self) -> Graph:
@@ -78,19 +94,31 @@ class SymInt(Expr):
                 values[id(size)] = INTEGER_OPS[size.op](*operands)
         return values[id(self)]
 
-    def _decide(self, compare: Callable[[Any, Any], bool], symbol: str, other: Any) -> bool:
+    def _decide(self, compare: Callable[[Any, Any], bool], symbol: str, other: Any, between: bool = False) -> bool:
+        """With `between`, two sizes that cross between the corners count as equal somewhere."""
         if other is self:
             return compare(0, 0)
-        if not isinstance(other, int | np.integer | SymInt):
+        if isinstance(other, float | np.floating):
+            if not abs(other) < 2**31:
+                return compare(0, other)
+            difference = self * 2 - (math.floor(other) + math.ceil(other))
+        elif isinstance(other, int | np.integer | SymInt):
+            difference = self - other
+        else:
             return NotImplemented
-        difference = self - other
-        answers = {compare(value, 0) for _, value in self.network.probe(difference.now)}
+        values = tuple(value for _, value in self.network.probe(difference.now))
+        answers = {compare(value, 0) for value in values}
+        if between and min(values, default=0) < 0 < max(values, default=0):
+            answers.add(compare(0, 0))
         claim = f"{self} {symbol} {other}"
         if len(answers) != 1:
-            raise TraceError(
+            doubt = Undecided(
                 f"`{claim}` has no single answer over the declared sizes, and a network can't branch; "
-                "use td.sym_min, td.sym_max or td.where, or make the size static"
+                "use td.sym_min, td.sym_max or td.where, narrow the Dim's range, or make the size static"
             )
+            at_opt = self.network.read_at(difference.now)
+            doubt.network, doubt.key, doubt.at_opt = self.network, (symbol, values), compare(at_opt or 0, 0)
+            raise doubt
         answer = answers.pop()
         holds: Any = compare(difference.tensor(), 0)
         where = user_line()

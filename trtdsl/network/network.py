@@ -1,6 +1,5 @@
 """`Network`: a traced model, to simulate, inspect and build."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -11,6 +10,7 @@ from typing_extensions import Self, Unpack
 from .. import builder, checking, display, passes
 from ..backend import layers
 from ..builder import BuildKeywords, BuildOptions
+from ..checkpoints import read_checkpoint
 from ..core import dtypes
 from ..core.signature import Input, Output, assemble, host_inputs
 from ..errors import ArgumentError
@@ -18,6 +18,7 @@ from ..frontends.outputs import mark
 from ..frontends.precision import suggest
 from ..graph import Site, Tensor, Trace, Value, View
 from ..graph.fingerprint import fingerprint
+from ..nn import tree
 from ..passes.calibration import Calibration
 from ..passes.rewrites import Rewrites
 from ..runtime import Engine
@@ -129,7 +130,7 @@ class Network:
         if self._again is None:
             raise ArgumentError("a network from an ONNX file has no model to trace again")
         arguments = {**self._arguments, **changes, **({} if model is None else {"model": model})}
-        return self._again(arguments.pop("model"), *self.inputs, **arguments).add_output(*self._added)
+        return self._again(**arguments).add_output(*self._added)
 
     def build(self, options: BuildOptions | None = None, /, **changes: Unpack[BuildKeywords]) -> Engine:
         """Builds an engine, and checks it where there is a GPU. It takes a `td.BuildOptions`, its fields, or both."""
@@ -159,9 +160,12 @@ class Network:
 
     def _with_weights(self, checkpoint: Any) -> Trace:
         """Tracing again takes the weights through every fold and rewrite."""
+        if tree.is_torch(owner := getattr(self.model, "__self__", self.model)):
+            tree.fill(twin := tree.copied(owner), read_checkpoint(checkpoint))
+            return self.retrace(model=twin if owner is self.model else getattr(twin, self.model.__name__))._trace
         if not hasattr(self.model, "load"):
             raise ArgumentError("this engine wasn't built from a Module, so pass refit a network that td.trace made")
-        return self.retrace(model=copy.deepcopy(self.model).load(checkpoint))._trace
+        return self.retrace(model=tree.copied(self.model).load(checkpoint))._trace
 
     def summary(self, depth: int | None = None) -> display.Summary:
         """A table of the modules, with their shapes, types, parameters and FLOPs."""

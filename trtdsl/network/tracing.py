@@ -1,54 +1,64 @@
 """`trace`, `from_onnx`, `calibrate` and `build`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, overload
 
 from typing_extensions import Unpack
 
 from .. import passes
 from ..builder import BuildKeywords, BuildOptions
-from ..core import dtypes
-from ..core.signature import Input, dims_of
-from ..errors import ArgumentError, CalibrationError
+from ..core import dtypes, nesting
+from ..core.signature import Input
+from ..errors import CalibrationError
 from ..frontends import onnx
+from ..frontends.arguments import Argument, Arguments, check_inputs, is_example
 from ..frontends.outputs import output_types
 from ..frontends.precision import QUANTIZED, Precisions
 from ..frontends.recorder import record
 from ..graph import View
+from ..nn import Module
 from ..passes.calibration import Calibration, measure
 from ..passes.rewrites import Rewrites, choose
 from ..runtime import Engine
 from .network import Network, TraceKeywords
 
-
-def _check_inputs(inputs: Sequence[Any]) -> None:
-    for spec in inputs:
-        if not isinstance(spec, Input):
-            raise ArgumentError(f"declare each input as td.Input(name, shape), not as a {type(spec).__name__}")
-    for kind, names in ("inputs", [s.name for s in inputs]), ("different Dims", [d.name for d in dims_of(inputs)]):
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise ArgumentError(f"two {kind} are named {twice.pop()!r}")
+_OPTIONS = [*TraceKeywords.__annotations__, *BuildKeywords.__annotations__, "batches", "method", "percentile"]
 
 
 def trace(
     model: Callable[..., Any],
-    *inputs: Input,
+    *inputs: Any,
     precision: str = "fp32",
     module_precision: Mapping[str, str] | None = None,
     calibration: Any = None,
     output_dtype: Any = "float32",
     rewrites: Rewrites = True,
+    **named: Argument,
 ) -> Network:
-    """Runs a module, or any function of tensors, once, and returns the network that it emitted.
+    """Runs a module, ours or torch's, or any function of tensors, and returns the network that it emitted.
 
+    `inputs` and `named` are the model's arguments. Each `td.Input` or example array among them, also within lists
+    and dicts, is an input of the network. Anything else is passed on as it is.
     `precision` is "fp32", "fp16", "bf16", "int8" or "fp8", and `module_precision` maps paths or patterns to others.
     The last two need `calibration`: batches of inputs, a `Calibration`, or its file.
     `output_dtype` is the type of float outputs, or a dict of types by the outputs' names.
     `rewrites` is True for those that are faster on this back end, False for none, a list of names, or a function
     that says for each `Site` whether to rewrite it.
     """
-    _check_inputs(inputs)
+    call = Arguments.declare(model, inputs, named, _OPTIONS)
+    return _trace(call, model, precision, module_precision, calibration, output_dtype, rewrites)
+
+
+def _trace(
+    call: Arguments,
+    model: Any,
+    precision: str,
+    module_precision: Any,
+    calibration: Any,
+    output_dtype: Any,
+    rewrites: Any,
+) -> Network:
     precisions = Precisions(precision, module_precision or {})
     if precisions.names.isdisjoint(QUANTIZED) != (calibration is None):
         raise CalibrationError("precision int8 or fp8 and calibration= go together; give a few batches of real inputs")
@@ -56,11 +66,12 @@ def trace(
     if isinstance(calibration, str | os.PathLike):
         calibration = Calibration.load(calibration)
     elif calibration is not None and not isinstance(calibration, Calibration):
-        calibration = calibrate(model, *inputs, batches=calibration)
-    traced = record(model, inputs, precisions, types)
+        calibration = calibrate(model, *call.args, batches=calibration, **call.kwargs)
+    traced = record(model, call, precisions, types)
     passes.run(traced, chosen, calibration)
     arguments = {"model": model, "precision": precision, "module_precision": precisions.modules}
-    return Network(traced, trace, arguments | {"calibration": calibration, "output_dtype": types, "rewrites": chosen})
+    arguments |= {"call": call, "calibration": calibration, "output_dtype": types, "rewrites": chosen}
+    return Network(traced, _trace, arguments)
 
 
 def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input, rewrites: Rewrites = False) -> Network:
@@ -68,21 +79,25 @@ def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input, rewrites: 
 
     `rewrites` is as for `trace`, and applies to the file's 16-bit layers.
     """
-    _check_inputs(inputs)
+    check_inputs(inputs)
     chosen, parsed = choose(rewrites), onnx.parse(source, inputs)
     passes.run(parsed, chosen)
     return Network(parsed)
 
 
 def calibrate(
-    model: Callable[..., Any], *inputs: Input, batches: Any, method: str = "percentile", percentile: float = 99.999
+    model: Callable[..., Any],
+    *inputs: Any,
+    batches: Any,
+    method: str = "percentile",
+    percentile: float = 99.999,
+    **named: Argument,
 ) -> Calibration:
     """Measures a model's activations in the simulator, on the GPU where torch has one, a batch at a time.
 
     A batch is an array, a tuple of them or a dict by input name. `method` is "max", "percentile" or "entropy".
     """
-    _check_inputs(inputs)
-    traced = record(model, inputs, Precisions("fp32", {}), dtypes.float32)
+    traced = record(model, Arguments.declare(model, inputs, named, _OPTIONS), Precisions("fp32", {}), dtypes.float32)
     traced.require_weights()
     return measure(View(traced.graph), batches, method, percentile)
 
@@ -90,9 +105,30 @@ def calibrate(
 class _Keywords(TraceKeywords, BuildKeywords, total=False): ...
 
 
-def build(model: Callable[..., Any], *inputs: Input, **options: Unpack[_Keywords]) -> Engine:
-    """`trace`, then `build`, with the keyword arguments of both."""
-    given: dict[str, Any] = dict(options)
-    tracing = {name: given.pop(name) for name in TraceKeywords.__annotations__ if name in given}
-    checked = BuildOptions().changed(given)  # a misspelt option shouldn't cost a calibration
+@overload
+def build(model: Callable[..., Any], *inputs: Any, **options: Unpack[_Keywords]) -> Engine: ...
+@overload
+def build(model: Callable[..., Any], *inputs: Any, precision: str = "fp32", **named: Argument) -> Engine: ...
+def build(model: Callable[..., Any], *inputs: Any, **options: Any) -> Engine:
+    """`trace`, then `build`, with the keyword arguments of both, and the model's own."""
+    tracing = {name: options.pop(name) for name in list(options) if name not in BuildKeywords.__annotations__}
+    checked = BuildOptions().changed(options)  # a wrong option shouldn't cost a calibration
     return trace(model, *inputs, **tracing).build(checked)
+
+
+def _simulate(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`module(array)`, in float32. Torch tensors give torch tensors, so that a torch model can hold the module."""
+    arrays = [leaf for _, leaf in nesting.walk((args, kwargs)) if is_example(leaf)]
+    net = _trace(Arguments.declare(module, args, kwargs), module, "fp32", None, None, "float32", False)
+    result = net.simulate(*arrays)
+    theirs = [array for array in arrays if hasattr(array, "untyped_storage")]
+    like = next((x for x in theirs if x.is_floating_point()), None)
+
+    def as_theirs(array: Any) -> Any:
+        tensor = dtypes.to_torch(array).to(theirs[0].device)
+        return tensor.to(like.dtype) if like is not None and tensor.is_floating_point() else tensor
+
+    return nesting.mapped(lambda x: None if x is None else as_theirs(x), result) if theirs else result
+
+
+Module._simulate = _simulate

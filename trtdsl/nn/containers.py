@@ -8,13 +8,14 @@ from typing_extensions import Self
 from ..errors import ArgumentError
 from .module import Module
 from .parameter import Parameter
+from .tree import is_module
 
 
 class _Ordered(Module):
     """What the list-like containers share. Items are attributes named "0", "1" and so on."""
 
     def _items(self) -> dict[str, Any]:
-        return {name: v for name, v in vars(self).items() if isinstance(v, Module) or name.isdigit()}
+        return {name: v for name, v in vars(self).items() if is_module(v) or name.isdigit()}
 
     def _store(self, name: str, item: Any) -> None:
         self.add_module(name, item)
@@ -133,7 +134,7 @@ class _Keyed(Module):
     """What the dict-like containers share. Items are attributes named by their keys."""
 
     def _items(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Module | Parameter)}
+        return {name: value for name, value in vars(self).items() if is_module(value) or isinstance(value, Parameter)}
 
     def __setitem__(self, key: str, item: Any) -> None:
         self.add_module(key, item)

@@ -4,7 +4,7 @@ import inspect
 import numbers
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 from typing_extensions import Self
@@ -13,7 +13,9 @@ from .. import checkpoints, display
 from ..core.signature import leaves
 from ..errors import ArgumentError, TraceError, UnsupportedError
 from ..graph import Tensor
+from ..graph.foreign import takes_stand_ins
 from ..ops.base import network_of
+from . import tree
 from .init import random_values
 from .parameter import Buffer, Parameter
 from .state import current
@@ -33,15 +35,22 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def _join(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
+@takes_stand_ins
+def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    values = leaves([args, kwargs])
+    if network := network_of(*values):
+        return network.call(module, args, kwargs)
+    arrays = [value for value in values if hasattr(value, "shape") and not isinstance(value, np.generic)]
+    if arrays and not any(isinstance(value, Tensor) for value in values):
+        return Module._simulate(module, args, kwargs)
+    return module.forward(*args, **kwargs)
 
 
 class _Children(dict[str, "Module"]):
     """A module's `_modules`, to which some models assign."""
 
     def __init__(self, owner: "Module") -> None:
-        super().__init__({name: value for name, value in vars(owner).items() if isinstance(value, Module)})
+        super().__init__(tree.children(owner))
         self._owner = owner
 
     def __setitem__(self, name: str, module: "Module") -> None:
@@ -51,25 +60,27 @@ class _Children(dict[str, "Module"]):
         delattr(self._owner, name)
 
 
-class Module:
-    """As `torch.nn.Module`, always in eval mode. Attributes that are modules, parameters or buffers make the tree."""
+class Module(tree.Branch):
+    """As `torch.nn.Module`, always in eval mode. Attributes that are modules, parameters or buffers make the tree.
+
+    It may hold torch's modules too. Called on arrays, it gives its result at once, through the simulator.
+    """
 
     training = False
+    _simulate: ClassVar[Callable[..., Any]]  # `network` sets it, since it needs every stage
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the module computes. A subclass defines it, and it runs once, when the model is traced."""
         raise TraceError(f"{type(self).__name__} has no forward method")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        values = leaves([args, kwargs])
-        if network := network_of(*values):
-            return network.call(self, args, kwargs)
-        if any(hasattr(v, "shape") for v in values) and not any(isinstance(v, Tensor) for v in values):
-            raise TraceError(
-                f"{type(self).__name__} describes a network, and can't be called on data; "
-                "use td.build(model, td.Input(name, shape))(x), or td.trace(...).simulate(x)"
-            )
-        return self.forward(*args, **kwargs)
+        return _call(self, *args, **kwargs)
+
+    def as_torch(self) -> Any:
+        """This module as a `torch.nn.Module`, to take the place of one in a torch model. They share their weights."""
+        from .torch_layer import TorchLayer
+
+        return TorchLayer(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = self.__dict__.get(name)
@@ -88,9 +99,9 @@ class Module:
 
     def add_module(self, name: str, module: "Module | None") -> None:
         """Adds a child under `name`."""
-        if not isinstance(module, Module | None):
+        if module is not None and not tree.is_module(module):
             raise ArgumentError(
-                f"{name!r} must be a trtdsl Module, but is a {type(module).__module__}.{type(module).__name__}"
+                f"{name!r} must be a Module, but is a {type(module).__module__}.{type(module).__name__}"
             )
         if not name or "." in name:
             raise ArgumentError(f"a module's name can't be empty or hold a dot, but got {name!r}")
@@ -123,13 +134,7 @@ class Module:
         self, memo: set[int] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, "Module"]]:
         """This module and all those under it, with their dotted paths."""
-        memo = set() if memo is None else memo
-        if id(self) not in memo:
-            if remove_duplicate:
-                memo.add(id(self))
-            yield prefix, self
-            for name, child in self._modules.items():
-                yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
+        return tree.walk(self, prefix, (set() if memo is None else memo) if remove_duplicate else None)
 
     def modules(self) -> Iterator["Module"]:
         """This module and all those under it, each once."""
@@ -142,16 +147,11 @@ class Module:
             raise ArgumentError(f"{type(self).__name__} has no module {target!r}")
         return modules[target]
 
-    def _tensors(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Buffer]]:
-        for path, module in self.named_modules(prefix=prefix, remove_duplicate=False) if recurse else [(prefix, self)]:
-            own = [(_join(path, name), value) for name, value in vars(module).items() if isinstance(value, Buffer)]
-            yield from sorted(own, key=lambda item: not isinstance(item[1], Parameter))
-
     def _unique(self, parameters: bool, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
         first: dict[int, tuple[str, Buffer]] = {}
-        for name, tensor in self._tensors(prefix, recurse):
-            if isinstance(tensor, Parameter) == parameters:
-                first.setdefault(id(tensor), (name, tensor))
+        for held in tree.tensors(self, prefix, recurse):
+            if held.is_parameter == parameters:
+                first.setdefault(id(held.tensor), (held.name, held.tensor))
         return iter(first.values())
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
@@ -172,7 +172,7 @@ class Module:
 
     def state_dict(self) -> dict[str, Buffer]:
         """The parameters and persistent buffers under torch's keys. `.numpy()` gives each one's values."""
-        return {name: tensor for name, tensor in self._tensors() if tensor.persistent}
+        return tree.state(self)
 
     def load(self, source: Any, *, entry: str | None = None, rename: Callable[[str], str | None] | None = None) -> Self:
         """Fills every parameter from a file, folder, Hugging Face id or state dict, or raises and changes nothing."""
@@ -184,27 +184,14 @@ class Module:
         return self._fill(checkpoints.read_checkpoint(state_dict), None, strict)
 
     def _fill(self, checkpoint: checkpoints.Checkpoint, rename: Any, strict: bool) -> IncompatibleKeys:
-        state = self.state_dict()
-        names: dict[int, list[str]] = {}
-        for name, tensor in state.items():
-            names.setdefault(id(tensor), []).append(name)
-        found = checkpoints.match(
-            {name: tuple(tensor.shape) for name, tensor in state.items()},
-            checkpoint,
-            rename=rename,
-            tied=[group for group in names.values() if len(group) > 1],
-            optional={name for name in state if name.endswith("num_batches_tracked")},
-            strict=strict,
-        )
-        for name, array in found.arrays.items():
-            state[name].assign(array)
+        found = tree.fill(self, checkpoint, rename, strict)
         return IncompatibleKeys(found.missing, found.unexpected)
 
     def init_random(self, seed: int = 0) -> Self:
         """Gives seeded values to whatever was never loaded, so that a model can be built and timed without weights."""
         generator = np.random.default_rng(seed)
-        for name, tensor in self._tensors():
-            if not tensor.loaded:
+        for name, tensor, *_ in tree.tensors(self):
+            if isinstance(tensor, Buffer) and not tensor.loaded:
                 tensor.assign(random_values(name, tensor.value.array, generator))
         return self
 
@@ -216,14 +203,16 @@ class Module:
         return self
 
     def eval(self) -> Self:
-        """Changes nothing: a module is always in eval mode."""
+        """Puts the torch modules that it holds in eval mode. Ours are always in it."""
+        for module in filter(tree.is_torch, self.modules()):
+            module.eval()
         return self
 
     def train(self, mode: bool = True) -> Self:
         """Refused unless `mode` is false: a module is always in eval mode."""
         if mode:
             raise UnsupportedError("trtdsl models only infer; train in PyTorch and load the checkpoint")
-        return self
+        return self.eval()
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """A device or float32 changes nothing. A 16-bit type is refused, since precision is chosen when tracing."""
@@ -265,12 +254,13 @@ class Module:
         return ", ".join(parts)
 
     def _repr_html_(self) -> str:
-        def tree(module: Module) -> display.ModuleTree:
+        def shown(module: Module) -> display.ModuleTree:
             count = sum(int(parameter.numel()) for parameter in module.parameters())
-            children = {name: tree(child) for name, child in module._modules.items()}
+            children = {name: shown(child) for name, child in tree.children(module).items()}
             return display.ModuleTree(type(module).__name__, module.extra_repr(), count, children)
 
-        return display.model_html(tree(self), sum(not tensor.loaded for tensor in self.state_dict().values()))
+        waiting = sum(isinstance(tensor, Buffer) and not tensor.loaded for tensor in self.state_dict().values())
+        return display.model_html(shown(self), waiting)
 
     def __repr__(self) -> str:
         lines = [self.extra_repr(), *(f"({name}): {child!r}" for name, child in self._modules.items())]

@@ -13,6 +13,10 @@ from ..graph.graph import located
 Place = tuple[Any, ...]  # an attribute's name, and then the keys into its lists, tuples and dicts
 
 
+class StateError(TraceError):
+    """A call of the model would read what an earlier one has left."""
+
+
 class _Held:
     """A constant tensor of a module's, as it was before the trace."""
 
@@ -113,7 +117,7 @@ class Watch:
 
 
 def _state_error(name: str) -> TraceError:
-    return TraceError(
+    return StateError(
         f"an engine keeps no state, so self.{name} can't be read and then written from an input; "
         "take the state as an input, and return its new value as an output"
     )

@@ -13,10 +13,11 @@ from typing import Any, cast
 from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
+from ..graph.foreign import takes_stand_ins
 from ..graph.sizes import Sizes
 from . import (
-    activations, bitwise, casts, creation, division, elementwise, gathering, indexing, linalg, reductions, shapes,
-    slicing, unary,
+    accumulating, activations, bitwise, casts, creation, division, elementwise, gathering, indexing, linalg, reductions,
+    scans, shapes, slicing, spectral, unary,
 )  # fmt: skip
 from .base import Function, differ
 from .public import checked
@@ -136,6 +137,7 @@ class Mathematics:
     sigmoid, sigmoid_ = activations.sigmoid, in_place(activations.sigmoid)
     tanh, tanh_ = activations.tanh, in_place(activations.tanh)
     softmax, log_softmax = activations.tensor_softmax, activations.tensor_log_softmax
+    stft = spectral.stft
 
 
 class Reductions:
@@ -145,7 +147,7 @@ class Reductions:
     max, amax, argmax = reductions.max, reductions.amax, reductions.argmax
     min, amin, argmin = reductions.min, reductions.amin, reductions.argmin
     topk, sort, argsort = reductions.topk, reductions.sort, reductions.argsort
-    cumsum, diff = reductions.cumsum, reductions.diff
+    cumsum, cumprod, diff = reductions.cumsum, scans.cumprod, reductions.diff
 
 
 class Shapes:
@@ -177,6 +179,9 @@ class Indexing:
     __getitem__, __setitem__ = indexing.getitem, indexing.setitem
     gather, index_select, take_along_dim = gathering.gather, gathering.index_select, gathering.take_along_dim
     scatter, scatter_ = gathering.scatter, in_place(gathering.scatter)
+    scatter_add, scatter_add_ = accumulating.scatter_add, in_place(accumulating.scatter_add)
+    index_add, index_add_ = accumulating.index_add, in_place(accumulating.index_add)
+    index_copy, index_copy_ = accumulating.index_copy, in_place(accumulating.index_copy)
     select, narrow, unfold, diagonal = slicing.select, slicing.narrow, slicing.unfold, slicing.diagonal
     chunk, tensor_split, unbind = slicing.chunk, slicing.tensor_split, slicing.unbind
     flip, roll = slicing.flip, slicing.roll
@@ -283,6 +288,6 @@ def attach() -> None:
     for family in Methods.__bases__:
         for name, member in vars(family).items():
             if inspect.isfunction(member):
-                setattr(Tensor, name, member if name.startswith("__") else checked(member, name))
+                setattr(Tensor, name, takes_stand_ins(member) if name.startswith("__") else checked(member, name))
             elif isinstance(member, property):
                 setattr(Tensor, name, member)

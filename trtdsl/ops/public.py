@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from ..errors import ArgumentError
 from ..graph import Tensor
+from ..graph.foreign import takes_stand_ins
 from .base import Function, as_operand, bind
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}  # torch takes these too
@@ -38,7 +39,7 @@ def checked(function: Function, name: str | None = None) -> Function:
                 bound.arguments[key] = _tensor(owner, key, bound.arguments[key])
         return function(*bound.args, **bound.kwargs)
 
-    return cast(Function, call)
+    return takes_stand_ins(cast(Function, call))
 
 
 class Ranked:

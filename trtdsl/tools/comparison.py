@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..core import dtypes
-from ..core.signature import host_inputs, leaves
+from ..core import dtypes, nesting
+from ..core.signature import host_inputs
 from ..display.chart import error_chart
 from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
 from ..display.text import visible
 from ..errors import ArgumentError
+from ..frontends.arguments import Arguments
 from ..network import Network
 from ..nn import Module
 from .difference import Difference, worst
@@ -87,6 +88,7 @@ def compare(
     tolerance: float | None = None,
     rename: Callable[[str], str | None] | None = None,
     build: Mapping[str, Any] | None = None,
+    **named: Any,
 ) -> Comparison:
     """Runs a network and its reference on the same inputs, and compares the modules that have the same paths.
 
@@ -106,11 +108,12 @@ def compare(
         tolerance = max(ENGINE_FLOOR * (on == "engine"), *(TOLERANCES.get(name, TOLERANCES["fp16"]) for name in names))
     elif not isinstance(tolerance, int | float) or not 0 <= tolerance < math.inf:
         raise ArgumentError(f"tolerance must be a relative error such as 1e-3, but got {tolerance!r}")
-    arrays = host_inputs(network.inputs, inputs, {})
+    arrays = host_inputs(network.inputs, inputs, named)
     if isinstance(reference, Network):
         theirs = record_network(reference, arrays, lambda net: net.simulate)
     else:
-        theirs = record_torch(reference, {spec.name: array for spec, array in zip(network.inputs, arrays)})
+        call = network._arguments.get("call") or Arguments(tuple(network.inputs), {})
+        theirs = record_torch(reference, call, {spec.name: array for spec, array in zip(network.inputs, arrays)})
     options: dict[str, Any] = {"check": False, **(build or {})}  # a repair would hide what is looked for
     ours = record_network(network, arrays, lambda net: net.build(**options) if on == "engine" else net.simulate)
 
@@ -193,7 +196,7 @@ def _blame(pairs: list[Pair], found: Difference, tolerance: float) -> tuple[str,
 def _result_difference(ours: Any, theirs: Any) -> Difference:
     if isinstance(ours, dict) and isinstance(theirs, dict) and set(ours) <= set(theirs):
         theirs = [theirs[key] for key in ours]
-    a, b = ([leaf for leaf in leaves(side) if leaf is not None] for side in (ours, theirs))
+    a, b = ([leaf for _, leaf in nesting.walk(side) if leaf is not None] for side in (ours, theirs))
     if len(a) > len(b):
         return Difference(math.inf, math.inf, f"the network returns {len(a)} tensors, and the reference {len(b)}")
     return worst(a, b)

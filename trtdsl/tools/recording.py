@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import layers
-from ..core import dtypes
-from ..core.signature import assemble, bind_inputs, leaves, map_structure
+from ..core import dtypes, nesting
+from ..core.signature import assemble, leaves
 from ..errors import ArgumentError, Error
+from ..frontends.arguments import Arguments
 from ..frontends.outputs import mark
 from ..graph import Tensor, Value
 from ..network import Network
@@ -70,7 +71,7 @@ def record_network(network: Network, arrays: Sequence[np.ndarray], run: Run) -> 
     return Recording([Seen(c.path, c.kind, c.depth, read(c.inputs[:1]), read(c.outputs)) for c in calls], result)
 
 
-def record_torch(model: Any, arrays: Mapping[str, np.ndarray]) -> Recording:
+def record_torch(model: Any, call: Arguments, arrays: Mapping[str, np.ndarray]) -> Recording:
     """Runs a torch module in eval mode, or a function of torch tensors, and leaves it as it was."""
     import torch
 
@@ -78,9 +79,10 @@ def record_torch(model: Any, arrays: Mapping[str, np.ndarray]) -> Recording:
         return np.array(dtypes.to_numpy(x)) if isinstance(x, torch.Tensor | np.ndarray) else None
 
     def tensors(structure: Any) -> list[Any]:
-        return [leaf for leaf in leaves(structure) if isinstance(leaf, torch.Tensor)]
+        return [leaf for _, leaf in nesting.walk(structure) if isinstance(leaf, torch.Tensor)]
 
-    modules = dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
+    owner = getattr(model, "__self__", model)
+    modules = dict(owner.named_modules()) if isinstance(owner, torch.nn.Module) else {}
     paths = {id(module): path for path, module in modules.items()}
     calls: list[Seen] = []
     entered: list[list[np.ndarray]] = []
@@ -93,13 +95,12 @@ def record_torch(model: Any, arrays: Mapping[str, np.ndarray]) -> Recording:
         calls.append(Seen(paths[id(module)], type(module).__name__, len(entered), given, [*map(copy, tensors(result))]))
 
     inputs = [dtypes.to_torch(array).clone() for array in arrays.values()]
-    weight = next((p for p in model.parameters() if p.is_floating_point()), None) if modules else None
+    weight = next((p for p in owner.parameters() if p.is_floating_point()), None) if modules else None
     if weight is not None:
         inputs = [x.to(weight.device, weight.dtype if x.is_floating_point() else x.dtype) for x in inputs]
-    args, kwargs = tuple(inputs), {}
-    with contextlib.suppress(ValueError):  # a built-in function has no signature, and a wrong count fails below
-        call = bind_inputs(model.forward if modules else model, dict(zip(arrays, inputs)))
-        args, kwargs = call.args, call.kwargs
+    args, kwargs = tuple(inputs), dict[str, Any]()
+    with contextlib.suppress(ArgumentError):  # a wrong count fails below
+        args, kwargs = call.filled(model, dict(zip(arrays, inputs)))
     with contextlib.ExitStack() as undo:
         for path, module in modules.items():
             undo.callback(setattr, module, "training", module.training)
@@ -118,4 +119,4 @@ def record_torch(model: Any, arrays: Mapping[str, np.ndarray]) -> Recording:
             raise
         except Exception as error:
             raise ArgumentError(f"the reference fails on these inputs: {type(error).__name__}: {error}") from error
-    return Recording(calls, map_structure(copy, result))
+    return Recording(calls, nesting.mapped(copy, result))

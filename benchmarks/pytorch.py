@@ -1,0 +1,120 @@
+"""Unmodified PyTorch models from outside the zoo, against the ONNX route: their speed, and the time to a plan."""
+
+import argparse
+import contextlib
+import statistics
+import time
+from typing import Any
+
+import numpy as np
+import onnxscript  # noqa: F401  (so that the exporter's time leaves out its import)
+import torch
+
+import trtdsl as td
+from tests.support import noise
+from tests.zoo.seeded import enliven, images
+from trtdsl.core.signature import leaves
+from trtdsl.runtime.timing import race
+
+from . import peers, subjects
+from .tables import Table, times
+from .turns import Job, Measurement
+
+# Each with whether it calls scaled_dot_product_attention, which opset 23 exports as one operator.
+MODELS = {
+    "transformers/dinov2-small": True,
+    "transformers/whisper-tiny-encoder": True,
+    "transformers/distilbert-base": True,
+    "timm/regnety_016": False,
+    "timm/mobilevit_s": True,
+    "timm/efficientvit_b1": False,
+    "timm/pvt_v2_b1": True,
+    "timm/eva02_tiny_patch14_224": True,
+    "torchvision/deeplabv3_resnet50": False,
+    "ultralytics/yolo12n": False,
+}
+
+
+class _FirstResult(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return leaves(self.model(*inputs))[0]
+
+
+def _create(name: str) -> torch.nn.Module:
+    if name.startswith("ultralytics"):
+        from ultralytics.nn.tasks import DetectionModel
+
+        return DetectionModel("yolo12n.yaml", verbose=False)
+    if not name.startswith("transformers"):
+        from tests.sweep.models import create
+
+        return create(name)[0]
+    import transformers
+
+    if "dinov2" in name:
+        return transformers.Dinov2Model(transformers.Dinov2Config(hidden_size=384, num_attention_heads=6))
+    if "whisper" in name:
+        return transformers.WhisperModel(transformers.WhisperConfig(decoder_layers=1)).encoder
+    return transformers.DistilBertModel(transformers.DistilBertConfig())
+
+
+def _inputs(name: str, batch: int) -> list[np.ndarray]:
+    if "bert" in name:
+        return subjects.inputs_for("all_minilm_l6_v2", batch)
+    size = 640 if "yolo" in name else 224
+    return [noise(batch, 80, 3000) if "whisper" in name else images(batch, size, size)]
+
+
+def unmodified(name: str, batch: int) -> Measurement:
+    torch.manual_seed(0)
+    model = enliven(_FirstResult(_create(name)), *map(torch.from_numpy, _inputs(name, 2)))
+    for module in model.modules():
+        if hasattr(module, "anchors"):  # Ultralytics' head would keep those that it has cached in float32
+            module.shape = None
+    arrays = _inputs(name, batch)
+    inputs, tensors = subjects.declared(arrays), subjects.on_device(arrays)
+    start = time.perf_counter()
+    engine = td.build(model, *inputs, precision="fp16", check=False, cache=False)
+    middle = time.perf_counter()
+    plans = {"onnx": peers.onnx_plan(name, model, arrays, inputs)}
+    seconds = middle - start, time.perf_counter() - middle
+    if MODELS[name]:
+        with contextlib.suppress(td.BuildError):
+            plans["opset 23"] = peers.onnx_plan(name, model, arrays, inputs, 23)
+    routes = {label: peers.Stock(plan).graph(*tensors) for label, plan in plans.items()}
+    expected = subjects.expected(name, model, tensors)
+    error = subjects.error(engine(*tensors), expected)
+    for replay, outputs in routes.values():
+        replay()
+        subjects.error(outputs, expected)
+    del model, expected
+    yield
+    calls = {"trtdsl": subjects.settled(engine, *tensors)} | {label: replay for label, (replay, _) in routes.items()}
+    milliseconds = dict(zip(calls, race(list(map(subjects.torch_timer, calls.values())), 0.1)))
+    return {"name": name, "batch": batch, "ms": milliseconds, "seconds": seconds, "error": error}
+
+
+def jobs(args: argparse.Namespace) -> list[Job]:
+    names = [name for name in MODELS if name in (args.models or MODELS)]
+    return [Job(unmodified, (name, batch), 1 + MODELS[name]) for batch in args.batches for name in names]
+
+
+def report(results: list[dict[str, Any]]) -> list[Table]:
+    tables = []
+    for batch in dict.fromkeys(result["batch"] for result in results):
+        table: Table = [(f"Batch {batch}", "Error", "trtdsl, ms", "ONNX route", "Ratio", "To a plan, s", "ONNX route")]
+        ratios = []
+        for result in (result for result in results if result["batch"] == batch):
+            ms, seconds = result["ms"], (f"{each:.1f}" for each in result["seconds"])
+            onnx = min(ms["onnx"], ms.get("opset 23", ms["onnx"]))
+            ratios.append(onnx / ms["trtdsl"])
+            peer = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}"
+            table.append(
+                (f"`{result['name']}`", f"{result['error']:.0e}", ms["trtdsl"], peer, times(ratios[-1]), *seconds)
+            )
+        tables.append([*table, ("Geometric mean", "", "", "", times(statistics.geometric_mean(ratios)), "", "")])
+    return tables
