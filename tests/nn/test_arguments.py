@@ -12,7 +12,7 @@ from trtdsl import nn
 
 GOOD = {
     "kernel_size": 2, "padding": 1, "num_layers": 1, "unflattened_size": (2, 2), "dim": 1, "value": 0.5,
-    "threshold": 0.5, "output_size": 2, "upscale_factor": 2, "downscale_factor": 2, "groups": 2, "num_groups": 2,
+    "threshold": 0.5, "output_size": 3, "upscale_factor": 2, "downscale_factor": 2, "groups": 2, "num_groups": 2,
     "nhead": 2, "num_heads": 2, "scale_factor": 2, "num_encoder_layers": 1, "num_decoder_layers": 1,
     "dim_feedforward": 4, "d_model": 4, "encoder_layer": nn.TransformerEncoderLayer(4, 2, 4),
     "decoder_layer": nn.TransformerDecoderLayer(4, 2, 4), "data": [1.0],
@@ -30,10 +30,11 @@ def _arguments(kind):
 
 def _trace(name, layer):
     """Calls a layer on what it takes when each of its sizes is 4."""
-    ranks = {"Cell": 2, "RNN|GRU|LSTM|Attention|Transformer|1d": 3, "3d": 5, "": 4}
+    ranks = {"Cell": 2, "Fold|RNN|GRU|LSTM|Attention|Transformer|1d": 3, "3d": 5, "": 4}
     rank = next(rank for pattern, rank in ranks.items() if re.search(pattern, name))
     count = sum(p.default is p.empty for p in inspect.signature(layer.forward).parameters.values())
-    td.trace(lambda x: layer(*[x] * count), td.Input("x", (4,) * rank, "int64" if name == "Embedding" else "float32"))
+    spec = td.Input("x", (4,) * rank, "int64" if name == "Embedding" else "float32")
+    td.trace(lambda x: layer(*[x, x.long()] if "Unpool" in name else [x] * count), spec)
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -9,7 +9,7 @@ import torch
 
 import trtdsl as td
 import trtdsl.nn.utils
-from tests.support import live, noise
+from tests.support import live, noise, relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
 nn, utils = td.nn, trtdsl.nn.utils
@@ -51,7 +51,8 @@ def shapes(model):
 
 
 def assert_agrees(run, reference):
-    np.testing.assert_allclose(run(X), reference(torch.tensor(X)).detach().numpy(), rtol=1e-3, atol=1e-3)
+    limit = 2e-3 if isinstance(run, td.Engine) else 1e-5  # an engine's products are in TF32
+    assert relative_error(run(X), reference(torch.tensor(X))) < limit
 
 
 @kinds

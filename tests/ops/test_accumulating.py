@@ -117,7 +117,8 @@ def test_a_zero_outlasts_factors_that_overflow(runner):
 
 
 def test_a_size_that_peaks_between_the_corners_is_refused_when_it_does(runner):
-    run = runner(td.trace(lambda x: x[: x.shape[0] % 8 + 1].cumprod(0), td.Input("x", (td.Dim("n", 9, 9, 17),))))
+    network = td.trace(lambda x: x[: x.shape[0] % 8 + 1].cumprod(0), td.Input("x", (td.Dim("n", 9, 9, 17),)))
+    run = runner(network, check=False)  # which would meet such a size too
     assert run(np.full(9, 2, np.float32)).tolist() == [2, 4]
     with pytest.raises(td.Error):
         run(np.full(15, 2, np.float32))

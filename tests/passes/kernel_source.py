@@ -7,14 +7,27 @@ import pytest
 from trtdsl import backend
 
 
-def has_an_unused_pointer(plan):
-    """Whether a kernel never touches one of the tensors that it is given."""
+def _kernels(plan):
     if not backend.compiles_just_in_time():
         pytest.skip("only RTX's plans hold source")
     kernels = re.findall(rb"__global__ void __myl_\w+\(([^)]*)\)\s*\{(.*?)\n\}", plan, re.DOTALL)
     assert kernels
+    return kernels
+
+
+def has_an_unused_pointer(plan):
+    """Whether a kernel never touches one of the tensors that it is given."""
     return any(
         not re.search(name + rb"\b", body)
-        for parameters, body in kernels
+        for parameters, body in _kernels(plan)
         for name in re.findall(rb"\*[^,]*?(__v\d+)", parameters)
     )
+
+
+def splits_an_index_wrongly(plan):
+    """Whether a kernel takes an index below one size for that of two axes, whose sizes don't divide it."""
+    for _, body in _kernels(plan):
+        for index, size in re.findall(rb"(__v\d+) = \(__v\d+ / \d+\) % (\d+);", body):
+            if any(int(size) % int(part) for part in re.findall(rb"= " + index + rb" % (\d+);", body)):
+                return True
+    return False

@@ -211,6 +211,8 @@ with_and_without_the_remedy = pytest.mark.parametrize(
 @with_and_without_the_remedy
 @pytest.mark.parametrize("fault", REFERENCES)
 def test_results(fault, remedied):
+    if fault is flipped_product and not remedied:
+        pytest.xfail("it reads outside its memory, after which the process can't use the GPU")
     x = X[0] if fault is scaled_relu else X
     (result,) = trial(SerializedEngine([plan(fault, remedied)]), 0).call([x])
     assert relative_error(result, REFERENCES[fault](floats(x))) < 2e-3

@@ -8,7 +8,7 @@ import torch
 import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
-from tests.passes.kernel_source import has_an_unused_pointer
+from tests.passes.kernel_source import has_an_unused_pointer, splits_an_index_wrongly
 from tests.support import live, relative_error
 from trtdsl import backend, nn, passes
 
@@ -83,7 +83,7 @@ NEGATED = {
     "padding with a value": chain("fp32", PICTURE, WIDE, code("F.pad(a, (1, 1), value=2.0)"), WIDE),
     "padding with the edge": chain("fp16", PICTURE, WIDE, code("F.pad(a, (1, 1, 0, 0), 'replicate')"), WIDE),
     "GELU and ReLU of a view": chain(
-        "fp16",
+        "fp32",
         PICTURE,
         code("a.flatten(2)"),
         code("F.gelu(a, approximate='tanh')"),
@@ -133,6 +133,17 @@ STORED = {
         "bf16", (2, 32, 8, 8), SINE, SINE, (*LINEAR, 0), (*LINEAR, 1), outputs=(1, 2, 3, 4)
     ),
 }
+HEADS = "F.scaled_dot_product_attention(*[a.unflatten(-1, (2, 64)).transpose(1, 2)] * 3).transpose(1, 2).flatten(2)"
+TRANSPOSED = chain(
+    "fp16",
+    (8, 49, 128),
+    ("a + m(a.relu())", "Linear(d, d)"),
+    layer("LayerNorm(d)"),
+    code(HEADS),
+    ("m(a) + b", "Linear(d, d)", 3, 1),
+    layer("Linear(d, 64)"),
+    code("a.transpose(1, 2)"),
+)
 GATHERED = {
     "a first column": chain("fp32", PICTURE, code("(a - a[..., :1]).amax((2, 3))")),
     "a first column, read first": chain("fp16", PICTURE, code("(a[..., :1].sin() - a.cos()).mean((2, 3))")),
@@ -169,6 +180,7 @@ GATHERED = {
     "an outer product before a norm": chain("bf16", (2, 16, 1), code("a.cos() * a.mT.sin()"), layer("LayerNorm(d)")),
     "pairs within one sample": chain("fp32", (1, 4, 1), code("(a.unsqueeze(1) - a.unsqueeze(2)).mean((2, 3))")),
     "pairs that meet late": chain("fp32", (2, 16, 1), code("((a + lib.arange(16)) * a.mT).softmax(-1)")),
+    "a linear layer after an attention, transposed": TRANSPOSED,
     "attention on one feature": chain("bf16", (1, 16, 1), code(ATTEND, 0, 0)),
     "heads of one feature": chain("fp16", (2, 5, 1), code("F.scaled_dot_product_attention(a, a, a)")),
     "attention on one key": chain("bf16", (8, 1, 12), code("(a @ a.mT * 0.125).softmax(-1) @ a")),
@@ -183,6 +195,7 @@ TANH_GELU = chain("bf16", (3, 64, 256), code("F.gelu(a.log_softmax(-1), approxim
 WIDENED = {
     "GELU's negative side": GELU,
     "that of its tanh form": TANH_GELU,
+    "GELU and ReLU of a view in fp16": replace(NEGATED["GELU and ReLU of a view"], precision="fp16"),
     "a head of 784 features": LONG_HEAD,
     "scores beyond fp16": OVERFLOW,
 }
@@ -226,6 +239,16 @@ def test_an_added_output_gets_the_remedy_too():
 @pytest.mark.parametrize("name", STORED)
 def test_kernels_store_all_their_results(name):
     assert not has_an_unused_pointer(STORED[name].trace().build(check=False).serialized.plans[0])
+
+
+@on_rtx
+def test_a_transposed_linear_layer_reads_every_sample(monkeypatch):
+    def plan():
+        return TRANSPOSED.trace().build(check=False).serialized.plans[0]
+
+    assert not splits_an_index_wrongly(plan())
+    monkeypatch.setattr(passes.workarounds.attention, "transposed_later", lambda view: ())
+    assert splits_an_index_wrongly(plan()) or not backend.release().endswith(("1.6.1.120", "1.7.1.116"))
 
 
 def test_also_those_that_are_an_onnx_files_outputs(tmp_path):

@@ -16,6 +16,7 @@ import trtdsl as td
 from tests.ops.harness import randomized
 from tests.pytorch.support import BATCH, LENGTH, Forward, assert_same, data, largest_error
 from tests.support import live, relative_error
+from trtdsl import backend
 
 SEQUENCE = td.Input("x", (BATCH, LENGTH, 8))
 PICTURE = td.Input("x", (BATCH, 4, td.Dim("height", 6, 8, 12), td.Dim("width", 6, 8, 12)))
@@ -293,12 +294,10 @@ def test_int8():
 
 @pytest.mark.gpu
 def test_refit():
+    if reason := backend.refit_refusal():
+        pytest.skip(reason)
     engine, other = td.build(small_model(), PICTURE, refittable=True), small_model(seed=1)
-    try:
-        engine.refit(other.state_dict())
-    except td.UnsupportedError as error:
-        pytest.skip(str(error))
-    assert_same(engine, other, data(3, 4, 7, 10))
+    assert_same(engine.refit(other.state_dict()), other, data(3, 4, 7, 10))
 
 
 @pytest.mark.gpu

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 import trtdsl as td
+from tests.passes.kernel_source import splits_an_index_wrongly
 from tests.support import relative_error
 from tests.zoo.seeded import enliven, images
+from trtdsl import backend
 from trtdsl.core.signature import leaves
 
 from .models import create
@@ -40,9 +42,11 @@ def judge(name, on_engine=False):
         actual = leaves(network.simulate(x))
         with warnings.catch_warnings():
             warnings.simplefilter("error", td.CheckWarning)
-            network.retrace(precision="fp16").build(cache=False, check=on_engine, progress=False)
+            engine = network.retrace(precision="fp16").build(cache=False, check=on_engine, progress=False)
     except Exception as error:
         is_named = isinstance(error, td.UnsupportedError | td.TraceError) and error.location
         return Verdict("refused" if is_named else "failed", f"{type(error).__name__}: {error}")
+    if backend.compiles_just_in_time() and splits_an_index_wrongly(engine.serialized.plans[0]):
+        return Verdict("wrong", "a kernel in the plan reads the wrong elements")
     error = np.max([relative_error(*pair) for pair in zip(actual, expected, strict=True)]) / min(spread, 1)
     return Verdict("equal" if error < TOLERANCE else "wrong", f"{error:.1e}")

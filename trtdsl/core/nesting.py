@@ -71,7 +71,7 @@ def flat_call(names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]) 
             flat += parts.values()
         else:  # a dict may come in any order
             flat += [parts.pop(_path_named(name, list(parts))) for name in following[: len(parts)]] + [*parts.values()]
-    named = {}
+    named: dict[str, Any] = {}
     for key, value in kwargs.items():
         parts = {} if key in names else _arrays_in(value)
         named |= {".".join([key, *map(str, path)]): leaf for path, leaf in parts.items()} or {key: value}

@@ -106,9 +106,9 @@ class SymInt(Expr):
             difference = self - other
         else:
             return NotImplemented
-        values = tuple(value for _, value in self.network.probe(difference.now))
+        values: tuple[int, ...] = tuple(value for _, value in self.network.probe(difference.now))
         answers = {compare(value, 0) for value in values}
-        if between and min(values, default=0) < 0 < max(values, default=0):
+        if between and any(value < 0 for value in values) and any(value > 0 for value in values):
             answers.add(compare(0, 0))
         claim = f"{self} {symbol} {other}"
         if len(answers) != 1:

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..core.expr import sym_max
 from ..errors import ArgumentError, ShapeError
-from ..graph import Tensor
+from ..graph import SymInt, Tensor
 from ..ops.activations import relu, sigmoid, tanh
 from ..ops.base import as_operand, choice, differ, same
 from ..ops.creation import zeros
 from ..ops.linalg import linear, product
 from ..ops.loops import scan
+from ..ops.padding import pad
 from ..ops.public import checked
 from ..ops.shapes import cat, stack
 from .arguments import constructor
@@ -21,11 +23,16 @@ from .parameter import weight
 def _over_time(
     step: Callable[..., Sequence[Tensor]], x: Tensor, states: Sequence[Tensor], reverse: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """`scan`. A static batch of one runs as two: with one row, TensorRT-RTX takes minutes to build a GRU of 5 steps."""
-    if not same(x.shape[1], 1):
+    """`scan`. A batch of one runs as two: with one row, TensorRT-RTX takes minutes to build a GRU of 5 steps."""
+    rows = x.shape[1]
+    if same(rows, 1):
+        x, states = x.expand(-1, 2, -1), [state.expand(2, -1) for state in states]
+    elif isinstance(rows, SymInt) and any(size == 1 for _, size in rows.network.probe(rows.now)):
+        x, *states = (pad(each, (0, 0, 0, sym_max(2 - rows, 0))) for each in (x, *states))
+    else:
         return scan(step, x, states, reverse)
-    output, finals = scan(step, x.expand(-1, 2, -1), [state.expand(2, -1) for state in states], reverse)
-    return output[:, :1], [final[:1] for final in finals]
+    output, finals = scan(step, x, states, reverse)
+    return output.narrow(1, 0, rows), [final.narrow(0, 0, rows) for final in finals]
 
 
 class _Recurrent(Module):

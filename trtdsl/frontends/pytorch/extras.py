@@ -63,10 +63,10 @@ def _in_place(function: Function) -> Function:
     return lambda input, *args, **kwargs: input.copy_(function(input, *args, **kwargs))
 
 
-def _batch_norm(input: Tensor, mean: Any, var: Any, *args: Any, training: bool = False, **kwargs: Any) -> Tensor:
-    if training and mean is not None:
+def _batch_norm(input: Tensor, mean: Any, var: Any, *args: Any, **kwargs: Any) -> Tensor:
+    if kwargs.get("training") and mean is not None:
         raise UnsupportedError("batch_norm is in training mode, but a network only infers; call model.eval() first")
-    return F.batch_norm(input, mean, var, *args, training=training, **kwargs)
+    return F.batch_norm(input, mean, var, *args, **kwargs)
 
 
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: Any = None) -> Tensor:

@@ -131,7 +131,7 @@ class SizeStandIn(torch.SymInt):
 def _method(name: str) -> Callable[..., Any]:
     def ours(x: Any, *others: Any) -> Any:
         if isinstance(x, SymInt) and name in ("__eq__", "__ne__"):
-            return x._decide(getattr(operator, name), "==" if name == "__eq__" else "!=", *others, between=True)
+            return x._decide(getattr(operator, name), "==" if name == "__eq__" else "!=", others[0], between=True)
         return getattr(x, name)(*others)
 
     def call(*args: Any) -> Any:

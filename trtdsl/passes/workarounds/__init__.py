@@ -33,7 +33,8 @@ def apply(view: View) -> None:
         view.replace(node.outputs[0], functools.partial(_with_own_operands, view, node, copies[node]))
     for node, index in sorted(weights.stored_twice(view), key=lambda found: found[0].place):
         view.replace(node.outputs[0], functools.partial(_with_transposed_weights, view, node, index))
-    for node in _in_order(reductions.faults(view) | at_each_size(view, convolutions.single_positions)):
+    confused = reductions.faults(view).union(attention.transposed_later(view))
+    for node in _in_order(confused | at_each_size(view, convolutions.single_positions)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
     for node in _in_order(products.faults(view)):

@@ -1,11 +1,11 @@
-"""Faults in attention in fp16, however it is written."""
+"""Faults in attention in 16 bits, however it is written."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from ...graph import Node, View
-from .kinds import FLOATS, VIEWS, users
+from .kinds import FLOATS, POINTWISE, VIEWS, after, users
 
 _LONGEST_FUSED = 256  # features of a head
 
@@ -33,6 +33,29 @@ def long_heads(view: View) -> dict[Node, set[Node]]:
 
 def _is_arithmetic(node: Node) -> bool:
     return node.kind in ("ELEMENTWISE", "CAST") and node.outputs[0].dtype.name in FLOATS
+
+
+def transposed_later(view: View) -> Iterator[Node]:
+    """The results of linear layers that follow an attention, and whose features are then moved off the last axis.
+
+    RTX keeps an attention's rows in the order of the tokens through the layers after it, and it moves such a
+    transposition in front of the linear layer. Where it does both, it reads the first sample in place of the others.
+    """
+    following = after(view, {"SOFTMAX"}, POINTWISE | VIEWS | {"MATRIX_MULTIPLY", "NORMALIZATION", "REDUCE"})
+    data = view.data_nodes() if following else set()
+
+    def operands(node: Node) -> list[Node]:
+        return [view.makers[raw] for raw in node.inputs if view.makers.get(raw) in data]
+
+    for node in following:
+        shape = tuple(node.inputs[0].shape)
+        if node.kind == "SHUFFLE" and len(shape) == 3 and shape[0] != 1 and node.layer.first_transpose[2] != 2:
+            maker = product = view.makers[node.inputs[0]]
+            while product.kind == "ELEMENTWISE" and len(operands(product)) == 1:
+                (product,) = operands(product)
+            is_linear = product.kind == "MATRIX_MULTIPLY" and len(operands(product)) == 1
+            if is_linear and product.outputs[0].dtype.name != "FLOAT":
+                yield maker
 
 
 def sharing(view: View) -> dict[Node, dict[int, int]]:
