@@ -11,8 +11,8 @@ import onnxscript  # noqa: F401  (so that the exporter's time leaves out its imp
 import torch
 
 import trtdsl as td
-from tests.support import noise
-from tests.zoo.seeded import enliven, images
+from tests.support import noise, relative_error
+from tests.zoo.seeded import enliven, images, seed
 from trtdsl.core.signature import leaves
 from trtdsl.runtime.timing import race
 
@@ -71,7 +71,8 @@ def _inputs(name: str, batch: int) -> list[np.ndarray]:
 
 def unmodified(name: str, batch: int) -> Measurement:
     torch.manual_seed(0)
-    model = enliven(_FirstResult(_create(name)), *map(torch.from_numpy, _inputs(name, 2)))
+    seeded = seed if "resnet" in name else enliven  # whose statistics make a deep ResNet amplify rounding
+    model = seeded(_FirstResult(_create(name)), *map(torch.from_numpy, _inputs(name, 2)))
     for module in model.modules():
         if hasattr(module, "anchors"):  # Ultralytics' head would keep those that it has cached in float32
             module.shape = None
@@ -85,17 +86,18 @@ def unmodified(name: str, batch: int) -> Measurement:
     if MODELS[name]:
         with contextlib.suppress(td.BuildError):
             plans["opset 23"] = peers.onnx_plan(name, model, arrays, inputs, 23)
+    plans["unordered"] = engine.serialized.plans[0]
     routes = {label: peers.Stock(plan).graph(*tensors) for label, plan in plans.items()}
     expected = subjects.expected(name, model, tensors)
-    error = subjects.error(engine(*tensors), expected)
-    for replay, outputs in routes.values():
+    errors = {"trtdsl": subjects.error(engine(*tensors), expected)}
+    for label, (replay, outputs) in routes.items():
         replay()
-        subjects.error(outputs, expected)
+        errors[label] = relative_error(outputs[0], expected[0])  # a peer that is wrong is timed all the same
     del model, expected
     yield
     calls = {"trtdsl": subjects.settled(engine, *tensors)} | {label: replay for label, (replay, _) in routes.items()}
     milliseconds = dict(zip(calls, race(list(map(subjects.torch_timer, calls.values())), 0.1)))
-    return {"name": name, "batch": batch, "ms": milliseconds, "seconds": seconds, "error": error}
+    return {"name": name, "batch": batch, "ms": milliseconds, "seconds": seconds, "errors": errors}
 
 
 def jobs(args: argparse.Namespace) -> list[Job]:
@@ -105,16 +107,17 @@ def jobs(args: argparse.Namespace) -> list[Job]:
 
 def report(results: list[dict[str, Any]]) -> list[Table]:
     tables = []
+    columns = "trtdsl", "ONNX route", "Ratio", "Unordered", "Error", "Its error", "To a plan, s", "Its time"
     for batch in dict.fromkeys(result["batch"] for result in results):
-        table: Table = [(f"Batch {batch}", "Error", "trtdsl, ms", "ONNX route", "Ratio", "To a plan, s", "ONNX route")]
+        table: Table = [(f"Batch {batch}", *columns)]
         ratios = []
         for result in (result for result in results if result["batch"] == batch):
-            ms, seconds = result["ms"], (f"{each:.1f}" for each in result["seconds"])
-            onnx = min(ms["onnx"], ms.get("opset 23", ms["onnx"]))
-            ratios.append(onnx / ms["trtdsl"])
-            peer = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}"
-            table.append(
-                (f"`{result['name']}`", f"{result['error']:.0e}", ms["trtdsl"], peer, times(ratios[-1]), *seconds)
-            )
-        tables.append([*table, ("Geometric mean", "", "", "", times(statistics.geometric_mean(ratios)), "", "")])
+            ms = result["ms"]
+            peer = min(ms.keys() & {"onnx", "opset 23"}, key=ms.get)
+            ratios.append((ms[peer] / ms["trtdsl"], ms[peer] / ms["unordered"]))
+            speeds = ms["trtdsl"], f"{ms[peer]:.3f}{' *' * (peer != 'onnx')}", *map(times, ratios[-1])
+            errors = (f"{result['errors'][label]:.0e}" for label in ("trtdsl", peer))
+            table.append((f"`{result['name']}`", *speeds, *errors, *(f"{each:.1f}" for each in result["seconds"])))
+        means = (times(statistics.geometric_mean(column)) for column in zip(*ratios))
+        tables.append([*table, ("Geometric mean", "", "", *means, "", "", "", "")])
     return tables

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import trtdsl as td
-from tests.support import noise, relative_error
+from tests.support import live, noise, relative_error
 from trtdsl import functional as F
 from trtdsl import nn
 
@@ -60,3 +60,14 @@ def test_scores_keep_their_digits(runner):
     run = runner(td.trace(lambda q, k, v: F.scaled_dot_product_attention(q, k, v), *inputs, precision="fp16"))
     expected = torch.nn.functional.scaled_dot_product_attention(*(torch.tensor(x).float() for x in (q, k, v)))
     assert relative_error(run(q, k, v), expected) < 2e-3
+
+
+@pytest.mark.parametrize(
+    "widen", [lambda m: m, lambda m: m.expand(-1, -1, 5, -1), lambda m: (td.arange(5)[:, None] >= 0) & m]
+)
+def test_a_padding_mask_adds_no_layer_after_the_attention(runner, widen):
+    x, keep = noise(3, 2, 5, 8), (np.arange(5) < np.array([[5], [0], [2]]))[:, None, None]
+    network = td.trace(lambda x, m: F.scaled_dot_product_attention(x, -x, x + 1, widen(m)), x, keep, precision="fp16")
+    assert [node.kind for node in live(network)][-3:] == ["MATRIX_MULTIPLY", "CAST", "IDENTITY"]
+    expected = torch.nn.functional.scaled_dot_product_attention(*map(torch.tensor, (x, -x, x + 1, keep)))
+    assert relative_error(runner(network)(x, keep), expected) < 3e-3

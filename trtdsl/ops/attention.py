@@ -7,13 +7,13 @@ from ..core import dtypes
 from ..errors import ArgumentError, ShapeError
 from ..graph import Tensor
 from .activations import softmax
-from .base import as_operand, differ, is_number, network_of, refuses
+from .base import as_operand, differ, is_number, network_of, refuses, same
 from .casts import cast
 from .creation import arange
 from .elementwise import clamp_min, where
 from .linalg import product, product_type
 from .reductions import amax
-from .shapes import repeat_interleave, unsqueeze, with_rank
+from .shapes import repeat_interleave, unexpanded, unsqueeze, with_rank
 
 _HEADROOM = 64  # how far past fp16's range scores may go
 
@@ -40,13 +40,19 @@ def scaled_dot_product_attention(
         raise ArgumentError("attention takes attn_mask or is_causal, not both")
     if enable_gqa:
         key, value = (repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    mask = causal_mask(query.shape[-2], key.shape[-2]) if is_causal else attn_mask
-    result = product(attention_weights(query, key, mask, query.shape[-1] ** -0.5 if scale is None else scale), value)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
     if attn_mask is None:
-        return result
-    # torch gives zeros for a query that may attend to nothing.
+        causal = causal_mask(query.shape[-2], key.shape[-2]) if is_causal else None
+        return product(attention_weights(query, key, causal, scale), value)
     mask = as_operand(attn_mask)
-    return result * amax(mask if mask.dtype == dtypes.bool_ else cast(mask, dtypes.float32) > -math.inf, -1, True)
+    if not mask.is_constant and same(unexpanded(with_rank(mask, max(mask.ndim, 2))).shape[-2], 1):
+        mask = unexpanded(mask)
+    weights = attention_weights(query, key, mask, scale)
+    # torch gives zeros for a query that may attend to nothing. After the attention, that takes a kernel of its own.
+    attends = amax(mask if mask.dtype == dtypes.bool_ else cast(mask, dtypes.float32) > -math.inf, -1, True)
+    if mask.ndim < 2 or same(mask.shape[-2], 1):
+        return product(weights, value * attends)
+    return product(weights, value) * attends
 
 
 def causal_mask(queries: int, keys: int) -> Tensor:
