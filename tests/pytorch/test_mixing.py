@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import runpy
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 import trtdsl as td
 from tests.ops.harness import randomized
 from tests.pytorch.support import BATCH, Forward, assert_same, data
-from tests.support import live, python, relative_error
+from tests.support import ROOT, live, python, relative_error
 from trtdsl import nn
 from trtdsl.backend import trt
 
@@ -115,3 +116,13 @@ def test_the_command_builds_a_torch_model_with_its_weights(tmp_path):
     assert result.returncode == 0 and "With no --weights" in result.stderr and "the output agree" in result.stdout
     assert [spec.name for spec in td.load(tmp_path / "Net.plan").inputs] == ["x"]
     assert "hold NaN or infinity: 0.bias" in python(*command, "--weights", "net.pth", cwd=tmp_path).stderr
+
+
+def test_the_example_with_a_custom_block(runner):
+    timm = pytest.importorskip("timm")
+    path = ROOT / "examples" / "timm_custom_block.py"
+    example, original = runpy.run_path(str(path)), timm.create_model("vit_tiny_patch16_224", init_values=0.5).eval()
+    original.load_state_dict(example["model"].state_dict())
+    assert [node.path for node in live(example["net"], "CUSTOM")] == ["blocks.0.ls1"]
+    assert_same(runner(example["net"], cache=True), original, data(2, 3, 224, 224), limit=5e-3)
+    assert len([line for line in path.read_text().splitlines() if line]) < 15

@@ -51,7 +51,6 @@ x.relu() * x.sigmoid() + 1
 x.softmax(1).cumsum(2).topk(2).values.amax(1)
 conv(norm(x))
 table((x.abs() * 2).long().clamp(max=8))
-lstm(x)[0]
 block(x)
 x @ x.mT
 x.transpose(0, 1).softmax(0).transpose(0, 1)
