@@ -144,5 +144,5 @@ def test_unpooling_keeps_the_last_of_equal_indices(window, runner):
         expected[place[:2]].flat[indices[place]] = values[place]
     shape = 2, 3, td.Dim("height", 2, 4, 9), td.Dim("width", 2, 4, 9)
     network = td.trace(td.nn.MaxUnpool2d(*window), td.Input("values", shape), td.Input("indices", shape, "int64"))
-    run = runner(network, check=[(values, indices)])  # made-up indices would be equal outside any one window
+    run = runner(network, check=False)  # its made-up indices would be equal outside any one window
     np.testing.assert_array_equal(run(values, indices), expected)

@@ -118,6 +118,7 @@ def test_a_pycuda_kernel():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Not checked")  # unless the cache has the verdict on its twin above
 def test_a_pycuda_kernel_that_ignores_its_stream_is_caught():
     with pytest.raises(td.PluginError, match="no work on the engine's stream"):
         pycuda_doubling(use_stream=False)(noise(2, 1000))

@@ -47,8 +47,20 @@ def test_a_torch_module_is_loaded_whole_or_said_to_keep_its_weights():
     with pytest.raises(td.CheckpointError, match=r"1 missing from the checkpoint:\s+1.0.bias"):
         model.load({key: value for key, value in state.items() if key != "1.0.bias"})
     assert not torch.equal(model[1][0].weight, state["1.0.weight"])
-    with pytest.warns(UserWarning, match="no weights for the torch module 1, which keeps its own"):
+    with pytest.warns(UserWarning, match="no weights for torch's '1', which keeps its own"):
         model.load({key: value for key, value in state.items() if key.startswith("0.")})
+
+
+def test_a_torch_parameter_in_our_module_is_loaded():
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.gain = torch.nn.Parameter(torch.ones(8))
+
+        def forward(self, x):
+            return self.gain * x
+
+    model = Scaled().load({"gain": data(8, seed=1)})
+    assert_same(td.trace(model, X).simulate, lambda x: data(8, seed=1) * x, data(3, 8))
 
 
 def test_our_layer_takes_the_place_of_torchs(runner):

@@ -146,7 +146,7 @@ CODE = {
         torch.rsub(x, 1, alpha=2),
         x.erfc(),
         torch.hypot(x, x + 1),
-        x.sigmoid().logit(1e-2),
+        x.sigmoid().logit(1e-2) + x.logit(0.6),
         (x > 0).count_nonzero(1),
         x.deg2rad() + x.rad2deg(),
         x.fliplr() + x.flipud(),

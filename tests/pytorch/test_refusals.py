@@ -16,6 +16,7 @@ DYNAMIC, UNDECIDED = "is dynamic", "has no single answer"
 REFUSED = [
     (lambda x: torch.fft.rfft(x), "torch.fft.rfft can't be traced"),
     (lambda x: x.nonzero(), "Tensor.nonzero can't be traced"),
+    (lambda x: torch.unique_consecutive(x), "unique_consecutive can't be traced"),
     (lambda x: x.stride(), "Tensor.stride can't be traced"),
     (lambda x: torch.ops.aten.relu(x), "aten.relu can't be traced"),
     (lambda x: x if x.sum() > 0 else -x, "`if tensor:` needs a tensor's values"),

@@ -128,6 +128,12 @@ def test_any_other_use_of_the_batch_is_found(code):
     assert not is_proved(traced(code))
 
 
+def test_a_recurrent_layer_is_proved_unless_its_batch_may_be_one():
+    lstm, pairs = LAYERS["lstm"].init_random(), td.Dim("batch", 2, 4, 8)
+    assert is_proved(td.trace(lambda x: lstm(x)[0], td.Input("x", (pairs, 4, 4))), pairs)
+    assert not is_proved(traced("lstm(x)[0]"))
+
+
 def test_other_dims_may_be_used_freely():
     assert is_proved(traced("block(x / x.shape[1]).mean(1)", LENGTH), others={"length": 4})
 

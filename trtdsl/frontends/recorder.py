@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..core import nesting
@@ -113,18 +113,15 @@ class _Recorder(Graph):
         """Emits a call of the model, and returns its result's form. `twice` looks for state instead."""
         owner = getattr(model, "__self__", None)
         with self._running():
-            function: Callable[..., Any] = model
-            if self.torch and tree.is_torch(owner):  # a method, such as `model.encode_image`
-                self._adopt(owner, "")
-                function = lambda *args, **kwargs: self.torch.call(owner, args, kwargs, model)  # type: ignore[union-attr]  # noqa: E731
-            elif tree.is_module(model):
-                self._adopt(model, "")
+            session = self.torch if tree.is_torch(owner) else None  # for a method, such as `model.encode_image`
+            if session or tree.is_module(model):
+                self._adopt(owner if session else model, "")
             inputs = {spec.name: self.add_input(spec) for spec in arguments.inputs}
             inputs = {name: convert(x, self.dtype) if x.is_floating_point() else x for name, x in inputs.items()}
 
             def once() -> Any:
                 args, kwargs = arguments.filled(model, {name: x.clone() for name, x in inputs.items()})
-                result = function(*args, **kwargs)
+                result = session.call(owner, args, kwargs, model) if session else model(*args, **kwargs)
                 return self.torch.unwrapped(result) if self.torch else result
 
             form = mark(self, once(), output_dtype)

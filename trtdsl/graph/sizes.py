@@ -99,7 +99,7 @@ class SymInt(Expr):
         if other is self:
             return compare(0, 0)
         if isinstance(other, float | np.floating):
-            if not abs(other) < 2**31:
+            if not abs(float(other)) < 2**31:
                 return compare(0, other)
             difference = self * 2 - (math.floor(other) + math.ceil(other))
         elif isinstance(other, int | np.integer | SymInt):

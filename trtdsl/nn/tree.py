@@ -63,9 +63,9 @@ def walk(module: Any, prefix: str = "", seen: set[int] | None = None) -> Iterato
 
 def _own(path: str, module: Any) -> list[Held]:
     if isinstance(module, Branch):
-        found = [
-            (n, x, isinstance(x, Parameter), x.persistent) for n, x in vars(module).items() if isinstance(x, Buffer)
-        ]
+        parameters = Parameter, getattr(sys.modules.get("torch.nn"), "Parameter", Parameter)
+        own = {name: x for name, x in vars(module).items() if isinstance(x, (Buffer, *parameters))}
+        found = [(name, x, isinstance(x, parameters), getattr(x, "persistent", True)) for name, x in own.items()]
     else:
         passing = getattr(module, "_non_persistent_buffers_set", ())
         found = [(name, x, True, True) for name, x in module._parameters.items()]
@@ -91,35 +91,40 @@ def copied(model: Any) -> Any:
     return copy.deepcopy(model, {id(x): x.detach() for x in computed})
 
 
+def _guests(module: Branch) -> dict[str, set[str]]:
+    """The keys of each torch module or parameter that one of our modules holds, by its path."""
+    found: dict[str, set[str]] = {}
+    for path, each in walk(module):
+        if isinstance(each, Branch):
+            found |= {held.name: {held.name} for held in _own(path, each) if not isinstance(held.tensor, Buffer)}
+            modules = {join(path, name): child for name, child in children(each).items() if is_torch(child)}
+            found |= {name: {join(name, key) for key in state(child)} for name, child in modules.items()}
+    return found
+
+
 def fill(module: Any, checkpoint: checkpoints.Checkpoint, rename: Any = None, strict: bool = True) -> checkpoints.Match:
     """Loads every tensor of a tree, or raises and changes nothing."""
     targets = state(module)
     names: dict[int, list[str]] = {}
     for name, tensor in targets.items():
         names.setdefault(id(tensor), []).append(name)
-    # A torch module may bring its own weights, as a pretrained backbone does.
-    ours = (
-        [(path, each) for path, each in walk(module) if isinstance(each, Branch)] if isinstance(module, Branch) else []
-    )
-    guests = {
-        join(path, name): child for path, each in ours for name, child in children(each).items() if is_torch(child)
-    }
-    keys = {path: {join(path, name) for name in state(guest)} for path, guest in guests.items()}
-    counters = {name for name in targets if name.endswith("num_batches_tracked")}
+    optional = {name for name in targets if name.endswith("num_batches_tracked")}
 
     def match(optional: set[str]) -> checkpoints.Match:
         shapes = {name: tuple(tensor.shape) for name, tensor in targets.items()}
         tied = [group for group in names.values() if len(group) > 1]
         return checkpoints.match(shapes, checkpoint, rename=rename, tied=tied, optional=optional, strict=strict)
 
-    found = match(counters.union(*keys.values()) if strict else counters)
-    absent = [path for path in keys if keys[path] and keys[path].isdisjoint(found.arrays)] if strict else []
-    if strict and set(targets) - set(found.arrays) - counters.union(*map(keys.get, absent)):  # type: ignore[arg-type]
-        match(counters.union(*map(keys.get, absent)))  # type: ignore[arg-type]  # it raises, and lists what is missing
+    # A torch module may bring its own weights, as a pretrained backbone does. It takes all of them or none.
+    guests = _guests(module) if strict and isinstance(module, Branch) else {}
+    found = match(optional.union(*guests.values()))
+    absent = {path: keys for path, keys in guests.items() if keys and keys.isdisjoint(found.arrays)}
+    if guests:
+        found = match(optional.union(*absent.values()))
     if empty := [name for name in found.arrays if getattr(targets[name], "is_meta", False)]:
         raise CheckpointError(f"{empty[0]} is on torch's meta device; call to_empty(device='cpu') before loading")
     if absent:
-        text = f"{checkpoint.source} has no weights for the torch module {', '.join(absent)}, which keeps its own"
+        text = f"{checkpoint.source} has no weights for torch's {', '.join(map(repr, absent))}, which keeps its own"
         warnings.warn(text, stacklevel=outside_level())
     for name, array in found.arrays.items():
         if isinstance(targets[name], Buffer):

@@ -83,7 +83,8 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
 
 
 def _logit(input: Tensor, eps: float | None = None) -> Tensor:
-    x = input.float() if eps is None else input.float().clamp(eps, 1 - eps)
+    x = input.float()
+    x = x if eps is None else td.where(x < eps, eps, x.clamp(max=1 - eps))
     return (x / (1 - x)).log().to(input.dtype if input.is_floating_point() else x.dtype)
 
 

@@ -130,8 +130,6 @@ def body(function: Any) -> Function | None:
     if not inspect.isfunction(function):
         return None
     checks = {name: lambda *args: False for name in function.__globals__ if "has_torch_function" in name}
-    if "handle_torch_function" in function.__code__.co_names and checks.keys().isdisjoint(function.__code__.co_names):
-        return None  # it asks in another way, and would come straight back
     parts = function.__globals__ | checks, function.__name__, function.__defaults__, function.__closure__
     copy = types.FunctionType(function.__code__, *parts)
     copy.__kwdefaults__ = function.__kwdefaults__

@@ -42,6 +42,7 @@ class Session(torch.overrides.TorchFunctionMode):
         self._constants, self._attributes = Constants(graph.weight_names), Attributes()
         self._given: set[int] = set()  # the modules that weren't made during the trace
         self._in_torch = False
+        self._entered: list[Any] = []  # torch's Python functions that are running
         self._device: Any = None
         self._failed: tuple[BaseException, str] | None = None  # an exception, and the module that raised it
 
@@ -158,9 +159,8 @@ class Session(torch.overrides.TorchFunctionMode):
             if name in ("to", "type_as") and len(args) == 2 and not self._is_ours(args[0]) and self._is_ours(args[1]):
                 function, args = torch.Tensor.to, (args[0], self.device, self.wrapped(self._ours(args[1]).dtype))
             is_real = isinstance(target, torch.Tensor) and not isinstance(target, StandIn)
-            is_traced = any(map(self._is_ours, _leaves((args, kwargs)))) or (
-                is_real and self._constants.is_owned(target)
-            )
+            writes_the_model = is_real and self._constants.is_owned(target)  # so our copy takes the write
+            is_traced = writes_the_model or any(map(self._is_ours, _leaves((args, kwargs))))
         if not is_traced:
             result = functions.in_torch(function, args, kwargs)
             if is_real and (storage := self._constants.storage(target)):
@@ -170,15 +170,22 @@ class Session(torch.overrides.TorchFunctionMode):
             return functions.PLACEMENT[name](self.device)
         if ours := functions.find(function):
             return self.translate(ours, args, kwargs, wrap=any(isinstance(x, StandIn) for x in args[:1]))
-        found = _leaves(self.unwrapped((args, kwargs)))
-        if target is None and not any(
-            isinstance(x, SymInt | Complex) or getattr(x, "is_constant", 1) == 0 for x in found
-        ):
-            real = lambda x: to_real(x, self.device) if isinstance(x, Tensor) else x  # noqa: E731
-            return functions.in_torch(function, *nesting.mapped(real, self.unwrapped((args, kwargs))))
-        if body := functions.body(function):
-            with self:
-                return self._across(body, args, kwargs)
+        return self._without_a_namesake(function, args, kwargs, writes=target is not None)
+
+    def _without_a_namesake(self, function: Any, args: Any, kwargs: dict[str, Any], writes: bool) -> Any:
+        """torch computes it if it gets only constants. Otherwise its Python source is traced, if it has any."""
+        ours = self.unwrapped((args, kwargs))
+        operands = [x for x in _leaves(ours) if isinstance(x, Tensor | Complex | SymInt)]
+        if not writes and all(isinstance(x, Tensor) and x.is_constant for x in operands):
+            real = nesting.mapped(lambda x: to_real(x, self.device) if isinstance(x, Tensor) else x, ours)
+            return functions.in_torch(function, *real)
+        if function not in self._entered and (body := functions.body(function)):
+            self._entered.append(function)  # some ask in another way, and so come straight back
+            try:
+                with self:
+                    return self._across(body, args, kwargs)
+            finally:
+                self._entered.pop()
         raise UnsupportedError(
             f"{functions.full_name(function)} can't be traced; docs/operations.md lists what can, "
             "and a td.CustomNode can take the place of anything else"

@@ -35,6 +35,7 @@ class StandIn(FakeTensor):
     """A tensor of ours that passes for torch's. Libraries know not to ask a FakeTensor for its values."""
 
     tensor: Any
+    layout, is_mkldnn = torch.strided, False  # FakeTensor's properties would ask its mode
     refusal: Error | None = None  # what any use of it raises
 
     def __new__(cls, tensor: Any) -> "StandIn":
@@ -145,9 +146,8 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 # Straight to ours, since torch's operators turn `h / 2 + 1` into calls that forget that it is a fraction of a size.
-for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_COMPARISONS, *_ROUNDINGS, "neg", "pos", "abs"]:
+for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_COMPARISONS, *_ROUNDINGS, "neg", "pos", "abs", "divmod"]:
     setattr(SizeStandIn, f"__{_name}__", _method(f"__{_name}__"))
     setattr(StandIn, f"__{_name}__", _method(f"__{_name}__"))
 for _name in _BINARY:
     setattr(StandIn, f"__i{_name}__", _method(f"__i{_name}__"))
-SizeStandIn.__divmod__ = _method("__divmod__")  # type: ignore[attr-defined]
