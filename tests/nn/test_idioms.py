@@ -121,6 +121,11 @@ def test_a_constant_prints_as_in_torch(array):
     assert repr(td.tensor(array)).split() == str(td.tensor(array)).split() == repr(torch.tensor(array)).split()
 
 
+def test_numpys_own_format_changes_nothing():
+    with np.printoptions(formatter={"float_kind": "{:11.5g}".format}):
+        assert repr(td.tensor([1.5, 2])) == "tensor([1.5000, 2.0000])"
+
+
 def test_what_other_tensors_print():
     assert repr(td.ones(2, dtype=td.bfloat16)) == "tensor([1., 1.], dtype=bfloat16)"
     assert repr(td.ones(0, 3)) == "tensor([], size=(0, 3))"

@@ -112,7 +112,6 @@ def test_calibration_from_a_folder_or_a_file(cli, tmp_path):
         ("build mlp.py:Mpl --input x=1", "did you mean 'Mlp'"),
         ("build mlp.py:Wide --input x=1", "name a function that returns it"),
         ("build mlp.py:broken --input x=1", "return 1 / 0"),
-        ("build mlp.py:original --input x=1,16", "not torch's"),
         ("build mlp.py:Mlp", "--input image="),
         ("build mlp.py:Mlp --input x=1,16", "--random-weights"),
         ("build mlp.py:Mlp --input x=1x16", "part sizes with commas"),

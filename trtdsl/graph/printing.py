@@ -22,6 +22,7 @@ def show_values(array: np.ndarray) -> str:
         prefix="tensor(",
         threshold=1000,
         edgeitems=3,
+        formatter={},  # in place of any that a library has set for all arrays, as Ultralytics does
         floatmode="maxprec" if whole else "fixed",
     )
     return f"tensor({', '.join([text, *notes])})"
