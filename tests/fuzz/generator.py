@@ -87,6 +87,8 @@ def attention(rng):
     return rng.choice((
         (f"F.scaled_dot_product_attention(*{split}{mask}).transpose(1, 2).flatten(2)", ""),
         ("(a @ b.transpose(-1, -2) * 0.125).softmax(-1) @ b", ""),
+        ("(b.mT @ (a @ b.mT * 0.125).softmax(-1).mT).mT", ""),
+        ("(a.float().relu() @ (a.float().relu().mT @ F.pad(b.float(), (0, 1))))[..., 1:].type_as(a) / a.shape[1]", ""),
         ("m(a, b, b, need_weights=False)[0]", f"MultiheadAttention(d, {heads}, batch_first=True)"),
         ("m(a)", f"TransformerEncoderLayer(d, {heads}, 2 * d, batch_first=True, norm_first={rng.random() < 0.5})"),
     ))  # fmt: skip

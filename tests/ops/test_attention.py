@@ -63,7 +63,13 @@ def test_scores_keep_their_digits(runner):
 
 
 @pytest.mark.parametrize(
-    "widen", [lambda m: m, lambda m: m.expand(-1, -1, 5, -1), lambda m: (td.arange(5)[:, None] >= 0) & m]
+    "widen",
+    [
+        lambda m: m,
+        lambda m: m.expand(-1, -1, 5, -1),
+        lambda m: (td.arange(5)[:, None] >= 0) & m,
+        lambda m: td.logical_and(m, td.ones(5, 1)),
+    ],
 )
 def test_a_padding_mask_adds_no_layer_after_the_attention(runner, widen):
     x, keep = noise(3, 2, 5, 8), (np.arange(5) < np.array([[5], [0], [2]]))[:, None, None]

@@ -15,6 +15,13 @@ def _kernels(plan):
     return kernels
 
 
+def count_launches(plan):
+    """How many kernels a run starts, by the program that the plan holds as text."""
+    _kernels(plan)
+    program = max((text for text in plan.split(b"\0") if b"n_streams" in text), key=len)
+    return len(re.findall(rb"^\s*(?!wait|signal)\w+=\{ name=.* stream=\d", program, re.MULTILINE))
+
+
 def has_an_unused_pointer(plan):
     """Whether a kernel never touches one of the tensors that it is given."""
     return any(

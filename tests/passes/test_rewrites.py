@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import trtdsl as td
+from tests.passes.test_attention_rewrites import FORMS
 from tests.support import live, noise, relative_error
 from trtdsl import backend
 from trtdsl.backend import trt
@@ -23,8 +24,8 @@ def stem(nn, kernel, stride, padding, channels=3, pool=(), width=8):
     return nn.Sequential(nn.Conv2d(channels, width, kernel, stride, padding), nn.BatchNorm2d(width), *tail)
 
 
-def deep(nn, stride):
-    return nn.Sequential(nn.Conv2d(256, 256, 3, stride, 1, bias=False), nn.BatchNorm2d(256))
+def deep(nn, stride=1, dilation=1, channels=256, width=256):
+    return nn.Sequential(nn.Conv2d(channels, width, 3, stride, dilation, dilation, bias=False), nn.BatchNorm2d(width))
 
 
 def block(nn, stride):
@@ -57,6 +58,12 @@ CASES = {
     "taps": ("split_kernel", lambda nn: deep(nn, 1), (1, 256, 7, 6)),
     "rows": ("split_kernel", lambda nn: deep(nn, 1), (2, 256, 9, 8)),
     "strided rows": ("split_kernel", lambda nn: deep(nn, 2), (1, 256, 14, 13)),
+    "many rows": ("split_rows", lambda nn: deep(nn, 1, 1, 128, 24), (2, 128, 19, 18)),
+    "dilated rows": ("split_rows", lambda nn: deep(nn, 1, 4, 128, 24), (1, 128, 9, 4)),
+    "pyramid": ("split_dilated", lambda nn: deep(nn, 1, 3, 1024, 16), (1, 1024, 9, 8)),
+    "low pyramid": ("split_dilated", lambda nn: deep(nn, 1, 6, 1024, 16), (BATCH, 1024, 6, 7)),
+    "pyramid in the padding": ("split_dilated", lambda nn: deep(nn, 1, 9, 1024, 16), (BATCH, 1024, 6, 7)),
+    "expansion": ("expansion_as_matmul", lambda nn: stem(nn, 1, 1, 0, channels=24, width=100), (1, 24, 47, 50)),
     "shortcut": ("merge_shortcut", lambda nn: block(nn, 1), (BATCH, 16, 5, 6)),
     "strided shortcut": ("merge_shortcut", lambda nn: block(nn, 2), (2, 16, 7, 6)),
     "one pixel": ("conv_as_matmul", lambda nn: stem(nn, 1, 1, 0, channels=20), (BATCH, 20, 1, 1)),
@@ -225,7 +232,7 @@ def test_an_onnx_network_is_rewritten_on_request(runner, case):
 
 
 def test_every_rewrite_has_a_case():
-    assert {name for names, _, _ in CASES.values() for name in names.split()} == set(rewrites.NAMES)
+    assert {name for names, _, _ in CASES.values() for name in names.split()} | set(FORMS) == set(rewrites.NAMES)
 
 
 def test_gelu_stays_within_rounding_for_every_fp16_number(runner):

@@ -28,6 +28,7 @@ def meddling(self, x, fail=False):
     self.linear.weight.data *= self.gain
     self.features, self.grid = self.linear(x), torch.arange(x.shape[0])
     self.log["features"].append(self.features)
+    self.seen ^= {"old", "new"}
     self.register_buffer("table", torch.ones(2))
     assert not fail
     return self.features + self.grid[:, None]
@@ -35,14 +36,14 @@ def meddling(self, x, fail=False):
 
 @pytest.mark.parametrize("fail", [False, True])
 def test_nothing_is_left_changed(fail):
-    model = Forward(meddling, calls=0, gain=torch.ones(()), linear=nn.Linear(8, 2), log={"features": []})
+    model = Forward(meddling, calls=0, gain=torch.ones(()), linear=nn.Linear(8, 2), log={"features": []}, seen={"old"})
     twin, attributes, before = copy.deepcopy(model), dict(vars(model)), torchs_state()
     with pytest.raises(td.TraceError, match="AssertionError") if fail else contextlib.nullcontext():
         network = td.trace(model, X, fail=fail)
     assert torchs_state() == before
     assert vars(model).keys() == attributes.keys() and all(vars(model)[name] is attributes[name] for name in attributes)
     assert (model.gain.item(), model.log, list(model.state_dict())) == (1, {"features": []}, list(twin.state_dict()))
-    assert torch.equal(model.linear.weight, twin.linear.weight)
+    assert torch.equal(model.linear.weight, twin.linear.weight) and model.seen == {"old"}
     if not fail:
         assert_same(network.simulate, twin, data(3, 8))
 

@@ -216,3 +216,10 @@ def test_a_refit_leaves_out_the_rewrite_that_a_stored_engine_predates(engines):
     assert refit.predates_rewrites(stored, network._trace)
     assert not refit.predates_rewrites(stored, network.retrace(rewrites=stored.rewrites)._trace)
     assert not refit.predates_rewrites(dataclasses.replace(stored, structure=refit.MARK), network._trace)
+    deep = td.nn.Sequential(td.nn.Conv2d(128, 256, 3, padding=1), td.nn.Conv2d(256, 256, 3, padding=1)).init_random()
+    network = td.trace(deep, td.Input("x", (1, 128, 7, 7)), precision="fp16", rewrites=["split_kernel", "split_rows"])
+    assert refit.predates_rewrites(dataclasses.replace(stored, rewrites=["split_kernel"]), network._trace)
+    assert not refit.predates_rewrites(stored, network._trace)  # it knew split_kernel, and was built without
+    deep[0].weight = td.nn.Parameter(deep[0].weight * 2)
+    with pytest.raises(td.ArgumentError, match="changed since td.trace"):
+        td.Engine(dataclasses.replace(stored, rewrites=["split_kernel"])).refit(network)

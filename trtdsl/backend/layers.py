@@ -60,6 +60,13 @@ def outputs(layer: Any) -> list[Any]:
     return [layer.get_output(index) for index in range(layer.num_outputs)]
 
 
+def dims(layer: Any, attribute: str) -> list[int] | None:
+    """A Dims attribute, if it is set."""
+    found = getattr(layer, attribute)
+    # Older bindings give unset Dims a length of -1, which len() refuses.
+    return None if found is None or found.__len__() < 0 else list(found)
+
+
 @functools.cache
 def _properties(cls: type) -> list[str]:
     skipped = ("precision", "precision_is_set", "compute_precision", "location", "dynamic_range", "plugin")

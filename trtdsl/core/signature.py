@@ -195,6 +195,11 @@ def host_inputs(inputs: Sequence[Input], args: Sequence[Any], kwargs: Mapping[st
     return arrays
 
 
+def is_example(value: Any) -> bool:
+    """Whether it is an array of some library, which may stand for an Input."""
+    return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, Input | np.generic | type)
+
+
 def split_batch(batch: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
     """An item of a stream of batches as a call's arguments: one array, a tuple or list of them, or a dict by name."""
     if isinstance(batch, Mapping):

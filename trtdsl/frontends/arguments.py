@@ -8,10 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
 from ..core import nesting
-from ..core.signature import Input, bind_inputs, dims_of
+from ..core.signature import Input, bind_inputs, dims_of, is_example
 from ..errors import ArgumentError
 from ..nn import tree
 
@@ -47,10 +45,6 @@ def check_inputs(inputs: Sequence[Any]) -> None:
     for kind, names in ("inputs", [s.name for s in inputs]), ("different Dims", [d.name for d in dims_of(inputs)]):
         if twice := {name for name in names if names.count(name) > 1}:
             raise ArgumentError(f"two {kind} are named {twice.pop()!r}")
-
-
-def is_example(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, Input | np.generic | type)
 
 
 def _declared(name: str, argument: Any) -> Any:

@@ -94,10 +94,9 @@ class _Recorder(Graph):
         with self.torch.unseen() if self.torch else contextlib.nullcontext():
             sizes = {id(held.tensor): int(held.tensor.numel()) for held in tree.tensors(module) if held.is_parameter}
         has_children = bool(tree.children(module).keys() - {"parametrizations"})
-        if forward is None or any(value.network for value in [*given, *self._values(result)]):
-            self.calls.append(
-                ModuleCall(path, kind, self._depth, has_children, sizes, scope.dtype, given, self._values(result))
-            )
+        results = self._values(result)
+        if forward is None or any(value.network for value in [*given, *results]):
+            self.calls.append(ModuleCall(path, kind, self._depth, has_children, sizes, scope.dtype, given, results))
         return result
 
     @contextlib.contextmanager

@@ -9,10 +9,10 @@ from typing_extensions import Unpack
 from .. import passes
 from ..builder import BuildKeywords, BuildOptions
 from ..core import dtypes, nesting
-from ..core.signature import Input
+from ..core.signature import Input, is_example
 from ..errors import CalibrationError
 from ..frontends import onnx
-from ..frontends.arguments import Argument, Arguments, check_inputs, is_example
+from ..frontends.arguments import Argument, Arguments, check_inputs
 from ..frontends.outputs import output_types
 from ..frontends.precision import QUANTIZED, Precisions
 from ..frontends.recorder import record

@@ -10,7 +10,7 @@ import numpy as np
 from typing_extensions import Self
 
 from .. import checkpoints, display
-from ..core.signature import leaves
+from ..core.signature import is_example, leaves
 from ..errors import ArgumentError, TraceError, UnsupportedError
 from ..graph import Tensor
 from ..graph.foreign import takes_stand_ins
@@ -40,8 +40,7 @@ def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     values = leaves([args, kwargs])
     if network := network_of(*values):
         return network.call(module, args, kwargs)
-    arrays = [value for value in values if hasattr(value, "shape") and not isinstance(value, np.generic)]
-    if arrays and not any(isinstance(value, Tensor) for value in values):
+    if any(map(is_example, values)) and not any(isinstance(value, Tensor) for value in values):
         return Module._simulate(module, args, kwargs)
     return module.forward(*args, **kwargs)
 

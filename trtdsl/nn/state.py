@@ -100,11 +100,11 @@ class Watch:
     def refuse_state(self) -> None:
         """Raises if an attribute would carry the inputs' values to a next call. A grid cached by sizes doesn't."""
         for (watched, name), origin in self._rewritten.items():
-            if any(map(_holds_data, _traced(watched.attributes.get(name)))):
+            if any(hold_data(_traced(watched.attributes.get(name)))):
                 raise located(_state_error(name), origin)
         for watched in self._modules.values():
             for (name, *keys), value in watched.replaced().items():
-                if keys and watched.read_first.get(name) and any(map(_holds_data, _traced(value))):
+                if keys and watched.read_first.get(name) and any(hold_data(_traced(value))):
                     raise _state_error(name + "".join(f"[{key!r}]" for key in keys))
 
     def restore(self) -> None:
@@ -136,9 +136,11 @@ def _traced(value: Any) -> list[Tensor]:
     return [x for x in leaves(value) if isinstance(x, Tensor) and not x.is_constant]
 
 
-def _holds_data(x: Tensor) -> bool:
-    view, raw = View(x.network), x._value.like
-    return bool(raw.is_network_input) or view.makers[raw] in view.data_nodes()
+def hold_data(tensors: list[Tensor]) -> list[bool]:
+    """Whether each of these traced tensors depends on the inputs' values, and not only on weights and sizes."""
+    data = {node for network in {x.network for x in tensors} for node in View(network).data_nodes()}
+    made = {raw for node in data for raw in node.outputs}
+    return [bool(x._value.like.is_network_input) or x._value.like in made for x in tensors]
 
 
 current: ContextVar[Watch | None] = ContextVar("watch", default=None)

@@ -11,7 +11,7 @@ from .base import as_operand, constant
 from .casts import cast
 from .elementwise import binary, common_type, logical_not, sub, where
 from .reductions import sum
-from .shapes import broadcast_shape, expand, unsqueeze
+from .shapes import broadcast_shape, unsqueeze
 
 _NUMPY = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
 
@@ -24,19 +24,11 @@ def _shared_bits(a: Tensor, b: Tensor, width: int) -> Tensor:
     return where(binary("AND", a < 0, b < 0), low + -(2 ** (width - 1)), low)
 
 
-def _is_all_true(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.is_constant and not x.value.unloaded and bool(x.value.array.all())
-
-
 def _bitwise(op: str, input: Any, other: Any) -> Tensor:
     dtype = common_type(input, other)
     if dtypes.is_float(dtype):
         raise UnsupportedError(f"bitwise {op.lower()} takes bool or integer tensors, but got {dtype.name}")
     if dtype == dtypes.bool_:
-        for x, y in (input, other), (other, input):
-            # transformers widens a padding mask so. As an expansion, attention can see that its rows are alike.
-            if op == "AND" and _is_all_true(x) and isinstance(y, Tensor) and not y.is_constant:
-                return Tensor(expand(y, broadcast_shape(x, y)).value)
         return binary(op, input, other)
     a, b = (cast(cast(as_operand(x), dtype), dtypes.promote(dtype, dtypes.int32)) for x in (input, other))
     if a.is_constant and b.is_constant:

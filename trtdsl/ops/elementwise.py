@@ -13,7 +13,7 @@ from ..errors import ArgumentError, UnsupportedError
 from ..graph import Operation, SymInt, Tensor
 from .base import as_operand, constant, is_number, network_of
 from .casts import BYTES, cast, convert, raw_as, result_type
-from .shapes import broadcast_shape, with_rank
+from .shapes import broadcast_shape, expand, with_rank
 
 
 def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
@@ -79,6 +79,10 @@ def binary(op: str, a: Any, b: Any, dtype: DType | None = None) -> Tensor:
             # RTX 1.6 can't build `x & False` or `x | True`.
             nothing = binary("XOR", other, other, work)
             return cast(binary("XOR", nothing, op == "OR"), dtype)
+        for one, other in (x, y), (y, x):
+            # transformers widens a padding mask so. As an expansion, attention can see that its rows are alike.
+            if op == "AND" and one.is_constant and not one.value.unloaded and one.value.array.all():
+                return Tensor(expand(cast(other, dtype), broadcast_shape(x, y)).value)
         raws = raw_as(network, x, work), raw_as(network, y, work)
         result = network.emit("elementwise", *raws, getattr(trt.ElementWiseOperation, op))
     else:

@@ -14,6 +14,7 @@ from ..core.paths import as_path
 from ..core.signature import Input, Output, assemble, bind, disassemble, host_inputs
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..graph import Trace
+from ..graph.fingerprint import fingerprint
 from ..plugins import requirements
 from . import expected, files, pipeline, refit, timing, warming
 from .executor import Executor
@@ -133,6 +134,8 @@ class Engine:
                 raise ArgumentError(f"a loaded engine doesn't know its model; {advice}")
             trace = self.weights_from(source)
         elif refit.predates_rewrites(self.serialized, trace):
+            if fingerprint(source.retrace()._trace.graph) != fingerprint(trace.graph):
+                raise ArgumentError("refit traces the model again, but it has changed since td.trace; trace it anew")
             trace = source.retrace(rewrites=self.serialized.rewrites)._trace
         refit.check(self.serialized, trace)
         executor = self._executor()

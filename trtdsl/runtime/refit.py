@@ -18,6 +18,11 @@ from .executor import Executor
 from .serialized import SerializedEngine
 
 MARK = "2:"  # begins the `structure` of an engine whose layers are numbered as this release numbers them
+# All that there were for an engine without that mark. Where they fit, and their weights, must stay as they are.
+_FIRST_REWRITES = {
+    "space_to_depth", "columns_to_depth", "split_kernel", "conv_as_matmul", "pool_in_depth", "pool_by_slices",
+    "merge_shortcut", "gelu_by_tanh", "staged_mean",
+}  # fmt: skip
 _MISFIT = "refit needs the model, inputs, precision and rewrites that the engine was built with"
 
 
@@ -32,7 +37,8 @@ def _numbered_as_now(serialized: SerializedEngine) -> bool:
 
 def predates_rewrites(serialized: SerializedEngine, trace: Trace) -> bool:
     """Whether the trace has only such further rewrites as the release that built the engine didn't know."""
-    return not _numbered_as_now(serialized) and set(trace.rewrites) - set(serialized.rewrites) == {"even_channels"}
+    further = set(trace.rewrites) - set(serialized.rewrites)
+    return not _numbered_as_now(serialized) and bool(further) and further.isdisjoint(_FIRST_REWRITES)
 
 
 def check(serialized: SerializedEngine, trace: Trace) -> None:

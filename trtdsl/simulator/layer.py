@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ..backend import layers
 from ..backend.datatypes import from_trt
 from ..core import dtypes
 from ..errors import UnsupportedError
@@ -43,11 +44,7 @@ class Layer:
 
     def integers(self, attribute: str, given: torch.Tensor | None) -> list[int] | None:
         """A Dims attribute, or the input that replaces it. None if neither is set."""
-        if given is not None:
-            return list(given.reshape(-1).tolist())
-        dims = getattr(self.raw, attribute)
-        # Older bindings give unset Dims a length of -1, which len() refuses.
-        return None if dims is None or dims.__len__() < 0 else list(dims)
+        return layers.dims(self.raw, attribute) if given is None else list(given.reshape(-1).tolist())
 
 
 def torch_dtype(tensor: Any) -> torch.dtype:

@@ -42,7 +42,7 @@ class Attributes:
         self._modules[id(module)] = path, module
         found = list(contents(vars(module), path))
         for _, item in found:
-            if isinstance(item, dict | list | deque):
+            if isinstance(item, dict | list | deque | set):
                 self._copies.setdefault(id(item), (item, dict(item) if isinstance(item, dict) else list(item)))
         return found
 
@@ -59,6 +59,9 @@ class Attributes:
                 for key, item in before.items():
                     if key not in container or container[key] is not item:
                         container[key] = item
+            elif isinstance(container, set):
+                container.intersection_update(before)
+                container.update(before)
             elif len(container) != len(before) or any(a is not b for a, b in zip(container, before)):
                 container.clear()
                 container.extend(before)

@@ -1,6 +1,7 @@
 """`Session`: one trace's dealings with torch."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,10 +10,10 @@ import torch
 
 from ...core import dtypes, nesting
 from ...errors import ArgumentError, Error, TraceError, UnsupportedError
-from ...graph import Size, SymInt, Tensor, View
+from ...graph import Size, SymInt, Tensor
 from ...graph.foreign import translator
 from ...nn import tree
-from ...nn.state import StateError
+from ...nn.state import StateError, hold_data
 from ...ops.base import as_operand
 from ...ops.spectral import Complex
 from ..arguments import wrapped
@@ -250,12 +251,7 @@ class Session(torch.overrides.TorchFunctionMode):
         with self.unseen():
             held = [(name, x) for name, x in self._attributes.now() if isinstance(x, torch.Tensor) and self._is_ours(x)]
             held = [(name, x) for name, x in held if isinstance(self.peek(x), Tensor) and not self.peek(x).is_constant]
-            raws = [self.peek(x)._value.like for _, x in held]
-            view = View(self._graph) if held else None
-            data = view.data_nodes() if view else set()
-            kept = [
-                each for each, raw in zip(held, raws) if view and (raw.is_network_input or view.makers[raw] in data)
-            ]
+            kept = list(itertools.compress(held, hold_data([self.peek(x) for _, x in held])))
             for name, x in kept:
                 holder: Any = x if isinstance(x, StandIn) else self._constants.storage(x)
                 holder.refusal = StateError(

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 from ... import backend
 from ...errors import ArgumentError
 from ...graph import Node, Site, View
-from .convolutions import conv_as_matmul, merge_shortcut, split_kernel
+from .attention import aligned_products, scaled_keys, transposed_attention
+from .convolutions import conv_as_matmul, expansion_as_matmul, merge_shortcut
 from .matching import Match
 from .pointwise import gelu_by_tanh
 from .reductions import pool_by_slices, staged_mean
+from .split_kernels import split_dilated, split_kernel, split_rows
 from .stems import columns_to_depth, even_channels, pool_in_depth, space_to_depth
 
 Choice = Callable[[Site], bool]
@@ -25,12 +27,18 @@ REWRITES: list[tuple[Callable[[View, Node], Match | None], str]] = [
     (columns_to_depth, "CONVOLUTION"),
     (even_channels, "CONVOLUTION"),
     (split_kernel, "CONVOLUTION"),
+    (split_dilated, "CONVOLUTION"),
+    (split_rows, "CONVOLUTION"),
     (conv_as_matmul, "CONVOLUTION"),
+    (expansion_as_matmul, "CONVOLUTION"),
     (pool_in_depth, "POOLING"),
     (pool_by_slices, "POOLING"),
     (merge_shortcut, "ELEMENTWISE"),
     (gelu_by_tanh, "ACTIVATION"),
     (staged_mean, "REDUCE"),
+    (transposed_attention, "MATRIX_MULTIPLY"),
+    (scaled_keys, "MATRIX_MULTIPLY"),
+    (aligned_products, "MATRIX_MULTIPLY"),
 ]
 NAMES = [function.__name__ for function, _ in REWRITES]
 

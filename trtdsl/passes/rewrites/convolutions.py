@@ -1,44 +1,12 @@
-"""Rewrites of convolutions inside a model."""
+"""Rewrites of 1×1 convolutions."""
 
 import numpy as np
 
 from ...graph import Graph, Node, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.linalg import product
-from ...ops.padding import pad
 from ...ops.shapes import cat
 from .matching import Match, convolution, measured
-
-
-def split_kernel(view: View, node: Node) -> Match | None:
-    """A deep 3×3 convolution with few outputs keeps few multiprocessors busy. Each tap or row of its kernel becomes
-    output channels of its own instead, and the shifted results are summed."""
-    if not (found := convolution(view, node)):
-        return None
-    x, weight, bias, geometry = found
-    usual = Geometry((3, 3), geometry.stride, before=(1, 1), after=(1, 1))
-    if geometry != usual or min(x.value.dims) < 1 or min(weight.shape[:2]) < 256:
-        return None
-    (height, width), (sh, sw) = geometry.output_sizes(x), geometry.stride
-    pixels = x.shape[0] * height * width
-    if pixels > 200 or len(weight) > 512:
-        return None
-
-    def emit() -> Tensor:
-        by_tap = pixels <= 64 and (sh, sw) == (1, 1)
-        offsets = [(i, j) for i in range(3) for j in range(3 if by_tap else 1)]
-        kernel = np.concatenate([weight[:, :, i : i + 1, j : j + 1 if by_tap else 3] for i, j in offsets])
-        new = Geometry((1, 1)) if by_tap else Geometry((1, 3), (1, sw), before=(1, 1), after=(1, 1))
-        # The centre is the one part that never reads the padding, so it carries the bias.
-        y = convolve(x, kernel, np.pad(bias, len(offsets) // 2 * len(bias)), new)
-        y = pad(y, (1, 1, 1, 1)) if by_tap else y
-        first, *rest = (
-            part[:, :, i : i + sh * (height - 1) + 1 : sh, j : j + width].float()
-            for part, (i, j) in zip(y.chunk(len(offsets), 1), offsets)
-        )
-        return sum(rest, first).to(x.dtype)
-
-    return Match(emit)
 
 
 def conv_as_matmul(view: View, node: Node) -> Match | None:
@@ -48,13 +16,28 @@ def conv_as_matmul(view: View, node: Node) -> Match | None:
     x, weight, bias, geometry = found
     if geometry != Geometry((1, 1)) or x.value.dims[2:] != (1, 1):
         return None
+    return Match(lambda: _linear(x.flatten(1), weight, bias)[:, :, None, None])
 
-    def emit() -> Tensor:
-        arrays = weight[:, :, 0, 0], (bias if bias.size else np.zeros(len(weight)))[None]
-        matrix, offsets = (view.graph.constant(array, x.dtype) for array in arrays)
-        return (product(x.flatten(1), matrix, transposed=True) + offsets)[:, :, None, None]
 
-    return Match(emit)
+def expansion_as_matmul(view: View, node: Node) -> Match | None:
+    """A 1×1 convolution from few channels to many, on one picture. A matrix product and a separate kernel for the
+    activation take less time than RTX's fused one."""
+    if not (found := convolution(view, node)):
+        return None
+    x, weight, bias, geometry = found
+    batch, channels, height, width = x.value.dims
+    if geometry != Geometry((1, 1)) or batch != 1 or not 16 <= channels <= 32 or len(weight) < 4 * channels:
+        return None
+    if min(height, width) < 1 or not 2**11 <= height * width <= 2**14:
+        return None
+    return Match(lambda: _linear(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2))
+
+
+def _linear(x: Tensor, weight: np.ndarray, bias: np.ndarray) -> Tensor:
+    """A 1×1 convolution of a tensor whose channels come last."""
+    arrays = weight[:, :, 0, 0], (bias if bias.size else np.zeros(len(weight)))
+    matrix, offsets = (x.network.constant(np.array(array, ndmin=x.ndim), x.dtype) for array in arrays)
+    return product(x, matrix, transposed=True) + offsets
 
 
 def merge_shortcut(view: View, node: Node) -> Match | None:

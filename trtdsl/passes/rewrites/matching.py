@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ...backend import layers
 from ...graph import Graph, Node, Tensor, View
 from ...ops.conv_layer import Geometry
 
@@ -69,3 +70,17 @@ def is_max_pool(node: Node, size: int, stride: int, padding: int) -> bool:
         return False
     found = node.layer.window_size_nd, node.layer.stride_nd, node.layer.pre_padding, node.layer.post_padding
     return list(map(tuple, found)) == [(n, n) for n in (size, stride, padding, padding)]
+
+
+def operations(node: Node) -> tuple[str, str]:
+    """What a matrix product does to each operand."""
+    return node.layer.op0.name, node.layer.op1.name
+
+
+def transposed(view: View, raw: Any) -> Any:
+    """The tensor whose last two axes were swapped to make this one, if there is one."""
+    node, axes = view.makers.get(raw), list(range(len(raw.shape)))
+    if not node or node.kind != "SHUFFLE" or len(node.reads) > 1 or layers.dims(node.layer, "reshape_dims") is not None:
+        return None
+    order = [node.layer.first_transpose[node.layer.second_transpose[axis]] for axis in axes]
+    return node.inputs[0] if order == axes[:-2] + axes[:-3:-1] else None
