@@ -53,13 +53,38 @@ def test_multihead_attention_with_large_scores(runner, need_weights):
     assert relative_error(runner(net)(x), x) < 1e-3  # each position attends to itself alone
 
 
-def test_scores_keep_their_digits(runner):
+def by_hand(q, k, v):
+    return (q @ k.mT * 0.125).softmax(-1) @ v
+
+
+@pytest.mark.parametrize(
+    ("attention", "batch", "width"),
+    [
+        (F.scaled_dot_product_attention, (2, 12), 64),
+        (F.scaled_dot_product_attention, (3,), 64),
+        (F.scaled_dot_product_attention, (2, 3), 32),
+        (by_hand, (2, 3), 64),
+        (by_hand, (3,), 96),
+        (by_hand, (), 64),
+    ],
+)
+def test_scores_keep_their_digits(runner, attention, batch, width):
     """Keys with a large bias, as wav2vec2 has, give scores near 700, which fp16 would round to halves."""
-    q, k, v = (noise(3, 2, 12, 197, 64) + np.float32([3, 30, 0]).reshape(3, 1, 1, 1, 1)).astype(np.float16)
-    inputs = (td.Input(name, q.shape, "float16") for name in "qkv")
-    run = runner(td.trace(lambda q, k, v: F.scaled_dot_product_attention(q, k, v), *inputs, precision="fp16"))
+    q, k, v = halves(noise(*batch, 197, 64) + 3, noise(*batch, 197, 64, seed=1) + 30, noise(*batch, 197, width, seed=2))
+    run = runner(td.trace(lambda q, k, v: attention(q, k, v), q, k, v, precision="fp16"))
     expected = torch.nn.functional.scaled_dot_product_attention(*(torch.tensor(x).float() for x in (q, k, v)))
     assert relative_error(run(q, k, v), expected) < 2e-3
+
+
+@pytest.mark.parametrize("batch", [(2,), (2, 2)])
+@pytest.mark.parametrize("mask", [lambda s, m: s + m, lambda s, m: s.masked_fill(m < 0, -np.inf)])
+def test_attention_by_hand_with_padding_in_front(runner, mask, batch):
+    def attention(q, k, v, m):
+        return mask(q @ k.mT * 0.125, m).softmax(-1) @ v
+
+    arrays = halves(*noise(3, *batch, 300, 64), np.where(np.arange(300) < 270, -np.inf, 0)[None])
+    expected = attention(*(torch.tensor(x).float() for x in arrays))
+    assert relative_error(runner(td.trace(attention, *arrays, precision="fp16"))(*arrays), expected) < 2e-3
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,12 @@ def count_launches(plan):
     return len(re.findall(rb"^\s*(?!wait|signal)\w+=\{ name=.* stream=\d", program, re.MULTILINE))
 
 
+def attention_sums(plan):
+    """The types in which its fused attention kernels sum."""
+    _kernels(plan)
+    return {name.decode() for name in re.findall(rb"\.initialize\((?:DATA_TYPE_\w+, ){2}DATA_TYPE_(\w+)", plan)}
+
+
 def has_an_unused_pointer(plan):
     """Whether a kernel never touches one of the tensors that it is given."""
     return any(

@@ -8,7 +8,7 @@ import torch
 import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
-from tests.passes.kernel_source import has_an_unused_pointer, splits_an_index_wrongly
+from tests.passes.kernel_source import attention_sums, has_an_unused_pointer, splits_an_index_wrongly
 from tests.support import live, relative_error
 from trtdsl import backend, nn, passes
 
@@ -198,12 +198,19 @@ WIDENED = {
     "GELU and ReLU of a view in fp16": replace(NEGATED["GELU and ReLU of a view"], precision="fp16"),
     "a head of 784 features": LONG_HEAD,
     "scores beyond fp16": OVERFLOW,
+    "a long head in bf16": replace(LONG_HEAD, precision="bf16"),
 }
 LONG_SUM = chain("fp16", (3, 256, 28, 33), layer("Conv2d(c, 32, 7, 3, 3, dilation=2, bias=False)"))
 UNEVEN_SUM = chain("fp16", (2, 2051, 12, 12), layer("Conv2d(c, 16, 3, padding=1)"), NORM, batch=(1, 4, 8))
 OFFSET_SUM = chain("fp16", (1, 256, 12, 12), code("a.relu().log_softmax(-1)"), layer("Conv2d(c, c, 5, 1, 2)"))
 SPLIT = {"12,544 products": LONG_SUM, "a sum in uneven parts": UNEVEN_SUM, "6,400 products": OFFSET_SUM}
-ALL = NEGATED | STORED | GATHERED | WIDENED | SPLIT
+FUSED = {
+    "attention with no heads": chain("fp16", (8, 130, 256), code("a * 2"), code(ATTEND, 1, 1)),
+    "the same in bf16": chain("bf16", (3, 49, 64), code(ATTEND, 0, 0), batch=(1, 3, 4)),
+    "attention by hand": chain("fp16", (2, 4, 49, 64), code(ATTEND, 0, 0)),
+    "wider values": chain("fp16", (2, 4, 49, 64), code("F.scaled_dot_product_attention(*[a[..., 32:]] * 2, a)")),
+}
+ALL = NEGATED | STORED | GATHERED | WIDENED | SPLIT | FUSED
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -295,6 +302,12 @@ def test_only_the_scores_of_a_long_head_are_computed_in_fp32():
     assert sorted(types(LONG_HEAD)) == ["FLOAT", "HALF"]
     assert types(chain("fp16", (2, 16, 256), code(ATTEND, 0, 0))) == ["HALF", "HALF"]
     assert types(chain("fp16", (2, 16, 512), LINEAR, code("a.softmax(-1)"), LINEAR)) == ["HALF", "HALF"]
+
+
+@on_rtx
+@pytest.mark.parametrize("name", FUSED)
+def test_attention_gets_the_kernel_that_sums_in_fp32(name):
+    assert attention_sums(FUSED[name].trace().build(check=False).serialized.plans[0]) == {"FP32"}
 
 
 @on_rtx

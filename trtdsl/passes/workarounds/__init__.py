@@ -13,7 +13,7 @@ import numpy as np
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
-from . import attention, branches, convolutions, products, reductions, weights
+from . import attention, branches, convolutions, digits, products, reductions, weights
 from .kinds import FLOATS, at_each_size
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
@@ -23,9 +23,12 @@ def apply(view: View) -> None:
     """It may run again after outputs are added."""
     if backend.fuses_soundly():
         return
-    coarse = {node: set[Node]() for node in view.live if _is_coarse_gelu(node)} | attention.long_heads(view)
+    coarse = {node: set[Node]() for node in view.live if digits.is_coarse_gelu(node)} | digits.long_heads(view)
     for node in _in_order(filter(_may_round_otherwise, coarse)):
-        view.replace(node.outputs[0], functools.partial(_in_fp32, view, node, coarse[node]))
+        view.replace(node.outputs[0], functools.partial(digits.in_fp32, view, node, coarse[node]))
+    for nodes in sorted(digits.coarse_attentions(view), key=lambda nodes: nodes[-1].place):
+        if all(map(_may_round_otherwise, nodes)):
+            view.replace(nodes[-1].outputs[0], functools.partial(digits.fused, view, nodes))
     for node in _in_order(filter(_may_round_otherwise, convolutions.long_sums(view))):
         view.replace(node.outputs[0], functools.partial(convolutions.in_parts, view, node))
     copies = attention.sharing(view)
@@ -50,39 +53,9 @@ def _in_order(nodes: Iterable[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: node.place)
 
 
-def _is_coarse_gelu(node: Node) -> bool:
-    """RTX rounds erf or tanh to 16 bits before it adds 1, which leaves few digits of GELU's negative side."""
-    return node.kind == "ACTIVATION" and "GELU" in node.layer.type.name and node.inputs[0].dtype.name != "FLOAT"
-
-
 def _may_round_otherwise(node: Node) -> bool:
     """ONNX and raw layers keep their types and their order of sums."""
     return bool(node.origin.scope.precision) and not node.origin.by_hand
-
-
-def _in_fp32(view: View, last: Node, earlier: set[Node]) -> Tensor:
-    """A node again, after those of the `earlier` ones that it needs."""
-    graph = view.graph
-
-    @functools.cache
-    def widened(raw: Any) -> Any:
-        node = view.makers.get(raw)
-        return again(node).raw if node and node in earlier else graph.wrap(raw).float().raw
-
-    def again(node: Node) -> Tensor:
-        layer, (first, *rest) = node.layer, map(widened, node.inputs)
-        match node.kind:
-            case "ACTIVATION":
-                return graph.emit("activation", first, layer.type)
-            case "SOFTMAX":
-                return graph.emit("softmax", first, axes=layer.axes)
-            case "ELEMENTWISE":
-                return graph.emit("elementwise", first, *rest, layer.op)
-            case "MATRIX_MULTIPLY":
-                return graph.emit("matrix_multiply", first, layer.op0, *rest, layer.op1)
-        return graph.wrap(first)  # a cast
-
-    return again(last).to(graph.wrap(last.outputs[0]).dtype)
 
 
 def _with_own_operands(view: View, node: Node, copies: dict[int, int]) -> Tensor:

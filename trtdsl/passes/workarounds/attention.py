@@ -5,34 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...graph import Node, View
-from .kinds import FLOATS, POINTWISE, VIEWS, after, users
-
-_LONGEST_FUSED = 256  # features of a head
+from .kinds import POINTWISE, VIEWS, after, users
 
 
-def _scores(view: View) -> Iterator[tuple[Node, Node]]:
-    """Each product of queries and keys, with its softmax."""
+def scores_of(view: View, types: set[str]) -> Iterator[tuple[Node, Node]]:
+    """Each product of queries and keys in one of these types, with its softmax."""
     for node in view.live:
-        if node.kind == "MATRIX_MULTIPLY" and node.outputs[0].dtype.name == "HALF":
+        if node.kind == "MATRIX_MULTIPLY" and node.outputs[0].dtype.name in types:
             for softmax in {user for user in users(view, node) if user.kind == "SOFTMAX"}:
                 if any(user.kind == "MATRIX_MULTIPLY" for user in users(view, softmax)):
                     yield node, softmax
-
-
-def long_heads(view: View) -> dict[Node, set[Node]]:
-    """Outside a fused kernel, such scores lose digits or overflow. Each softmax comes with the nodes that make them."""
-    found = {}
-    for node, softmax in _scores(view):
-        length = node.inputs[0].shape[-2 if node.layer.op0.name == "TRANSPOSE" else -1]
-        if length > _LONGEST_FUSED and view.data_nodes().issuperset(filter(None, map(view.makers.get, node.inputs))):
-            scores = {node} | view.downstream(node.outputs, lambda reader: not _is_arithmetic(reader))
-            if view.makers[softmax.inputs[0]] in scores:
-                found[softmax] = scores
-    return found
-
-
-def _is_arithmetic(node: Node) -> bool:
-    return node.kind in ("ELEMENTWISE", "CAST") and node.outputs[0].dtype.name in FLOATS
 
 
 def transposed_later(view: View) -> Iterator[Node]:
@@ -67,7 +49,7 @@ def sharing(view: View) -> dict[Node, dict[int, int]]:
     reads: dict[Any, list[tuple[Node, Node, int]]] = defaultdict(list)
     results = set()
     found: dict[Node, dict[int, int]] = defaultdict(dict)
-    for scores, softmax in sorted(_scores(view), key=lambda pair: pair[0].place):
+    for scores, softmax in sorted(scores_of(view, {"HALF"}), key=lambda pair: pair[0].place):
         weighted = [user for user in users(view, softmax) if user.kind == "MATRIX_MULTIPLY"]
         results |= {node.outputs[0] for node in weighted}
         for node, index in [(scores, 0), (scores, 1), *((node, 1) for node in weighted)]:
