@@ -45,6 +45,10 @@ GLOBAL_POOLS = (
     "a.mean((2, 3), True)", "a.mean((2, 3))", "a.amax((2, 3), True)", "a * a.mean((2, 3), True).sigmoid()",
     "F.adaptive_avg_pool2d(a, 2)", "F.adaptive_avg_pool2d(a, 1)",
 )  # fmt: skip
+LINEAR_ATTENTION = (
+    "(lambda y: y[..., :-1] / (y[..., -1:] + 1))"
+    "(a.float().relu() @ (a.float().relu().mT @ F.pad(b.float(), (0, 1), value=1.0))).type_as(a)"
+)
 
 
 def convolution(rng, rank=2):
@@ -88,7 +92,7 @@ def attention(rng):
         (f"F.scaled_dot_product_attention(*{split}{mask}).transpose(1, 2).flatten(2)", ""),
         ("(a @ b.transpose(-1, -2) * 0.125).softmax(-1) @ b", ""),
         ("(b.mT @ (a @ b.mT * 0.125).softmax(-1).mT).mT", ""),
-        ("(a.float().relu() @ (a.float().relu().mT @ F.pad(b.float(), (0, 1))))[..., 1:].type_as(a) / a.shape[1]", ""),
+        (LINEAR_ATTENTION, ""),
         ("m(a, b, b, need_weights=False)[0]", f"MultiheadAttention(d, {heads}, batch_first=True)"),
         ("m(a)", f"TransformerEncoderLayer(d, {heads}, 2 * d, batch_first=True, norm_first={rng.random() < 0.5})"),
     ))  # fmt: skip
