@@ -63,6 +63,7 @@ def by_hand(q, k, v):
         (F.scaled_dot_product_attention, (2, 12), 64),
         (F.scaled_dot_product_attention, (3,), 64),
         (F.scaled_dot_product_attention, (2, 3), 32),
+        (F.scaled_dot_product_attention, (1, 1), 64),
         (by_hand, (2, 3), 64),
         (by_hand, (3,), 96),
         (by_hand, (), 64),

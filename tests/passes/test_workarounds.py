@@ -207,6 +207,10 @@ SPLIT = {"12,544 products": LONG_SUM, "a sum in uneven parts": UNEVEN_SUM, "6,40
 FUSED = {
     "attention with no heads": chain("fp16", (8, 130, 256), code("a * 2"), code(ATTEND, 1, 1)),
     "the same in bf16": chain("bf16", (3, 49, 64), code(ATTEND, 0, 0), batch=(1, 3, 4)),
+    "no heads, between activations": chain(
+        "fp16", (3, 49, 64), code("a.tanh()"), code(ATTEND, 1, 0), code("a.relu()"), batch=(1, 3, 4)
+    ),
+    "one head of one sample": chain("fp16", (1, 49, 64), code(ONE_HEAD)),
     "attention by hand": chain("fp16", (2, 4, 49, 64), code(ATTEND, 0, 0)),
     "wider values": chain("fp16", (2, 4, 49, 64), code("F.scaled_dot_product_attention(*[a[..., 32:]] * 2, a)")),
 }

@@ -1,19 +1,13 @@
-"""Keeping TensorRT-RTX from fusions that it gets wrong. docs/tested.md describes the faults.
-
-A tensor is negated twice, or gathered whole. Either changes no bit and joins a neighbouring kernel, and unlike a
-product with 1 or an identity layer, isn't optimized away.
-"""
+"""Keeping TensorRT-RTX from fusions that it gets wrong. docs/tested.md describes the faults."""
 
 import functools
 from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
 
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
 from . import attention, branches, convolutions, digits, products, reductions, weights
+from .barriers import gathered, negated_twice
 from .kinds import FLOATS, at_each_size
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
@@ -39,14 +33,14 @@ def apply(view: View) -> None:
     confused = reductions.faults(view).union(attention.transposed_later(view))
     for node in _in_order(confused | at_each_size(view, convolutions.single_positions)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
-            view.replace(node.outputs[0], functools.partial(_gathered, view, node.outputs[0]))
+            view.replace(node.outputs[0], functools.partial(gathered, view, node.outputs[0]))
     for node in _in_order(products.faults(view)):
         if node.outputs[0].dtype.name in _SIGNED and not _is_negated_already(view, node):
-            view.replace(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]))
+            view.replace(node.outputs[0], functools.partial(negated_twice, view, node.outputs[0]))
     stored = branches.unwritten(view)
     for node in _in_order(stored):
         if node.outputs[0].dtype.name in _SIGNED:
-            view.branch(node.outputs[0], functools.partial(_negated_twice, view, node.outputs[0]), stored[node])
+            view.branch(node.outputs[0], functools.partial(negated_twice, view, node.outputs[0]), stored[node])
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
@@ -66,7 +60,7 @@ def _with_own_operands(view: View, node: Node, copies: dict[int, int]) -> Tensor
         if op.name == "TRANSPOSE":
             raw, op = view.graph.wrap(raw).mT.raw, trt.MatrixOperation.NONE
         for _ in range(number):
-            raw = _negated_twice(view, raw).raw
+            raw = negated_twice(view, raw).raw
         operands[index] = [raw, op]
     return view.graph.emit("matrix_multiply", *operands[0], *operands[1])
 
@@ -74,18 +68,9 @@ def _with_own_operands(view: View, node: Node, copies: dict[int, int]) -> Tensor
 def _with_transposed_weights(view: View, node: Node, index: int) -> Tensor:
     """RTX folds the negations into the weights, and without them would fold the transposition into the product."""
     operands = [[node.inputs[0], node.layer.op0], [node.inputs[1], node.layer.op1]]
-    transposed = _negated_twice(view, view.graph.wrap(node.inputs[index]).mT.raw)
+    transposed = negated_twice(view, view.graph.wrap(node.inputs[index]).mT.raw)
     operands[index] = [transposed.raw, trt.MatrixOperation.TRANSPOSE if index else trt.MatrixOperation.NONE]
     return view.graph.emit("matrix_multiply", *operands[0], *operands[1])
-
-
-def _gathered(view: View, raw: Any) -> Tensor:
-    first = view.graph.constant(np.zeros(1, np.int32))  # a scalar index would become a slice
-    return view.graph.emit("gather", view.graph.wrap(raw).unsqueeze(0).raw, first.raw, 0).squeeze(0)
-
-
-def _negated_twice(view: View, raw: Any) -> Tensor:
-    return view.graph.emit("unary", view.graph.emit("unary", raw, trt.UnaryOperation.NEG).raw, trt.UnaryOperation.NEG)
 
 
 def _is_negated_already(view: View, node: Node) -> bool:

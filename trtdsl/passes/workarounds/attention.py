@@ -67,8 +67,8 @@ def sharing(view: View) -> dict[Node, dict[int, int]]:
 def _source(view: View, raw: Any) -> Any:
     """The tensor that it is a view, a part or a multiple of. RTX merges equal layers, so those may be shared too."""
     while node := view.makers.get(raw):
-        is_scaled = node.kind == "ELEMENTWISE" and getattr(view.makers.get(node.inputs[1]), "kind", "") == "CONSTANT"
-        if not is_scaled and node.kind not in VIEWS | {"CAST", "SLICE"}:
+        second = view.makers.get(node.inputs[1]) if node.kind in ("ELEMENTWISE", "GATHER") else None
+        if getattr(second, "kind", "") != "CONSTANT" and node.kind not in VIEWS | {"CAST", "SLICE"}:
             break
         raw = node.inputs[0]
     return raw

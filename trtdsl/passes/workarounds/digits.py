@@ -9,6 +9,7 @@ from ...ops.linalg import product
 from ...ops.padding import pad
 from ..rewrites.matching import operations
 from .attention import scores_of
+from .barriers import gathered
 from .kinds import FLOATS
 
 _FUSED = range(9, 257)  # the features of a head
@@ -46,15 +47,15 @@ def in_fp32(view: View, last: Node, earlier: set[Node]) -> Tensor:
 def coarse_attentions(view: View) -> Iterator[list[Node]]:
     """The nodes of each attention whose scores would have 16 bits, but needn't.
 
-    Only one of RTX's kernels keeps them in fp32. It wants an axis of heads, values as wide as the keys, and in fp16 a
-    softmax in fp32. Without the last it even sums in fp16.
+    Only one of RTX's kernels keeps them in fp32. It wants an axis of heads, more than one head in all, values as wide
+    as the keys, and in fp16 a softmax in fp32. Without the last it even sums in fp16.
     """
     for scores, softmax in scores_of(view, {"HALF", "BF16"}):
         *chain, weighted = nodes = _up_to_a_product(view, scores)
         if weighted.kind != "MATRIX_MULTIPLY" or weighted.inputs[0] is not chain[-1].outputs[0]:
             continue
         rank, features, width = len(scores.outputs[0].shape), _features(scores), weighted.outputs[0].shape[-1]
-        is_coarse = rank < 4 or features != width or softmax.outputs[0].dtype.name == "HALF"
+        is_coarse = rank < 4 or _is_alone(weighted) or features != width or softmax.outputs[0].dtype.name == "HALF"
         if (
             is_coarse
             and features in _FUSED
@@ -80,10 +81,16 @@ def fused(view: View, nodes: list[Node]) -> Tensor:
     q, k, v = map(with_heads, (*scores.inputs, weighted.inputs[1]))
     k, v = k if operations(scores)[1] == "TRANSPOSE" else k.mT, v.mT if operations(weighted)[1] == "TRANSPOSE" else v
     q, k, v = (pad(x, (0, max(features, _features(scores)) - x.shape[-1])) for x in (q, k, v))
+    if _is_alone(weighted):
+        q, k, v = (x.expand(*x.shape[:-3], 2, -1, -1) for x in (q, k, v))
+    elif rank < 4:  # or RTX would drop the new axis again
+        q, k, v = (gathered(view, x.raw) for x in (q, k, v))
     x = product(q, k, transposed=True)
     for before, node in zip(nodes, between):
         x = _again(view.graph, node, [x if raw is before.outputs[0] else with_heads(raw) for raw in node.inputs])
-    return product(x.to(v.dtype), v)[(..., *[0] * (4 - rank), slice(None), slice(features))]
+    x = product(x.to(v.dtype), v)
+    x = x[..., :1, :, :] if _is_alone(weighted) else gathered(view, x.raw) if rank < 4 else x
+    return x[(..., *[0] * (4 - rank), slice(None), slice(features))]
 
 
 def _again(graph: Graph, node: Node, operands: list[Tensor]) -> Tensor:
@@ -111,6 +118,11 @@ def _up_to_a_product(view: View, first: Node) -> list[Node]:
         if not _is_arithmetic(readers[0]) and readers[0].kind not in ("SELECT", "SOFTMAX"):
             break
     return nodes
+
+
+def _is_alone(weighted: Node) -> bool:
+    """Whether it is one head of one sample."""
+    return set(tuple(weighted.outputs[0].shape)[:-2]) <= {1}
 
 
 def _features(scores: Node) -> int:
