@@ -17,7 +17,7 @@ ACTIVATIONS = (
     "a.sigmoid()", "a.tanh()", "F.leaky_relu(a, 0.1)", "F.relu6(a)", "F.hardswish(a)", "F.hardsigmoid(a)", "F.mish(a)",
     "F.elu(a)", "F.softplus(a)", "a.clamp(-1, 2)", "a.abs()", "a * 0.5 + 1", "1 - a", "a * a", "a.sin()",
     "(a.abs() + 1).sqrt()", "(a.float() * 1.5 - 0.25).type_as(a)", "lib.where(a > 0, a, a * 0.2)",
-    "a.erf()", "(a.abs() + 0.5) ** 1.5",
+    "a.erf()", "(a.abs() + 0.5) ** 1.5", "a.clamp(0, 1)", "F.hardtanh(a, 0, 0.5)",  # few values reach ReLU6's bound
 )  # fmt: skip
 PAIRS = (
     "a + b", "a + b", "a + b", "a - b", "a * b", "a * b.sigmoid()", "lib.maximum(a, b)", "a / (b.abs() + 1)",

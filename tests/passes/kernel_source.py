@@ -44,3 +44,10 @@ def splits_an_index_wrongly(plan):
             if any(int(size) % int(part) for part in re.findall(rb"= " + index + rb" % (\d+);", body)):
                 return True
     return False
+
+
+def fuses_past_a_clip(plan):
+    """Whether a convolution that has taken in an upper bound is fused with more, in a small program of its own."""
+    _kernels(plan)
+    inner = [text for text in plan.split(b"\0") if b"n_streams" in text and b"region=runtime-fusion-consts" in text]
+    return any(re.search(rb"relu=true relu_high=(?!7F800000|7F7FFFFF)", text) for text in inner)

@@ -106,6 +106,13 @@ def clip_and_tanh(add, x, guard):
     return add("activation", guard(negated_twice, clipped), trt.ActivationType.TANH)
 
 
+def dropped_bound(add, x, guard):
+    clipped = add("activation", add("convolution_nd", x, 32, (3, 3), KERNEL), trt.ActivationType.CLIP, alpha=0, beta=1)
+    return add(
+        "pooling_nd", add("unary", guard(gathered, clipped), trt.UnaryOperation.NEG), trt.PoolingType.MAX, (1, 2)
+    )
+
+
 def shared_keys(add, x, guard):
     def attention(*operands, copy=0):
         *batch, rows, columns = range(len(operands[0].shape))
@@ -197,6 +204,7 @@ REFERENCES = {
     column_and_row: lambda x: (x.abs().reshape(384, 12, 1) - x.abs().reshape(384, 1, 12)).amax(2),
     offset_by_sample: lambda x: convolved(x) + x.amax((1, 2, 3), True),
     clip_and_tanh: lambda x: convolved(x).clamp(0, 6).tanh(),
+    dropped_bound: lambda x: torch.max_pool2d(-convolved(x).clamp(0, 1), (1, 2), 1),
     shared_keys: attended_twice,
     spatial_pad: lambda x: torch.max_pool2d(F.pad(convolved(x), (1, 2)), (1, 2), 1),
     rival_activations: lambda x: x.mean((2, 3)).relu() + F.gelu(x.mean((2, 3)), approximate="tanh"),

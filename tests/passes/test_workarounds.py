@@ -8,7 +8,7 @@ import torch
 import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
-from tests.passes.kernel_source import attention_sums, has_an_unused_pointer, splits_an_index_wrongly
+from tests.passes.kernel_source import attention_sums, fuses_past_a_clip, has_an_unused_pointer, splits_an_index_wrongly
 from tests.support import live, relative_error
 from trtdsl import backend, nn, passes
 
@@ -29,6 +29,7 @@ def code(text, *reads):
 
 NORM, PICTURE = layer("BatchNorm2d(c)"), (2, 16, 14, 14)
 POINTWISE, WIDE = layer("Conv2d(c, 32, 1)"), layer("Conv2d(c, 32, 3)")
+PADDED = layer("Conv2d(c, c, 3, 1, 1)")
 TOKENS, LINEAR = (8, 16, 32), layer("Linear(d, 32)")
 ATTEND = "(a @ b.mT * 0.125).softmax(-1) @ b"
 MHA = "m(a, a, a, need_weights=False)[0]", "MultiheadAttention(d, 4, batch_first=True)"
@@ -92,10 +93,9 @@ NEGATED = {
     ),
     "GELU and ReLU of a mean": chain("fp32", PICTURE, code("a.mean((2, 3))"), code("a.relu() / (F.gelu(a).abs() + 1)")),
     "one head with a residual": chain("fp16", (2, 16, 32), code(f"a + {ONE_HEAD}")),
+    "a transposed pixel": chain("fp16", (2, 16, 1, 1), PADDED, code("a.mT * 2"), PADDED),
     "one head before another attention": chain("fp16", (2, 16, 6), code(ONE_HEAD), code(ATTEND, 1, 0)),
-    "a ReLU6 before tanh": chain("bf16", (1, 4, 16, 16), layer("Conv2d(c, 256, 3, 1, 1)"), code("F.relu6(a).tanh()")),
     "a clamp before a sigmoid": chain("fp16", PICTURE, WIDE, NORM, code("a.clamp(min=0).sigmoid()")),
-    "a ReLU6 before GELU": chain("fp16", PICTURE, WIDE, code("F.gelu(F.relu6(a), approximate='tanh')[..., 1:]")),
     "keys that are used twice": chain("fp16", (2, 49, 64), MHA, code(ATTEND, 0, 1), code(ATTEND, 2, 1)),
     "keys that two kernels share": replace(
         chain("fp16", (2, 49, 64), MHA, code(ATTEND, 0, 1), code(ATTEND, 2, 1)), output_dtype="float16"
@@ -181,6 +181,15 @@ GATHERED = {
     "pairs within one sample": chain("fp32", (1, 4, 1), code("(a.unsqueeze(1) - a.unsqueeze(2)).mean((2, 3))")),
     "pairs that meet late": chain("fp32", (2, 16, 1), code("((a + lib.arange(16)) * a.mT).softmax(-1)")),
     "a linear layer after an attention, transposed": TRANSPOSED,
+    "a gate with a stride of 3": chain(
+        "fp16",
+        (8, 32, 2, 4),
+        layer("Conv2d(c, c, 3, 3, 1, groups=c)"),
+        layer("Conv2d(c, 16, 1, 2)", 0),
+        code("lib.stack([a, a], 2).flatten(1, 2) * b.sigmoid()", 2, 1),
+    ),
+    "a ReLU6 before tanh": chain("bf16", (1, 4, 16, 16), layer("Conv2d(c, 256, 3, 1, 1)"), code("F.relu6(a).tanh()")),
+    "a ReLU6 before GELU": chain("fp16", PICTURE, WIDE, code("F.gelu(F.relu6(a), approximate='tanh')[..., 1:]")),
     "attention on one feature": chain("bf16", (1, 16, 1), code(ATTEND, 0, 0)),
     "heads of one feature": chain("fp16", (2, 5, 1), code("F.scaled_dot_product_attention(a, a, a)")),
     "attention on one key": chain("bf16", (8, 1, 12), code("(a @ a.mT * 0.125).softmax(-1) @ a")),
@@ -214,7 +223,22 @@ FUSED = {
     "attention by hand": chain("fp16", (2, 4, 49, 64), code(ATTEND, 0, 0)),
     "wider values": chain("fp16", (2, 4, 49, 64), code("F.scaled_dot_product_attention(*[a[..., 32:]] * 2, a)")),
 }
-ALL = NEGATED | STORED | GATHERED | WIDENED | SPLIT | FUSED
+LARGE, RELU6 = code("a * 8"), code("F.relu6(a)")
+CLIPPED = {
+    "ReLU6 before a skip": chain("fp16", PICTURE, LARGE, PADDED, RELU6, code("a + b", 3, 1), WIDE),
+    "ReLU6 before a norm": chain("fp32", PICTURE, LARGE, PADDED, RELU6, NORM, WIDE),
+    "ReLU6 before a pool in bf16": chain("bf16", PICTURE, LARGE, PADDED, RELU6, code("F.avg_pool2d(a, 2)")),
+    "ReLU6 before SiLU": chain("fp16", PICTURE, LARGE, PADDED, NORM, RELU6, code("F.silu(a)"), WIDE, batch=(1, 2, 2)),
+    "a clamp of a sum, scaled": chain("fp16", PICTURE, PADDED, code("(a + b).clamp(0, 1) * 255", 1, 0), WIDE),
+}
+UNFUSED_CLIPS = {
+    "ReLU6 between convolutions": chain(
+        "fp16", PICTURE, LARGE, PADDED, RELU6, layer("Conv2d(c, c, 3, groups=c)"), RELU6, WIDE
+    ),
+    "ReLU6 before a pool in fp16": chain("fp16", PICTURE, LARGE, PADDED, RELU6, code("F.max_pool2d(a, 2)")),
+    "a hard swish by hand": chain("fp16", PICTURE, LARGE, PADDED, code("a * F.relu6(a + 3) / 6"), WIDE),
+}
+ALL = NEGATED | STORED | GATHERED | WIDENED | SPLIT | FUSED | CLIPPED | UNFUSED_CLIPS
 
 
 @pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -312,6 +336,24 @@ def test_only_the_scores_of_a_long_head_are_computed_in_fp32():
 @pytest.mark.parametrize("name", FUSED)
 def test_attention_gets_the_kernel_that_sums_in_fp32(name):
     assert attention_sums(FUSED[name].trace().build(check=False).serialized.plans[0]) == {"FP32"}
+
+
+@on_rtx
+@pytest.mark.parametrize("name", CLIPPED)
+def test_nothing_joins_the_kernel_of_a_clip(name, monkeypatch):
+    def plan():
+        return CLIPPED[name].trace().build(check=False).serialized.plans[0]
+
+    assert not fuses_past_a_clip(plan())
+    monkeypatch.setattr(passes.workarounds.clips, "dropped_bounds", lambda view: ())
+    assert fuses_past_a_clip(plan()) or not backend.release().endswith(("1.6.1.120", "1.7.1.116"))
+
+
+@on_rtx
+@pytest.mark.parametrize("name", UNFUSED_CLIPS)
+def test_usual_clips_stay_as_they_are(name):
+    network = UNFUSED_CLIPS[name].trace()
+    assert not live(network, "GATHER") and not fuses_past_a_clip(network.build(check=False).serialized.plans[0])
 
 
 @on_rtx

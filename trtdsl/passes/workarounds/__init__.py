@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ... import backend
 from ...backend import trt
 from ...graph import Node, Tensor, View
-from . import attention, branches, convolutions, digits, products, reductions, weights
+from . import attention, branches, clips, convolutions, digits, products, reductions, weights
 from .barriers import gathered, negated_twice
 from .kinds import FLOATS, at_each_size
 
@@ -30,7 +30,9 @@ def apply(view: View) -> None:
         view.replace(node.outputs[0], functools.partial(_with_own_operands, view, node, copies[node]))
     for node, index in sorted(weights.stored_twice(view), key=lambda found: found[0].place):
         view.replace(node.outputs[0], functools.partial(_with_transposed_weights, view, node, index))
-    confused = reductions.faults(view).union(attention.transposed_later(view))
+    confused = reductions.faults(view).union(
+        attention.transposed_later(view), convolutions.long_strides(view), clips.dropped_bounds(view)
+    )
     for node in _in_order(confused | at_each_size(view, convolutions.single_positions)):
         if node.outputs[0].dtype.name in _SIGNED | {"BOOL"} and len(node.outputs[0].shape) < trt.Dims.MAX_DIMS:
             view.replace(node.outputs[0], functools.partial(gathered, view, node.outputs[0]))

@@ -21,6 +21,14 @@ def single_positions(view: View) -> Iterator[Node]:
                 yield node
 
 
+def long_strides(view: View) -> Iterator[Node]:
+    """The results to gather. There is no kernel for a grouped one with a stride of 3 that gates another tensor."""
+    for node in view.live:
+        is_sparse = node.kind == "CONVOLUTION" and node.layer.num_groups > 1 and max(node.layer.stride_nd) > 2
+        if is_sparse and any(reader.kind in POINTWISE - {"CAST"} for reader in readers(view, node)):
+            yield node
+
+
 def long_sums(view: View) -> Iterator[Node]:
     """RTX may keep the running sum in fp16, so that the error grows with the root of the number of products."""
     for node in view.live:

@@ -79,7 +79,7 @@ def _single_heads(view: View) -> Iterator[Node]:
     """The builder crashes on a product with an addition behind a transposition that only moves axes of size 1."""
     for node in (node for node in view.live if node.kind == "SHUFFLE"):
         maker = view.makers.get(node.inputs[0])
-        if maker and maker.kind == "MATRIX_MULTIPLY":
+        if maker and maker.kind in ("MATRIX_MULTIPLY", "CONVOLUTION"):
             shape = tuple(node.inputs[0].shape)
             order = [node.layer.first_transpose[axis] for axis in range(len(shape))]
             large = [axis for axis in order if shape[axis] != 1]
