@@ -24,13 +24,11 @@ def _is_bound(node: Node | None) -> bool:
 
 def _is_taken_in(view: View, clip: Node) -> bool:
     """Whether it is all that a convolution's result goes to. A hard swish's isn't."""
-    pending = [clip]
-    while pending:
-        for maker in filter(None, map(view.makers.get, pending.pop().reads)):
-            if maker.kind in POINTWISE | WINDOWS and _has_one_use(view, maker):
-                if maker.kind in WINDOWS:
-                    return True
-                pending.append(maker)
+    nodes = {clip}
+    while nodes := {view.makers[raw] for node in nodes for raw in node.reads if raw in view.makers}:
+        nodes = {node for node in nodes if node.kind in POINTWISE | WINDOWS and _has_one_use(view, node)}
+        if any(node.kind in WINDOWS for node in nodes):
+            return True
     return False
 
 
