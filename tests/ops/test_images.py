@@ -6,6 +6,7 @@ import torch
 
 import trtdsl as td
 from tests.ops.harness import case, check, check_constants, constant_modes, floats, traced_modes
+from tests.passes.kernel_source import longest_kernel
 from tests.support import noise
 
 CASES = {
@@ -132,6 +133,16 @@ def test_matches_torch(case, mode, runner):
 @pytest.mark.parametrize("case", constant_modes(CASES))
 def test_constants_match_torch(case):
     check_constants(case)
+
+
+def test_unpooling_does_not_repeat_the_pool_for_each_neighbour():
+    def pool(x):
+        return td.functional.max_pool2d(x, 3, 2, 1, return_indices=True)
+
+    models = pool, lambda x: td.functional.max_unpool2d(*pool(x), 3, 2, 1)
+    engines = (td.build(model, td.Input("x", (2, 3, 7, 7)), precision="fp16", check=False) for model in models)
+    alone, both = (longest_kernel(engine.serialized.plans[0]) for engine in engines)
+    assert both < 2 * alone
 
 
 @pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2)])

@@ -15,6 +15,12 @@ def _kernels(plan):
     return kernels
 
 
+def longest_kernel(plan):
+    """In lines. RTX inlines whatever a gather reads, and the time to compile grows faster than the result."""
+    _kernels(plan)
+    return max(text.rpartition(b"__global__")[2].count(b"\n") for text in plan.split(b"\0") if b"__global__" in text)
+
+
 def count_launches(plan):
     """How many kernels a run starts, by the program that the plan holds as text."""
     _kernels(plan)

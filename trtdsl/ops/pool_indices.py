@@ -18,7 +18,7 @@ from .creation import arange, full
 from .elementwise import clamp, where
 from .gathering import check_places, scatter, take_along
 from .public import Ranked, ranked
-from .reductions import amax, amin
+from .reductions import amax, amin, cumsum
 from .shapes import along, expand, flatten, reshape, unsqueeze
 
 
@@ -109,9 +109,12 @@ class _Unpooling(Ranked):
         planes, area = input.shape[:-rank], math.prod(sizes)
         check_places(name, indices, area)
         index, reaches = flatten(cast(indices, dtypes.int64), -rank), [(k - 1) // s for k, s in zip(kernel, steps)]
+        overlaps = any(reaches) and 0 not in input.value.dims
+        if overlaps:  # this sum of one term is a kernel of its own, or RTX would inline the pool for each neighbour
+            index = reshape(cumsum(unsqueeze(index, -1), -1), index.shape)
         # A scatter's writes race, so all but the last go to a spare place. So does an index that would leave the plane.
         dropped = (index < 0) | (index > area)
-        if any(reaches) and 0 not in input.value.dims:
+        if overlaps:
             dropped = dropped | _overwritten(index, input.shape[-rank:], reaches)
         zero = full((), 0, dtype=input.dtype)
         zero = zero if input.is_constant else input.network.constant(zero)  # or the plan would hold every zero
