@@ -1,4 +1,4 @@
-"""Copies that RTX fuses nothing across.
+"""Copies that keep RTX from a fusion.
 
 A tensor is negated twice, or gathered whole. Either changes no bit and joins a neighbouring kernel, and unlike a
 product with 1 or an identity layer, isn't optimized away.
