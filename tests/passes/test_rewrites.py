@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import trtdsl as td
 from tests.passes.test_attention_rewrites import FORMS
+from tests.passes.test_layout_rewrites import CASES as LAYOUTS
 from tests.support import live, noise, relative_error
 from trtdsl import backend
 from trtdsl.backend import trt
@@ -232,7 +233,8 @@ def test_an_onnx_network_is_rewritten_on_request(runner, case):
 
 
 def test_every_rewrite_has_a_case():
-    assert {name for names, _, _ in CASES.values() for name in names.split()} | set(FORMS) == set(rewrites.NAMES)
+    cases = [*CASES.values(), *LAYOUTS.values()]
+    assert {name for names, _, _ in cases for name in names.split()} | set(FORMS) == set(rewrites.NAMES)
 
 
 def test_gelu_stays_within_rounding_for_every_fp16_number(runner):

@@ -1,7 +1,7 @@
 """Faster ways to compute the same function, in fp16 and bf16.
 
-A rewrite looks at one node, and returns a `Match` if it fits there. The rewrites run in turn, so each sees the layers
-that earlier ones emitted.
+A rewrite looks at one node, and returns a `Match` if it fits there, or a `Region` if it takes many nodes from there on.
+The rewrites run in turn, so each sees the layers that earlier ones emitted.
 """
 
 from collections import Counter
@@ -11,18 +11,24 @@ from ... import backend
 from ...errors import ArgumentError
 from ...graph import Node, Site, View
 from .attention import aligned_products, scaled_keys, transposed_attention
+from .channels import padded_channels
 from .convolutions import conv_as_matmul, expansion_as_matmul, merge_shortcut
-from .matching import Match
+from .matching import Match, may_change
+from .packing import packed_pixels
 from .pointwise import gelu_by_tanh
-from .reductions import pool_by_slices, staged_mean
+from .reductions import pool_3x3_by_slices, pool_by_slices, staged_mean
+from .regions import Region
+from .resampling import conv_across_resampling
 from .split_kernels import split_dilated, split_kernel, split_rows
 from .stems import columns_to_depth, even_channels, pool_in_depth, space_to_depth
+from .tokens import flat_tokens
 
 Choice = Callable[[Site], bool]
 Rewrites = bool | Iterable[str] | Choice
 
 # Each with the kind of layer whose result it replaces. Its function's name is public.
-REWRITES: list[tuple[Callable[[View, Node], Match | None], str]] = [
+# A new one goes last, where it can't change the sites and weights of those that stored engines were built with.
+REWRITES: list[tuple[Callable[[View, Node], Match | Region | None], str]] = [
     (space_to_depth, "CONVOLUTION"),
     (columns_to_depth, "CONVOLUTION"),
     (even_channels, "CONVOLUTION"),
@@ -39,8 +45,14 @@ REWRITES: list[tuple[Callable[[View, Node], Match | None], str]] = [
     (transposed_attention, "MATRIX_MULTIPLY"),
     (scaled_keys, "MATRIX_MULTIPLY"),
     (aligned_products, "MATRIX_MULTIPLY"),
+    (pool_3x3_by_slices, "POOLING"),
+    (conv_across_resampling, "POOLING"),
+    (conv_across_resampling, "CONVOLUTION"),
+    (packed_pixels, "CONVOLUTION"),
+    (padded_channels, "CONVOLUTION"),
+    (flat_tokens, "MATRIX_MULTIPLY"),
 ]
-NAMES = [function.__name__ for function, _ in REWRITES]
+NAMES = list(dict.fromkeys(function.__name__ for function, _ in REWRITES))
 
 
 def choose(rewrites: Rewrites) -> Choice:
@@ -55,22 +67,25 @@ def choose(rewrites: Rewrites) -> Choice:
     return lambda site: site.rewrite in names
 
 
-def _may_change(node: Node) -> bool:
-    return node.origin.scope.precision in ("fp16", "bf16", "") and not node.origin.by_hand
-
-
 def rewrite(view: View, chosen: Choice) -> dict[Site, bool]:
     """Finds every site, and rewrites the chosen ones."""
-    sites = {}
+    sites, counts = {}, Counter[tuple[str, str]]()
     for function, kind in REWRITES:
-        counts = Counter[str]()
         for node in sorted((node for node in view.live if node.kind == kind), key=lambda node: node.place):
-            match = function(view, node) if _may_change(node) else None
-            # Were an absorbed layer still needed, its work would be done twice.
-            if match and all(map(_may_change, match.absorbs)) and view.is_private([*match.absorbs, node]):
-                site = Site(function.__name__, node.path, counts[node.path])
-                counts[node.path] += 1
-                sites[site] = bool(chosen(site))
-                if sites[site]:
-                    view.replace(node.outputs[0], match.emit)
+            match = function(view, node) if may_change(node) else None
+            if match is None or (isinstance(match, Match) and not _absorbs_freely(view, node, match)):
+                continue
+            place = function.__name__, node.path
+            site = Site(*place, counts[place])
+            counts[place] += 1
+            sites[site] = bool(chosen(site))
+            if sites[site] and isinstance(match, Region):
+                match.apply()
+            elif sites[site] and isinstance(match, Match):
+                view.replace(node.outputs[0], match.emit)
     return sites
+
+
+def _absorbs_freely(view: View, node: Node, match: Match) -> bool:
+    """Were an absorbed layer still needed, its work would be done twice."""
+    return all(map(may_change, match.absorbs)) and view.is_private([*match.absorbs, node])

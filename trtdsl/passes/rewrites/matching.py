@@ -20,16 +20,20 @@ class Match(NamedTuple):
     absorbs: Sequence[Node] = ()  # earlier nodes whose work that form does too
 
 
+def may_change(node: Node) -> bool:
+    return node.origin.scope.precision in ("fp16", "bf16", "") and not node.origin.by_hand
+
+
 def is_16_bit(raw: Any) -> bool:
     return raw.dtype.name in ("HALF", "BF16")
 
 
 def measured(view: View, raw: Any, measure: Callable[[Graph, list[Any]], Sequence[Any]]) -> Any:
-    """What `measure` finds for a tensor. It gets every image at once, since each call infers all shapes again."""
+    """What `measure` finds for a tensor. It gets all of that rank at once, since each call infers all shapes again."""
     known = _measured.setdefault(view, {}).setdefault(measure, {})
     if raw not in known:
         others = {tensor for node in view.live for tensor in node.outputs if tensor not in known}
-        tensors = [raw, *(tensor for tensor in others if len(tensor.shape) == 4)]
+        tensors = [raw, *(tensor for tensor in others if len(tensor.shape) == len(raw.shape))]
         known.update(zip(tensors, measure(view.graph, tensors)))
     return known[raw]
 
@@ -39,7 +43,21 @@ def elements(graph: Graph, tensors: list[Any]) -> list[int]:
     return graph.read_at(lambda: [math.prod(raw.shape) for raw in tensors]) or [0] * len(tensors)
 
 
-def _is_plain(node: Node, kind: str) -> bool:
+def sizes_at_opt(graph: Graph, tensors: list[Any]) -> list[tuple[int, ...]]:
+    """A measure: the shape of each at `opt`."""
+    return graph.read_at(lambda: [tuple(raw.shape) for raw in tensors]) or [tuple(raw.shape) for raw in tensors]
+
+
+def named_sizes(view: View, raw: Any, axes: slice) -> tuple[int | str, ...] | None:
+    """Some of a tensor's sizes, if each is fixed or a multiple of a Dim. Those that compare equal always are."""
+    sizes = tuple(raw.shape)[axes]
+    if -1 not in sizes:
+        return sizes
+    names = measured(view, raw, Graph.shapes)[axes]
+    return None if any(isinstance(name, str) and not name.strip("0123456789.?") for name in names) else names
+
+
+def is_plain(node: Node, kind: str) -> bool:
     """Whether it is a 2-D layer of this kind, in 16 bits, whose attributes say all about its window."""
     if node.kind != kind or len(node.reads) > 1 or len(node.inputs[0].shape) != 4:
         return False
@@ -49,7 +67,7 @@ def _is_plain(node: Node, kind: str) -> bool:
 def convolution(view: View, node: Node) -> tuple[Tensor, np.ndarray, np.ndarray, Geometry] | None:
     """The arguments that `convolve` would make this node from, if it is a plain convolution with constant weights."""
     if node not in _read:
-        _read[node] = _weights_and_geometry(view, node) if _is_plain(node, "CONVOLUTION") else None
+        _read[node] = _weights_and_geometry(view, node) if is_plain(node, "CONVOLUTION") else None
     found = _read[node]
     return found and (view.graph.wrap(node.inputs[0]), *found)
 
@@ -66,7 +84,7 @@ def _weights_and_geometry(view: View, node: Node) -> tuple[np.ndarray, np.ndarra
 
 
 def is_max_pool(node: Node, size: int, stride: int, padding: int) -> bool:
-    if not _is_plain(node, "POOLING") or node.layer.type.name != "MAX":
+    if not is_plain(node, "POOLING") or node.layer.type.name != "MAX":
         return False
     found = node.layer.window_size_nd, node.layer.stride_nd, node.layer.pre_padding, node.layer.post_padding
     return list(map(tuple, found)) == [(n, n) for n in (size, stride, padding, padding)]

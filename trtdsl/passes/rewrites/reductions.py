@@ -1,18 +1,23 @@
 """Rewrites of reductions."""
 
 import functools
+import math
+from typing import Any
 
 from ...backend.datatypes import from_trt
 from ...graph import Node, Tensor, View
 from ...ops.elementwise import maximum
+from ...ops.padding import pad
 from ...ops.pooling import avg_pool2d
-from .matching import Match, elements, is_16_bit, is_max_pool, measured
+from .matching import Match, elements, is_16_bit, is_max_pool, is_plain, measured
+
+_LARGE_POOL = 2**24  # elements
 
 
 def pool_by_slices(view: View, node: Node) -> Match | None:
     """A large 2×2 max pool, as the maximum of four slices, which comes nearer to the memory's bandwidth."""
     raw = node.inputs[0]
-    if not is_max_pool(node, 2, 2, 0) or min(tuple(raw.shape)[1:]) < 1 or measured(view, raw, elements) < 2**24:
+    if not is_max_pool(node, 2, 2, 0) or min(tuple(raw.shape)[1:]) < 1 or measured(view, raw, elements) < _LARGE_POOL:
         return None
 
     def emit() -> Tensor:
@@ -21,6 +26,33 @@ def pool_by_slices(view: View, node: Node) -> Match | None:
         return functools.reduce(maximum, (x[:, :, i:height:2, j:width:2] for i in (0, 1) for j in (0, 1)))
 
     return Match(emit)
+
+
+def pool_3x3_by_slices(view: View, node: Node) -> Match | None:
+    """A large 3×3 max pool of stride 2, as the maximum of nine slices. Stride 1 would read each number nine times."""
+    raw, layer = node.inputs[0], node.layer
+    if not is_plain(node, "POOLING") or layer.type.name != "MAX" or min(tuple(raw.shape)[1:]) < 1:
+        return None
+    if (*layer.window_size_nd, *layer.stride_nd) != (3, 3, 2, 2) or measured(view, raw, elements) < _LARGE_POOL:
+        return None
+    top, left = layer.pre_padding
+    height, width = (2 * count + 1 for count in tuple(node.outputs[0].shape)[2:])  # covered, in ceil mode too
+    margins = left, max(width - left - raw.shape[3], 0), top, max(height - top - raw.shape[2], 0)
+    if any(margins) and _was_shuffled(view, raw):
+        return None  # RTX would write out the padded tensor
+
+    def emit() -> Tensor:
+        x = pad(view.graph.wrap(raw), margins, value=-math.inf)
+        slices = (x[:, :, i : i + height - 2 : 2, j : j + width - 2 : 2] for i in range(3) for j in range(3))
+        return functools.reduce(maximum, slices)
+
+    return Match(emit)
+
+
+def _was_shuffled(view: View, raw: Any) -> bool:
+    while (maker := view.makers.get(raw)) and maker.kind in ("ACTIVATION", "ELEMENTWISE"):
+        raw = maker.inputs[0]
+    return maker is not None and maker.kind == "SHUFFLE"
 
 
 def staged_mean(view: View, node: Node) -> Match | None:
