@@ -26,7 +26,7 @@ from .runtime.timing import sample_inputs
 from .tools import compare
 
 __all__ = ["Result", "add_options", "dim", "execute", "guarded", "hub_id"]
-_ONCE = ("tune", "check", "store_expected")  # not for the engine that --verify builds to see inside
+_ONCE = ("tune", "kernels", "check", "store_expected")  # not for the engine that --verify builds to see inside
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--workspace", metavar="SIZE", help="the limit on scratch memory, such as 512M")
     add("--target", action="append", default=[], metavar="GPU", help="such as sm89 or current; may be repeated")
     add("--tune", action="store_true", help="time the optional rewrites on this GPU, and keep the fastest")
+    add("--kernels", action="store_true", help="use trtdsl's own kernels where they are faster on this GPU")
     add("--no-check", action="store_true", help="don't run the new engine against the simulator")
     add("--store-expected", action="store_true", help="save results with the engine, for `trtdsl check` on other GPUs")
     add("--no-cache", action="store_true", help="build even if the engine cache holds this engine")
@@ -103,6 +104,7 @@ def execute(
         "workspace": args.workspace,
         "targets": [target for text in args.target for target in text.split(",")],
         "tune": args.tune,
+        "kernels": args.kernels,
         "check": not args.no_check,
         "store_expected": args.store_expected,
         "cache": not args.no_cache,

@@ -16,6 +16,7 @@ from ..graph.fingerprint import fingerprint
 from ..graph.weights import unsound
 from ..passes.splitting import split
 from ..plugins import failures
+from ..plugins.program import Program
 from ..runtime import Engine, files, refit
 from ..runtime.serialized import SerializedEngine, Stage
 from .options import BuildOptions
@@ -49,7 +50,7 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
         modules={layer.name: origin.scope.path for layer, origin in graph.walk()},
         precision=trace.precision,
         rewrites=trace.rewrites,
-        target=options.target(),
+        target=_target(graph, options),
         structure=refit.MARK + prints.structure if options.refittable else None,
         dla_core=options.dla_core,
         batch=padded_batch(graph, profiles),
@@ -58,6 +59,11 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
     engine = Engine(serialized, options.device)
     engine.from_cache = from_cache
     return engine
+
+
+def _target(graph: Graph, options: BuildOptions) -> str:
+    programs = [call.kernel for call in graph.node_calls if isinstance(call.kernel, Program)]
+    return f"GPUs of sm{programs[0].capability}" if programs and not options.needs_gpu() else options.target()
 
 
 def _cached_pieces(

@@ -34,6 +34,7 @@ class BuildKeywords(TypedDict, total=False):
     gpu_fallback: bool
     configure: Callable[[Any], Any] | None
     tune: bool
+    kernels: bool
     check: bool | Iterable[Any]
     store_expected: bool
     cache: bool
@@ -61,6 +62,7 @@ class BuildOptions:
     cache: bool = True
     progress: bool | None = None
     device: int = 0
+    kernels: bool = False
 
     def changed(self, given: Mapping[str, Any]) -> "BuildOptions":
         """These options with some replaced, and with `targets`, `workspace` and `check` in one spelling."""
@@ -79,6 +81,8 @@ class BuildOptions:
             raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
         if "int8" in precisions and (reason := backend.int8_refusal()):
             raise UnsupportedError(reason)
+        if self.kernels:
+            self._check_kernels()
         (self._check_rtx if backend.compiles_just_in_time() else self._check_standard)(builder)
         local = [cuda.device(self.device).capability] if self.needs_gpu() else []
         capabilities = local + [int(name[2:]) for name in self.targets if name != "current"]
@@ -91,6 +95,17 @@ class BuildOptions:
     def needs_gpu(self) -> bool:
         """Whether the plan is made for the local GPU."""
         return not backend.compiles_just_in_time() or "current" in self.targets
+
+    def _check_kernels(self) -> None:
+        others = {"targets": set(self.targets) - {"current"}, "dla_core": self.dla_core is not None}
+        others |= {name: getattr(self, name) for name in ("refittable", "hardware_compatibility", "version_compatible")}
+        if name := next((name for name, value in others.items() if value), None):
+            reason = "they are chosen for the local GPU, and hold their own weights"
+            raise ArgumentError(f"kernels=True can't be combined with {name}, since {reason}; leave one of them out")
+        if reason := cuda.unavailable():
+            raise DeviceError(f"kernels=True needs a GPU at build time, but {reason}; leave it out, or build on a GPU")
+        if (device := cuda.device(self.device)).capability < 80:
+            raise UnsupportedError(f"kernels=True needs sm80 or later, but this is {device}; leave it out")
 
     def _check_rtx(self, builder: Any) -> None:
         for name, advice in _STANDARD_ONLY.items():
@@ -153,7 +168,7 @@ class BuildOptions:
 
     def key(self) -> tuple[Any, ...]:
         """What decides the plan's bytes."""
-        ignored = ("tune", "check", "store_expected", "cache", "progress", "device")
+        ignored = ("tune", "kernels", "check", "store_expected", "cache", "progress", "device")
         values = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name not in ignored]
         return backend.release(), self.target(), *values
 

@@ -21,7 +21,7 @@ from .repair import Repair
 from .samples import Sample
 from .verdict import Retrace, Verdict, reach
 
-__all__ = ["Repair", "check", "own_samples"]
+__all__ = ["Repair", "check", "check_kernels", "own_samples"]
 
 
 def own_samples(trace: Trace, options: BuildOptions) -> list[Sample]:
@@ -39,14 +39,31 @@ def check(
     if verdict.repair:
         trace = retrace(verdict.repair)
         engine = builder.build(trace, options)
+    return _with_verdict(trace, engine, own, options, verdict), verdict.repair
+
+
+def check_kernels(trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions) -> Engine | None:
+    """An engine with our own kernels, if it agrees with the layers that they replace, which are in `trace`."""
+    verdict = _verdict(trace, engine, own, options, None)
+    if verdict.kind == "wrong":
+        warnings.warn(verdict.text, CheckWarning, outside_level())
+        return None
+    return _with_verdict(trace, engine, own, options, verdict)
+
+
+def _with_verdict(
+    trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions, verdict: Verdict
+) -> Engine:
     if verdict.kind != "right":
         warnings.warn(verdict.text, CheckWarning, outside_level())
     stored = _expected(trace, own, engine.serialized) if options.store_expected else None
     engine.serialized = dataclasses.replace(engine.serialized, verdict=verdict.text.partition("\n")[0], expected=stored)
-    return engine, verdict.repair
+    return engine
 
 
-def _verdict(trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions, retrace: Retrace) -> Verdict:
+def _verdict(
+    trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions, retrace: Retrace | None
+) -> Verdict:
     if options.check is False:
         return Verdict("right", "Not checked: the check was turned off")
     if reason := _cannot_run(options):
@@ -60,7 +77,7 @@ def _verdict(trace: Trace, engine: Engine, own: Sequence[Sample], options: Build
         kind, text, (skipped, in_fp32) = json.loads(remembered)
         verdict = Verdict(kind, text, Repair(tuple(map(tuple, skipped)), tuple(in_fp32)))
         with contextlib.suppress(Error):  # the same plan may come from a network that can't be traced again
-            if not verdict.repair or retrace(verdict.repair):
+            if not verdict.repair or (retrace and retrace(verdict.repair)):
                 return verdict
     try:
         verdict = reach(trace, serialized, own, options, retrace)

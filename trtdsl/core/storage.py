@@ -12,6 +12,7 @@ from ..errors import ArgumentError
 from .writing import replacing
 
 _DIGEST = 16
+_SMALL = 2**14  # entries that fill the cache
 
 
 def digest(*parts: Any) -> str:
@@ -56,6 +57,8 @@ def remember(key: str, data: bytes) -> None:
         with replacing(cache_folder() / f"{key}.trtdsl", durable=False) as file:
             file.write(bytes.fromhex(digest(data)))
             file.write(data)
+        if len(data) < room / _SMALL and not key.endswith("00"):
+            return  # tuning adds thousands of small entries, and each look at them all takes longer than a compilation
         entries = []
         for path in cache_folder().glob("*.trtdsl"):
             with contextlib.suppress(OSError):

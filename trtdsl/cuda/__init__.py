@@ -70,13 +70,14 @@ class Device:
     def __init__(self, index: int) -> None:
         cu = driver()
         self.index = index
-        handle = check(cu.cuDeviceGet(index))
+        self._handle = handle = check(cu.cuDeviceGet(index))
         self.name: str = check(cu.cuDeviceGetName(128, handle)).partition(b"\0")[0].decode()
-        self.capability: int = sum(
-            check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)) * unit
-            for name, unit in (("COMPUTE_CAPABILITY_MAJOR", 10), ("COMPUTE_CAPABILITY_MINOR", 1))
-        )
+        self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute("COMPUTE_CAPABILITY_MINOR")
         self.context = check(cu.cuDevicePrimaryCtxRetain(handle))
+
+    def attribute(self, name: str) -> int:
+        attribute = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(check(driver().cuDeviceGetAttribute(attribute, self._handle)))
 
     def __str__(self) -> str:
         return f"{self.name} (sm{self.capability})"

@@ -1,19 +1,20 @@
 """`Network`: a traced model, to simulate, inspect and build."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 from typing_extensions import Self, Unpack
 
-from .. import builder, checking, display, passes
+from .. import builder, checking, display, kernels, passes, tuning
 from ..backend import layers
 from ..builder import BuildKeywords, BuildOptions
 from ..checkpoints import read_checkpoint
 from ..core import dtypes
 from ..core.signature import Input, Output, assemble, host_inputs
-from ..errors import ArgumentError
+from ..errors import ArgumentError, outside_level
 from ..frontends.outputs import mark
 from ..frontends.precision import suggest
 from ..graph import Site, Tensor, Trace, Value, View
@@ -22,7 +23,6 @@ from ..nn import tree
 from ..passes.calibration import Calibration
 from ..passes.rewrites import Rewrites
 from ..runtime import Engine
-from . import tuning
 
 
 class TraceKeywords(TypedDict, total=False):
@@ -127,10 +127,20 @@ class Network:
 
     def retrace(self, *, model: Callable[..., Any] | None = None, **changes: Unpack[TraceKeywords]) -> "Network":
         """The model traced once more, or another in its place, with some of `td.trace`'s arguments changed."""
-        if self._again is None:
+        if self.model is None:
             raise ArgumentError("a network from an ONNX file has no model to trace again")
-        arguments = {**self._arguments, **changes, **({} if model is None else {"model": model})}
-        return self._again(**arguments).add_output(*self._added)
+        return self._with(**changes, **({} if model is None else {"model": model}))
+
+    def _with(self, **changes: Any) -> "Network":
+        """The same, or an ONNX file parsed once more."""
+        assert self._again
+        return self._again(**{**self._arguments, **changes}).add_output(*self._added)
+
+    def _require_unchanged(self, purpose: str) -> None:
+        if fingerprint(self._with()._trace.graph) != fingerprint(self._trace.graph):
+            raise ArgumentError(
+                f"{purpose} traces the model again, but the network or the model has changed since td.trace"
+            )
 
     def build(self, options: BuildOptions | None = None, /, **changes: Unpack[BuildKeywords]) -> Engine:
         """Builds an engine, and checks it where there is a GPU. It takes a `td.BuildOptions`, its fields, or both."""
@@ -141,21 +151,38 @@ class Network:
     def _build(self, options: BuildOptions) -> tuple[Engine, "Network"]:
         """An engine, and the network that it is of: tuning and the check may each have traced the model again."""
         own, network = checking.own_samples(self._trace, options), self
+        if options.tune or options.kernels:
+            options.validate(self._trace.graph.builder, self._trace.precisions)
+            self._require_unchanged("tune" if options.tune else "kernels=True")
         if options.tune:
-            rewrites = self._arguments.get("rewrites", False)
-            engine, rewrites = tuning.fastest(self._trace, rewrites, lambda r: self.retrace(rewrites=r)._trace, options)
-            network = self.retrace(rewrites=rewrites)
+            chosen = self._arguments["rewrites"]
+            engine, chosen = tuning.rewrites.fastest(
+                self._trace, chosen, lambda **changes: self._with(**changes)._trace, options
+            )
+            network = self._with(rewrites=chosen)
         else:
             engine = builder.build(self._trace, options)
+        if options.kernels and (faster := network._with_kernels(engine, own, options)):
+            return faster, network
         repaired = functools.lru_cache(maxsize=1)(network._repaired)
         engine, repair = checking.check(network._trace, engine, own, options, lambda form: repaired(form)._trace)
         network = repaired(repair) if repair else network
         engine.weights_from = network._with_weights if options.refittable else None
         return engine, network
 
+    def _with_kernels(self, plain: Engine, own: Sequence[Any], options: BuildOptions) -> Engine | None:
+        """An engine with our own kernels, if one is faster than the plain engine and passes the check."""
+        if reason := kernels.refusal(self.inputs):
+            warnings.warn(f"this engine is built without kernels, since {reason}", stacklevel=outside_level())
+            return None
+        chosen = self._arguments["rewrites"]
+        engine = tuning.kernels.fastest(
+            self._trace, plain, chosen, lambda extra: self._with(extra=extra)._trace, options
+        )
+        return None if engine is plain else checking.check_kernels(self._trace, engine, own, options)
+
     def _repaired(self, repair: checking.Repair) -> "Network":
-        if fingerprint(self.retrace()._trace.graph) != fingerprint(self._trace.graph):
-            raise ArgumentError("the network or the model has changed since td.trace")
+        self._require_unchanged("a repair")
         return self.retrace(**repair.changes(self._trace, self._arguments))
 
     def _with_weights(self, checkpoint: Any) -> Trace:

@@ -1,7 +1,7 @@
 """`trace`, `from_onnx`, `calibrate` and `build`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from typing_extensions import Unpack
@@ -58,6 +58,7 @@ def _trace(
     calibration: Any,
     output_dtype: Any,
     rewrites: Any,
+    extra: passes.Pass | None = None,
 ) -> Network:
     precisions = Precisions(precision, module_precision or {})
     if precisions.names.isdisjoint(QUANTIZED) != (calibration is None):
@@ -68,7 +69,7 @@ def _trace(
     elif calibration is not None and not isinstance(calibration, Calibration):
         calibration = calibrate(model, *call.args, batches=calibration, **call.kwargs)
     traced = record(model, call, precisions, types)
-    passes.run(traced, chosen, calibration)
+    passes.run(traced, chosen, calibration, extra)
     arguments = {"model": model, "precision": precision, "module_precision": precisions.modules}
     arguments |= {"call": call, "calibration": calibration, "output_dtype": types, "rewrites": chosen}
     return Network(traced, _trace, arguments)
@@ -80,9 +81,12 @@ def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input, rewrites: 
     `rewrites` is as for `trace`, and applies to the file's 16-bit layers.
     """
     check_inputs(inputs)
-    chosen, parsed = choose(rewrites), onnx.parse(source, inputs)
-    passes.run(parsed, chosen)
-    return Network(parsed)
+    return _parse(source, inputs, choose(rewrites))
+
+
+def _parse(source: Any, inputs: Sequence[Input], rewrites: Rewrites, extra: passes.Pass | None = None) -> Network:
+    passes.run(parsed := onnx.parse(source, inputs), choose(rewrites), extra=extra)
+    return Network(parsed, _parse, {"source": source, "inputs": inputs, "rewrites": choose(rewrites)})
 
 
 def calibrate(

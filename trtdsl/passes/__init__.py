@@ -4,18 +4,31 @@ A pass reads the `View`, and calls its `replace`. It never changes a layer but f
 stays in the network as dead layers, which can still be simulated.
 """
 
+from collections.abc import Callable
+
 from ..graph import Trace, View
 from . import folding, quantization, rewrites, workarounds
 from .calibration import Calibration
 
+Pass = Callable[[View], None]
 
-def run(trace: Trace, chosen: rewrites.Choice, calibration: Calibration | None = None) -> None:
-    """Folds, quantizes, rewrites and works around faults, and notes in the trace what was done."""
+
+def run(
+    trace: Trace, chosen: rewrites.Choice, calibration: Calibration | None = None, extra: Pass | None = None
+) -> None:
+    """Folds, quantizes, rewrites and works around faults, and notes in the trace what was done.
+
+    An `extra` pass sees the layers before any rewrite.
+    """
     view = View(trace.graph)
     activations = quantization.activations(view) if calibration else []  # named as they are in the model's own layers
     trace.folds = folding.fold_batch_norms(view)
     if calibration:
         trace.quantized = quantization.quantize_network(view, activations, calibration.ranges)
+    if extra:
+        view.commit()
+        extra(view)
+        view = View(trace.graph)
     trace.sites = rewrites.rewrite(view, chosen)
     workarounds.apply(view)
     view.commit()

@@ -30,7 +30,7 @@ def prepare(
     if kernel.source is None:
         return MethodLauncher(kernel.bound(), device, shapes, [*inputs, *outputs], workspace, pools or Pools())
     cu = cuda.driver()
-    function = _load(kernel.source, kernel.name, device)
+    function = load_function(compile_source(kernel.source, kernel.name, device.capability), device)
     sizes = [size_at(size, shapes) for size in kernel.sizes]
     if max(sizes, default=0) >= 2**31:
         raise PluginError(f"{kernel.name} gets sizes as 32-bit ints, but one is {max(sizes)}")
@@ -38,10 +38,7 @@ def prepare(
     types = (*[ctypes.c_void_p] * len(inputs), *[ctypes.c_int] * len(sizes), *[ctypes.c_void_p] * len(pointers))
     grid, block = ([*(size_at(size, shapes) for size in side), 1, 1][:3] for side in (kernel.grid, kernel.block))
     shared = size_at(kernel.shared, shapes)
-    if shared > 48 * 1024:
-        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        # If the GPU has less, the launch fails and says how much was asked for.
-        cu.cuFuncSetAttribute(function, limit, max(shared, cuda.check(cu.cuFuncGetAttribute(limit, function))))
+    allow_shared(function, shared)
 
     def launch(stream: int) -> None:
         arguments = (*inputs, *sizes, *pointers), types
@@ -53,9 +50,17 @@ def prepare(
     return launch
 
 
+def allow_shared(function: Any, size: int) -> None:
+    """If the GPU has less shared memory, the launch fails and says how much was asked for."""
+    if size > 48 * 1024:
+        cu = cuda.driver()
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        cu.cuFuncSetAttribute(function, limit, max(size, cuda.check(cu.cuFuncGetAttribute(limit, function))))
+
+
 @functools.cache
-def _load(source: str, name: str, device: cuda.Device) -> Any:
+def load_function(cubin: bytes, device: cuda.Device) -> Any:
     """The kernel's function. Its module stays loaded, since graphs point into it."""
     cu = cuda.driver()
-    module = cuda.check(cu.cuModuleLoadData(compile_source(source, name, device.capability)))
+    module = cuda.check(cu.cuModuleLoadData(cubin))
     return cuda.check(cu.cuModuleGetFunction(module, b"kernel"))

@@ -49,12 +49,14 @@ def _headers() -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def compile_source(source: str, name: str, capability: int, ptx: bool = False) -> bytes:
+def compile_source(
+    source: str, name: str, capability: int | str, ptx: bool = False, flags: tuple[str, ...] = ()
+) -> bytes:
     """A cubin for one GPU, or PTX for it and every later one. Results are cached on disk."""
-    key, nvrtc = storage.digest("nvrtc", source, capability, ptx, version()), _bindings()
+    key, nvrtc = storage.digest("nvrtc", source, capability, ptx, version(), *flags), _bindings()
     if cached := storage.recall(key):
         return cached
-    words = [f"-arch={'compute' if ptx else 'sm'}_{capability}", "-std=c++17", f"-I{_headers()}"]
+    words = [f"-arch={'compute' if ptx else 'sm'}_{capability}", "-std=c++17", f"-I{_headers()}", *flags]
     options = [word.encode() for word in words]
     program = nvrtc.nvrtcCreateProgram(source.encode(), b"trtdsl", 0, [], [])[1]
 

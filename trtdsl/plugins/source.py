@@ -73,6 +73,10 @@ def _literal(value: Any) -> tuple[str, str]:
     ) else f"{'-' * (value < 0)}__builtin_bit_cast(float, 0x7f800000)"
 
 
+def float_literal(value: float) -> str:
+    return _literal(float(value))[1]
+
+
 def _constant(name: str, value: Any) -> str:
     if isinstance(value, str):
         return f"__device__ constexpr char {identifier(name)}[] = {quoted(value)};"

@@ -9,6 +9,7 @@ from ..cuda import graphs
 from ..errors import EngineError
 from ..plugins import failures, launch
 from ..plugins.callables import Pools
+from ..plugins.program import Bound, Loaded
 from . import ordering
 from .layout import Buffer, Layout
 from .plan import Context
@@ -31,6 +32,7 @@ class Binding:
         base: int,
         placed: Placed,
         pools: Pools,
+        programs: Mapping[int, Loaded],
     ) -> None:
         self.contexts, self._device = contexts, contexts[0].plan.device
         self.needs_its_contexts = not backend.graphs_share_contexts()  # whether a graph of it reads their state
@@ -46,7 +48,10 @@ class Binding:
                 reads, writes = ([address(buffer) for buffer in side] for side in sides)
                 kernel, workspace = serialized.kernels[stage.kernel or 0], base + layout.workspaces[stage.kernel or 0]
                 shapes = [buffer.shape for buffer in sides[0]]
-                self.stages.append(launch.prepare(kernel, self._device, shapes, reads, writes, workspace, pools))
+                if program := programs.get(stage.kernel or 0):
+                    self.stages.append(Bound(program, shapes, [*reads, *writes], workspace))
+                else:
+                    self.stages.append(launch.prepare(kernel, self._device, shapes, reads, writes, workspace, pools))
                 continue
             context, inputs = contexts[stage.plan], layout.plan_inputs[stage.plan]
             if (shapes_wanted := {name: buffer.shape for name, buffer in inputs.items()}) != context.shapes:

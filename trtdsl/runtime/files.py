@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +16,7 @@ from .. import backend
 from ..core import storage, writing
 from ..core.paths import PathLike, as_path
 from ..errors import EngineError
+from ..plugins.program import Program
 from .serialized import FORMAT, SerializedEngine, Stage, check_version
 
 SUFFIXES = (".plan", ".engine", ".trt")
@@ -46,21 +47,25 @@ def is_engine(path: Path) -> bool:
     return False
 
 
-def _zip(file: BinaryIO, plans: list[bytes], data: Any) -> None:
+def _zip(file: BinaryIO, plans: list[bytes], data: Any, programs: Mapping[int, Program] = {}) -> None:
     with zipfile.ZipFile(file, "w") as bundle:
         bundle.writestr("engine.json", json.dumps(data))
         for index, plan in enumerate(plans):
             bundle.writestr(f"{index}.plan", plan)
+        for index, program in programs.items():
+            bundle.writestr(f"{index}.weights", program.constants)
 
 
-def _unzip(content: bytes) -> tuple[list[bytes], Any]:
+def _unzip(content: bytes) -> tuple[list[bytes], Any, dict[int, bytes]]:
     with zipfile.ZipFile(io.BytesIO(content)) as bundle:
         data = json.loads(bundle.read("engine.json"))
         if isinstance(data, dict):
             check_version(data)
         # By the stages, since no checksum covers the zip's own list of its files.
         count = sum(stage["plan"] is not None for stage in (data["steps"] if isinstance(data, dict) else data))
-        return [bundle.read(f"{index}.plan") for index in range(count)], data
+        kernels = enumerate(data["kernels"] if isinstance(data, dict) else ())
+        constants = {index: bundle.read(f"{index}.weights") for index, kernel in kernels if "steps" in kernel}
+        return [bundle.read(f"{index}.plan") for index in range(count)], data, constants
 
 
 def pack_plans(plans: list[bytes], stages: list[Stage]) -> bytes:
@@ -69,7 +74,7 @@ def pack_plans(plans: list[bytes], stages: list[Stage]) -> bytes:
 
 
 def unpack_plans(content: bytes) -> tuple[list[bytes], list[Stage]]:
-    plans, stages = _unzip(content)
+    plans, stages, _ = _unzip(content)
     return plans, [Stage(**stage) for stage in stages]
 
 
@@ -109,7 +114,10 @@ def save(serialized: SerializedEngine, path: PathLike) -> None:
         if described:
             return _save_pair(serialized.plans[0], data, path, list(dict.fromkeys([sidecars[0], *ours])))
         with writing.replacing(path) as file:
-            _zip(file, serialized.plans, data) if serialized.is_bundle else file.write(serialized.plans[0])
+            if serialized.is_bundle:
+                _zip(file, serialized.plans, data, serialized.programs)
+            else:
+                file.write(serialized.plans[0])
         for beside in ours:
             beside.unlink(missing_ok=True)
 
@@ -144,8 +152,8 @@ def read(path: Path) -> SerializedEngine:
     try:
         content = path.read_bytes()
         if content.startswith(b"PK"):
-            plans, data = _unzip(content)
-            return SerializedEngine.from_json(data, plans)
+            plans, data, constants = _unzip(content)
+            return SerializedEngine.from_json(data, plans, constants)
         _check_whole(content)
         return _described(content, path) or read(path)
     except OSError as error:

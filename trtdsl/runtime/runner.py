@@ -10,6 +10,7 @@ from ..core.profiles import is_exact
 from ..cuda import graphs, memory
 from ..errors import PluginError
 from ..plugins.callables import Pools
+from ..plugins.program import Loaded
 from .arrays import Address
 from .binding import Binding
 from .contexts import Contexts, Role
@@ -44,6 +45,7 @@ class Runner:
         self._serialized, self._device = serialized, plans[0].device
         self.lanes = [Lane() for _ in range(MOST_PIECES if serialized.batch else 1)]
         self.contexts = Contexts(plans, self.lanes[0].stream)
+        self._programs = {index: Loaded(program, self._device) for index, program in serialized.programs.items()}
         self.recordings = Recordings(max_graphs, wait)
         self.footprint = Footprint(max_graphs)
         self.layouts: dict[Shapes, Layout] = {}
@@ -143,7 +145,7 @@ class Runner:
 
     def bind(self, key: Key, role: Role) -> Binding:
         lane, contexts = self.lanes[key.lane], self.contexts.get(key.layout.profile, role)
-        return Binding(self._serialized, contexts, key.layout, lane.base, dict(key.placed), lane.pools)
+        return Binding(self._serialized, contexts, key.layout, lane.base, dict(key.placed), lane.pools, self._programs)
 
     def _recording_role(self, key: Key) -> Role:
         return Role.SPECIALIZING if key.layout.shapes in self.specialized else Role.RECORDING

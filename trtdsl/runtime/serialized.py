@@ -1,6 +1,7 @@
 """`SerializedEngine`: an engine's plans and all that we know about them, with its JSON form."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +9,9 @@ from ..core import dtypes
 from ..core.signature import Dim, Input, Output
 from ..errors import EngineError
 from ..plugins.kernel import Kernel
+from ..plugins.program import Program
 
-FORMAT, VERSION = "trtdsl-engine", 1
+FORMAT, VERSION = "trtdsl-engine", 2  # only an engine with our own kernels needs more than version 1
 _PLAIN = ("form", "plugins", "precision", "rewrites", "target", "structure", "notes", "modules")  # JSON as they are
 _OPTIONAL = ("verdict", "expected", "dla_core", "batch")  # likewise, but a file may lack them
 
@@ -55,13 +57,18 @@ class SerializedEngine:
     def is_bundle(self) -> bool:
         return any(stage.kernel is not None for stage in self.stages)
 
+    @property
+    def programs(self) -> dict[int, Program]:
+        """The runs of our own kernels, by their indices."""
+        return {index: kernel for index, kernel in enumerate(self.kernels) if isinstance(kernel, Program)}
+
     def to_json(self) -> dict[str, Any]:
         def sizes(shape: Any) -> list[Any]:
             return [dataclasses.asdict(size) if isinstance(size, Dim) else size for size in shape]
 
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": VERSION if self.programs else 1,
             "inputs": [{"name": s.name, "shape": sizes(s.shape), "dtype": s.dtype.name} for s in self.inputs or ()],
             "outputs": [{"name": s.name, "shape": s.shape, "dtype": s.dtype.name} for s in self.outputs],
             "profiles": [sizes(profile) for profile in self.profiles],
@@ -72,7 +79,9 @@ class SerializedEngine:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], plans: list[bytes]) -> "SerializedEngine":
+    def from_json(
+        cls, data: dict[str, Any], plans: list[bytes], constants: Mapping[int, bytes] = {}
+    ) -> "SerializedEngine":
         def sizes(shape: Any) -> list[Any]:
             return [Dim(**size) if isinstance(size, dict) else size for size in shape]
 
@@ -84,7 +93,10 @@ class SerializedEngine:
             outputs=[Output(s["name"], tuple(s["shape"]), dtypes.as_dtype(s["dtype"])) for s in data["outputs"]],
             profiles=[sizes(profile) for profile in data["profiles"]],
             stages=[Stage(**stage) for stage in data["steps"]],
-            kernels=[Kernel.from_json(kernel) for kernel in data["kernels"]],
+            kernels=[
+                Program.with_constants(kernel, constants[index]) if "steps" in kernel else Kernel.from_json(kernel)
+                for index, kernel in enumerate(data["kernels"])
+            ],
         )
 
 

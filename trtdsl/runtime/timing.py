@@ -14,6 +14,7 @@ from .. import cuda
 from ..backend import trt
 from ..core import dtypes
 from ..core.signature import Input, corner, dims_of
+from ..plugins.program import Bound, Program
 from .executor import Executor
 from .plan import Context
 from .recordings import Key
@@ -83,6 +84,11 @@ def profile(executor: Executor, values: Sequence[Any], runs: int) -> Profile:
     with executor.device:
         binding = executor.runner.plain(Key(piece.layout, 0))
         for stage, bound in zip(serialized.stages, binding.stages):
+            if isinstance(bound, Bound) and isinstance(program := serialized.kernels[stage.kernel or 0], Program):
+                for step, launch in zip(program.steps, bound.launches):
+                    ms = cuda.milliseconds(lambda on: launch(on, False), executor.stream, runs)  # noqa: B023
+                    rows.append(LayerTime(ms, (step.path,), f"trtdsl's {step.name}"))
+                continue
             if isinstance(bound, Context):
                 bound.raw.profiler, bound.raw.enqueue_emits_profile = Profiler(), True
             ms = cuda.milliseconds(functools.partial(binding.enqueue_stage, bound), executor.stream, runs)

@@ -40,6 +40,10 @@ def export_triton(
         if type(number) is not int or not least <= number < 2**63:
             raise ArgumentError(f"{label} must be a whole number of {least} or more, but got {number!r}")
     serialized = engine.serialized
+    if serialized.programs:
+        raise UnsupportedError(
+            "Triton loads one plain plan, but this engine has our own kernels; leave kernels=True out"
+        )
     if serialized.is_bundle:
         raise UnsupportedError(
             f"this engine is split at the custom node {serialized.kernels[0].name}, but Triton loads one plain plan; "

@@ -69,6 +69,7 @@ def perform(args: argparse.Namespace, given: set[str]) -> None:
             device=args.device,
             workspace=args.workspace,
             tune=args.tune,
+            kernels=args.kernels,
             check=not args.no_check,
         )
     return task.report(task.results(engine if td.has_gpu() else network.simulate, args.run))

@@ -1,0 +1,78 @@
+"""Running a program's own CUDA source on the CPU, with emulator.hpp in place of the GPU's instructions."""
+
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from trtdsl.core import dtypes, storage
+from trtdsl.kernels.source import template
+from trtdsl.plugins.kernel import size_at
+
+_HEADER = Path(__file__).with_name("emulator.hpp")
+_folder = tempfile.TemporaryDirectory()
+_MARGIN = 256  # bytes on each side of an array, which must stay as they are
+
+
+@functools.cache
+def _library(source):
+    path = Path(_folder.name) / f"{storage.digest(source)}.so"
+    text = source.replace(template("primitives"), _HEADER.read_text())
+    command = [
+        "g++",
+        "-std=c++17",
+        "-O1",
+        "-w",
+        "-fno-strict-aliasing",
+        "-fvisibility-inlines-hidden",
+        "-fno-gnu-unique",
+    ]
+    done = subprocess.run(
+        [*command, "-shared", "-fPIC", "-xc++", "-", "-o", path], input=text, text=True, capture_output=True
+    )
+    assert not done.returncode, done.stderr[:3000]
+    return ctypes.CDLL(str(path))
+
+
+def _shuffled(steps, generator):
+    """The steps in some order that their lanes and waits allow."""
+    done = []
+    while len(done) < len(steps):
+        heads = {steps[i].lane: i for i in reversed(range(len(steps))) if i not in done}
+        done.append(generator.choice([i for i in heads.values() if set(steps[i].after) <= set(done)]))
+    return [steps[index] for index in done]
+
+
+def run(program, *tensors):
+    """The outputs for torch tensors. Memory starts as NaN."""
+    arrays, blocks = [np.ascontiguousarray(dtypes.to_numpy(x)) for x in tensors], []
+    shapes = [array.shape for array in arrays]
+
+    def allocated(size, content=None):
+        blocks.append(np.full(size + 2 * _MARGIN, 255, np.uint8))
+        inner = blocks[-1][_MARGIN:-_MARGIN]
+        inner[:] = 255 if content is None else np.frombuffer(content, np.uint8)
+        return inner
+
+    results = [
+        allocated(np.prod(shape) * 2).view(dtypes.as_dtype(port.dtype)).reshape(shape)
+        for shape, port in zip(program.output_shapes(shapes), program.outputs)
+    ]
+    ports = [x.ctypes.data for x in (*(allocated(x.nbytes, x.tobytes()) for x in arrays), *results)]
+    workspace = allocated(size_at(program.workspace, shapes)).ctypes.data
+    constants = allocated(len(program.constants), program.constants).ctypes.data
+    for step in _shuffled(program.steps, np.random.default_rng(0)):
+        places = [ports[at] if kind == "port" else workspace + size_at(at, shapes) for kind, at in step.buffers]
+        values, source = (
+            [constants + step.constants, *places, size_at(step.count, shapes)],
+            program.sources[step.source],
+        )
+        grid, ranks = [*(size_at(size, shapes) for size in step.grid), 1][:2], re.search(r"#define RANKS (\d+)", source)
+        arguments = (ctypes.c_uint64 * len(values))(*values)
+        assert not _library(source).launch(arguments, *grid, int(ranks[1]) if ranks else 1, step.threads, step.shared)
+    assert all((block[:_MARGIN] == 255).all() and (block[-_MARGIN:] == 255).all() for block in blocks)
+    return [dtypes.to_torch(result) for result in results]

@@ -1,0 +1,137 @@
+"""Attention: finding its layers, and its kernel."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..graph import Node, View
+from ..plugins.source import float_literal
+from . import indexing
+from .buffers import Buffer, Operand
+from .constants import FLOATS, scalar_of
+from .fusion import Fusion, Tiling, ceil_div
+from .source import Hardware, Source, Variant
+
+
+class Layers(NamedTuple):
+    """`softmax(queries @ keys * scale + bias) @ values * gain`, as ITensors. The last node is the second product."""
+
+    nodes: list[Node]
+    queries: Any
+    keys: Any
+    keys_are_transposed: bool
+    values: Any
+    scale: float
+    bias: Any
+    gain: Any
+
+
+def _is(node: Node | None, op: str) -> bool:
+    return node is not None and node.kind == "ELEMENTWISE" and node.layer.op.name == op
+
+
+def find(view: View, last: Node) -> Layers | None:
+    """The attention that ends in this matrix product, if nothing else reads what lies within it."""
+    nodes, scale = list[Node](), 1.0
+
+    def peeled(raw: Any, casts: bool = True) -> Any:
+        """The tensor before any casts and scalings."""
+        nonlocal scale
+        while node := view.makers.get(raw):
+            if _is(node, "PROD") or _is(node, "DIV"):
+                factor = scalar_of(view, node.inputs[1])
+                if not factor or tuple(node.inputs[0].shape) != tuple(raw.shape):
+                    break
+                scale *= factor if _is(node, "PROD") else 1 / factor
+            elif node.kind != "CAST" or not casts or node.inputs[0].dtype.name not in FLOATS:
+                break
+            nodes.append(node)
+            raw = node.inputs[0]
+        return raw
+
+    softmax, rank = view.makers.get(peeled(last.inputs[0])), len(last.outputs[0].shape)
+    if not softmax or softmax.kind != "SOFTMAX" or softmax.layer.axes != 1 << rank - 1 or scale != 1 or rank < 3:
+        return None
+    nodes.append(softmax)
+    first, bias = view.makers.get(peeled(softmax.inputs[0])), None
+    if first and _is(first, "SUM") and scale == 1:
+        nodes.append(first)
+        first, bias = view.makers.get(peeled(first.inputs[0])), first.inputs[1]
+    if not first or first.kind != "MATRIX_MULTIPLY" or "VECTOR" in (first.layer.op1.name, last.layer.op1.name):
+        return None
+    if {first.layer.op0.name, last.layer.op0.name, last.layer.op1.name} != {"NONE"}:
+        return None
+    if not view.is_private([*nodes, first, last]):
+        return None
+    nodes.append(first)
+    queries, keys = (peeled(raw, casts=False) for raw in first.inputs)
+    values, gain, gated = last.inputs[1], None, view.makers.get(last.inputs[1])
+    if gated and _is(gated, "PROD") and tuple(gated.inputs[1].shape)[-2:] == (1, 1):
+        values, gain = gated.inputs
+        nodes.append(gated)
+    transposed = first.layer.op1.name != "TRANSPOSE"
+    return Layers([*nodes, last], queries, keys, transposed, values, scale, bias, gain)
+
+
+class Numbers(NamedTuple):
+    """A bias or a gain, and the offsets into it of each sample, head, query and key."""
+
+    given: Buffer | np.ndarray | float
+    offsets: list[np.ndarray]
+
+    @classmethod
+    def spread(cls, given: Buffer | np.ndarray, scores: tuple[int, ...]) -> "Numbers":
+        shape = given.shape
+        strides = [math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)]
+        heads = indexing.everything((1, *scores[1:-2], 1), range(len(scores) - 1))[1:-1]
+        head = np.broadcast_to(
+            indexing.total([each * n for each, n in zip(heads, strides[1:])]).ravel(), math.prod(scores[1:-2])
+        )
+        samples, queries, keys = (np.arange(scores[axis]) * strides[axis] for axis in (0, -2, -1))
+        return cls(given, [samples, head, queries, keys])
+
+
+@dataclass(eq=False)
+class Attention(Fusion):
+    queries: Operand
+    keys: Operand
+    values: Operand
+    scores: tuple[int, ...]  # their shape
+    scale: float
+    bias: Numbers
+    gain: Numbers
+
+    kind = "attention"
+
+    def _buffers(self) -> list[Buffer]:
+        numbers = [each.given for each in (self.bias, self.gain) if isinstance(each.given, Buffer)]
+        return [*self.queries.buffers, *self.keys.buffers, *self.values.buffers, *numbers]
+
+    def _shared(self, threads: int, stages: int) -> int:
+        keys, values = self.keys.width * 2 + 16, self.values.width * 2 + 16
+        return stages * 64 * (keys + values) + threads // 2 * keys
+
+    def tilings(self, count: int, hardware: Hardware) -> list[Tiling]:
+        *_, queries, keys = self.scores
+        heads, tiles = count * math.prod(self.scores[1:-2]), ceil_div(keys, 64)
+
+        def cycles(threads: int, stages: int) -> float:
+            blocks = ceil_div(heads * ceil_div(queries, threads // 2), hardware.processors)
+            return float(blocks * (threads / 128 + 0.3) + (0.2 if blocks > 2 else -0.01) * stages + 16 / threads)
+
+        found = {(threads, min(stages, tiles)) for threads in (64, 128, 224, 256) for stages in (2, 4)}
+        fitting = [each for each in sorted(found) if self._shared(*each) <= hardware.shared]
+        return [("attention", *each) for each in sorted(fitting, key=lambda each: cycles(*each))]
+
+    def write(self, tiling: Tiling, hardware: Hardware) -> Variant:
+        source, (_, threads, stages), heads = Source(self.outputs), tiling, math.prod(self.scores[1:-2])
+        source.define(HEADS=heads, QUERIES=self.scores[-2], KEYS=self.scores[-1], DK=self.keys.width)
+        source.define(DV=self.values.width, SCALE=f"({float_literal(self.scale)})", THREADS=threads, STAGES=stages)
+        for name, operand in {"Queries": self.queries, "Keys": self.keys, "Values": self.values}.items():
+            source.operand(name, operand)
+        source.numbers("Bias", *self.bias)
+        source.numbers("Gain", *self.gain)
+        blocks = heads * ceil_div(self.scores[-2], threads // 2)
+        return source.finish(["attention"], lambda count: [count * blocks], self._shared(threads, stages))

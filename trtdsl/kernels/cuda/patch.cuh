@@ -1,0 +1,106 @@
+// A convolution whose weights stay in shared memory. Each warpgroup takes one tile of 8 by 8 * SLABS pixels after
+// another, and loads the patch under it once. A tap of the kernel is then just another address within the patch.
+//
+// A patch has a plane for each chunk, and in it a field for each column modulo the stride. A PICTURE has at most four
+// channels, of any type and layout: one chunk holds two neighbouring pixels, which lie SPACING from the next chunk's.
+constexpr int GROUPS = THREADS / 128, ACROSS = ceil_div(OW, 8 * SLABS), DOWN = ceil_div(OH, 8), ITEMS = PH * PW * CHUNKS;
+
+KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
+    const int thread = threadIdx.x % 128, group = threadIdx.x / 128, first = blockIdx.y * BN;
+    const int tiles = a.count * ACROSS * DOWN, patch = PATCHES_AT + group * PATCH;
+    const u32 base = shared_base();
+    constexpr int offsets[] = OFFSETS;  // of the chunks in the order of the weights, from the first pixel's
+
+    for (int i = threadIdx.x; i < STEPS * BN * 2; i += THREADS)
+        copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + blockIdx.y * STEPS * BN * 2 + i, true);
+    share_vectors(a, VECTORS_AT, first);
+
+    auto copy_patch = [&](int t) {
+        const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * 8 * SY - TOP;
+        const int side = modulo(t, ACROSS) * 8 * SLABS * SX - SIDE;
+        auto place = [&](int chunk, int py, int px) {
+            return patch + (chunk * PLANE + (px % FIELDS * PH + py) * PITCH + px / FIELDS) * 16;
+        };
+#if PICTURE
+        constexpr int TURNS = ceil_div(ITEMS, 128), BURST = TURNS < 6 ? TURNS : 4;
+        for (int turn = 0; turn < TURNS; turn += BURST) {
+            float values[BURST][2][PICTURE];
+            auto each = [&](auto work) {
+                UNROLL for (int b = 0; b < BURST; ++b) {
+                    const int i = (turn + b) * 128 + thread, py = quotient(i, PW), px = modulo(i, PW);
+                    work(b, i < ITEMS, py, px, top + py, side + px * SPACING);
+                }
+            };
+            each([&](int b, bool wanted, int, int, int y, int x) {
+                UNROLL for (int j = 0; j < 2; ++j)
+                    UNROLL for (int c = 0; c < PICTURE; ++c)
+                        values[b][j][c] = wanted && u32(y) < IH && u32(x + j) < IW ? Picture::at(a, n, c, y, x + j) : 0;
+            });
+            each([&](int b, bool wanted, int py, int px, int y, int x) {
+                float v[2][4] = {};
+                UNROLL for (int j = 0; j < 2; ++j)
+                    UNROLL for (int c = 0; c < PICTURE; ++c) {
+                        float k[Prologue::VECTORS + 1];
+                        UNROLL for (int i = 0; i < Prologue::VECTORS; ++i) k[i] = constant<float>(a, Prologue::AT)[i * 8 + c];
+                        v[j][c] = Prologue::of(values[b][j][c], k, k);
+                        if (Prologue::ACTIVE && !(u32(y) < IH && u32(x + j) < IW)) v[j][c] = 0;
+                    }
+                const Words chunk = {{pack(v[0][0], v[0][1]), pack(v[0][2], v[0][3]), pack(v[1][0], v[1][1]), pack(v[1][2], v[1][3])}};
+                if (wanted) *in_shared<Words>(place(0, py, px)) = chunk;
+            });
+        }
+#else
+        // A thread keeps to one chunk, so that it finds its column once.
+        constexpr int PIXELS = 128 / CHUNKS;
+        if (thread >= PIXELS * CHUNKS) return;
+        const int chunk = modulo(thread, CHUNKS);
+        const Column column = Input::column(a, chunk);
+        _Pragma("unroll 4") for (int i = quotient(thread, CHUNKS); i < PH * PW; i += PIXELS) {
+            const int py = quotient(i, PW), px = modulo(i, PW), y = top + py, x = side + px;
+            const bool inside = u32(y) < IH && u32(x) < IW;
+            copy_async<CACHED>(base + place(chunk, py, px), address<Input>(a, column, n, inside ? y * IW + x : 0), inside);
+        }
+#endif
+    };
+
+    await_inputs();
+    int t = group * gridDim.x + blockIdx.x;
+    if (t < tiles) copy_patch(t);
+    commit_copies();
+    await_copies<0>();
+    publish_to_products();
+    __syncthreads();
+
+    _Pragma("unroll 1") while (t < tiles) {
+        const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * 8;
+        const int side = modulo(t, ACROSS) * 8 * SLABS;
+        auto row_of = [&](int slab, int y, int column) {
+            const int x = side + slab * 8 + column;
+            return Row{n, (top + y) * OW + x, (OH % 8 == 0 || top + y < OH) && (OW % (8 * SLABS) == 0 || x < OW)};
+        };
+        auto owns = [](int, int, int) { return true; };
+        Tile tile;
+        UNROLL for (int u = 0; u < UNITS; ++u) tile.fetch(a, u, first, row_of, owns);
+        tile.clear();
+        begin_products();
+        UNROLL for (int k = 0; k < STEPS; ++k) {
+            const int across = (offsets[2 * k + 1] - offsets[2 * k]) * 16;
+            tile.multiply({base + patch + offsets[2 * k] * 16, SY * PITCH * 16, across, false}, 128, base + k * BN * 32);
+        }
+        commit_products();
+        await_products<0>();
+        tile.pin_sums();
+
+        t += GROUPS * gridDim.x;
+        if (t < tiles) barrier(1 + group, 128);
+        if (!PICTURE && t < tiles) copy_patch(t);
+        auto total = [&](int s, int half, int u, float* values) { tile.own_sums(s, half, u, values); };
+        UNROLL for (int u = 0; u < UNITS; ++u) tile.finish(a, u, first, VECTORS_AT, row_of, owns, total);
+        if (t >= tiles) break;
+        if (PICTURE) copy_patch(t);
+        commit_copies();
+        await_copies<0>();
+        publish_to_products();
+        barrier(1 + group, 128);
+    }
+}

@@ -1,0 +1,52 @@
+"""`Fusion`: some layers that one kernel can stand for."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..graph import Node
+from ..ops.conv_layer import Geometry
+from .buffers import Buffer
+from .source import Hardware, Variant
+
+Tiling = tuple[Any, ...]  # a template's name and its settings, as JSON can hold them
+
+
+def ceil_div(a: Any, b: int) -> Any:
+    return (a + b - 1) // b
+
+
+@dataclass(eq=False)
+class Fusion(abc.ABC):
+    anchor: Node  # the layer that it is named after
+    outputs: list[Buffer]
+
+    kind: ClassVar[str]
+
+    @property
+    def count(self) -> int:
+        """The size of its first axis, at the largest batch."""
+        return self.outputs[0].stored[0]
+
+    @property
+    def inputs(self) -> list[Buffer]:
+        """What it reads, but for constants."""
+        return [buffer for buffer in self._buffers() if buffer.values is None]
+
+    @abc.abstractmethod
+    def _buffers(self) -> list[Buffer]: ...
+
+    @abc.abstractmethod
+    def tilings(self, count: int, hardware: Hardware) -> list[Tiling]:
+        """Those that fit the GPU, with the most promising for this size of the first axis first."""
+
+    @abc.abstractmethod
+    def write(self, tiling: Tiling, hardware: Hardware) -> Variant: ...
+
+
+def window_settings(geometry: Geometry, given: Sequence[int], made: Sequence[int]) -> dict[str, int]:
+    """A window and the heights and widths of its input and its output, as the templates name them."""
+    pairs = {"KH KW": geometry.kernel, "SY SX": geometry.stride, "DY DX": geometry.dilation}
+    pairs |= {"TOP SIDE": geometry.before, "IH IW": tuple(given), "OH OW": tuple(made)}
+    return {name: int(value) for names, pair in pairs.items() for name, value in zip(names.split(), pair)}

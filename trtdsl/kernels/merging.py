@@ -1,0 +1,118 @@
+"""Joining two fusions into one, where that spares a trip to memory."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from ..graph import View
+from ..ops.conv_layer import Geometry
+from .buffers import Buffer, Operand, Run
+from .formulas import Formula
+from .fusion import Fusion
+from .products import Product
+from .windows import Window
+
+_POINT = Geometry((1, 1))
+_BIAS = "v0 + k[0]"
+
+
+def merged(view: View, fusions: list[Fusion]) -> list[Fusion]:
+    makers: dict[Buffer, Fusion] = {}
+    kept: list[Fusion] = []
+
+    def private_maker(operand: Operand) -> Fusion | None:
+        """The fusion whose whole result this is, as it lies, if one layer alone reads that."""
+        (run, *others), buffer = operand.runs, operand.runs[0].buffer
+        readers = view.live_readers(buffer.raw)
+        is_private = len(readers) == 1 and not view.graph.is_exposed(buffer.raw) and readers[0].kind in _DIRECT
+        maker = makers.get(buffer)
+        return maker if is_private and not others and _is_whole(run) and maker and len(maker.outputs) == 1 else None
+
+    for fusion in fusions:
+        if isinstance(fusion, Product) and isinstance(fusion.input, Operand):
+            if _take_prologue(fusion, earlier := private_maker(fusion.input)) and earlier:
+                kept.remove(earlier)
+            operands = fusion.epilogue.operands
+            if operands and _take_shortcut(fusion, earlier := private_maker(operands[0])) and earlier:
+                kept.remove(earlier)
+        kept.append(fusion)
+        makers[fusion.outputs[0]] = fusion
+    return [fusion for place, fusion in enumerate(kept) if not _joins_a_sibling(fusion, kept[:place])]
+
+
+_DIRECT = ("CONVOLUTION", "MATRIX_MULTIPLY", "ELEMENTWISE")
+
+
+def _is_whole(run: Run) -> bool:
+    width, rows = run.buffer.width, len(run.rows)
+    in_order = (run.rows == np.arange(rows) * width).all() and (
+        run.samples == np.arange(len(run.samples)) * rows * width
+    ).all()
+    return in_order and (run.start, run.chunks * 8) == (0, width) and len(run.samples) == run.buffer.stored[0]
+
+
+def _take_prologue(product: Product, before: Fusion | None) -> bool:
+    """A 1×1 convolution applies a formula as it reads: DenseNet's BatchNorm, or the gate of squeeze-and-excitation."""
+    if not isinstance(before, Window) or before.geometry != _POINT or before.reduction != "AVERAGE":
+        return False
+    assert isinstance(product.input, Operand)
+    if product.geometry != _POINT or len(before.epilogue.operands) > 1:
+        return False
+    if not np.array_equal(product.input.positions, before.input.positions):
+        return False
+    product.input, product.prologue = before.input, before.epilogue
+    return True
+
+
+def _take_shortcut(product: Product, other: Fusion | None) -> bool:
+    """The sum of two 1×1 convolutions is one on both inputs, as in the first block of a ResNet's stage."""
+    if not isinstance(other, Product) or other.epilogue.lines != (_BIAS,) or other.made != product.made:
+        return False
+    lines, vectors, operands = product.epilogue.lines, product.epilogue.vectors, product.epilogue.operands
+    if lines[:2] not in ((_BIAS, "o[0] + v1"), (_BIAS, "v1 + o[0]")) or len(operands) > 1:
+        return False
+    parts = [_on_its_own_pixels(each) for each in (product, other)]
+    if not parts[0] or not parts[1] or any(re.search(r"\bv[01]\b|o\[", line) for line in lines[2:]):
+        return False
+    if not np.array_equal(operands[0].positions, other.outputs[0].positions):
+        return False
+    product.input, product.weight = parts[0].beside(parts[1]), np.concatenate([product.weight, other.weight], 1)
+    product.geometry, product.given = _POINT, product.made
+    product.epilogue = Formula((_BIAS, "v1", *lines[2:]), (vectors[0] + other.epilogue.vectors[0], *vectors[1:]))
+    return True
+
+
+def _on_its_own_pixels(product: Product) -> Operand | None:
+    """A 1×1 convolution's input without the pixels that its stride skips."""
+    stride = product.geometry.stride
+    if product.geometry != Geometry((1, 1), stride) or product.prologue.lines or not isinstance(product.input, Operand):
+        return None
+    rows = [run.rows.reshape(product.given)[:: stride[0], :: stride[1]].reshape(-1) for run in product.input.runs]
+    return dataclasses.replace(product.input, runs=[run._replace(rows=r) for run, r in zip(product.input.runs, rows)])
+
+
+def _joins_a_sibling(fusion: Fusion, earlier: list[Fusion]) -> bool:
+    """Products of one input with the same epilogue become one: Q, K and V, or the branches of an Inception block."""
+    for first in earlier:
+        if isinstance(fusion, Product) and isinstance(first, Product) and _are_siblings(first, fusion):
+            vectors = map(np.concatenate, zip(first.epilogue.vectors, fusion.epilogue.vectors))
+            first.epilogue = dataclasses.replace(first.epilogue, vectors=tuple(vectors))
+            first.outputs, first.weight = first.outputs + fusion.outputs, np.concatenate([first.weight, fusion.weight])
+            return True
+    return False
+
+
+def _are_siblings(a: Product, b: Product) -> bool:
+    if a.anchor.inputs[0] is not b.anchor.inputs[0] or a.anchor.kind != b.anchor.kind or a.geometry != b.geometry:
+        return False
+    is_plain = all(not each.epilogue.operands and not each.prologue.lines for each in (a, b))
+    is_whole = all(each.weight.shape[1] == _channels(each) for each in (a, b))
+    return (
+        is_plain and is_whole and a.epilogue.lines == b.epilogue.lines and len(a.outputs) < 4 and a.inputs == b.inputs
+    )
+
+
+def _channels(product: Product) -> int:
+    """Those that its own layer reads."""
+    return int(product.anchor.inputs[0].shape[1 if product.anchor.kind == "CONVOLUTION" else -1])

@@ -1,0 +1,132 @@
+"""Convolutions and linear layers, on the tensor cores."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..core.dtypes import DType
+from ..core.expr import sym_min
+from ..ops.conv_layer import Geometry
+from . import tiling
+from .buffers import CHUNK, Buffer, Operand
+from .formulas import Formula
+from .fusion import Fusion, Tiling, ceil_div, window_settings
+from .source import Hardware, Source, Variant
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An input of up to four channels, as it lies. `order` has its axes of samples, rows, columns and channels."""
+
+    buffer: Buffer
+    order: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Product(Fusion):
+    """A linear layer is a 1×1 convolution on one row of pixels. `weight` has a row for each channel of each output."""
+
+    input: Operand | Picture
+    weight: np.ndarray
+    geometry: Geometry
+    given: tuple[int, ...]  # the height and the width of the input
+    made: tuple[int, ...]
+    epilogue: Formula
+    prologue: Formula = field(default_factory=Formula)
+
+    kind = "product"
+
+    def _buffers(self) -> list[Buffer]:
+        own = [self.input.buffer] if isinstance(self.input, Picture) else self.input.buffers
+        return own + [b for each in (*self.prologue.operands, *self.epilogue.operands) for b in each.buffers]
+
+    @property
+    def _positions(self) -> np.ndarray:
+        starts = np.cumsum([0, *(output.width for output in self.outputs)])
+        return np.concatenate([start + output.positions for start, output in zip(starts, self.outputs)])
+
+    @property
+    def _problem(self) -> tiling.Problem:
+        is_picture = isinstance(self.input, Picture)
+        return tiling.Problem(
+            self.geometry,
+            self.made,
+            1 if isinstance(self.input, Picture) else self.input.width // CHUNK,
+            sum(output.width for output in self.outputs),
+            *((len(each.lines), len(each.vectors), len(each.operands)) for each in (self.prologue, self.epilogue)),
+            is_picture,
+            tabulated=isinstance(self.input, Operand) and len(self.input.runs) > 3,
+        )
+
+    def tilings(self, count: int, hardware: Hardware) -> list[Tiling]:
+        return tiling.ranked(self._problem, count, hardware)
+
+    def write(self, tiling: Tiling, hardware: Hardware) -> Variant:
+        source, problem = Source(self.outputs), self._problem
+        source.define(**window_settings(self.geometry, self.given, self.made))
+        source.define(ROWS=math.prod(self.made), CHUNKS=problem.chunks)
+        if isinstance(self.input, Picture):
+            buffer, order = self.input.buffer, self.input.order
+            axes = order[0], order[3], order[1], order[2]
+            source.numbers("Picture", buffer, [np.arange(buffer.shape[axis]) * buffer.strides[axis] for axis in axes])
+            source.formula("Prologue", self.prologue, np.arange(self.weight.shape[1]), CHUNK)
+        else:
+            source.operand("Input", self.input)
+            source.formula("Prologue", self.prologue, self.input.positions, self.input.width)
+        source.formula("Epilogue", self.epilogue, self._positions, problem.width)
+        if hardware.has_wgmma:
+            source.use_wgmma(tiling[1])
+        return (self._gemm if tiling[0] == "gemm" else self._patch)(source, tiling, hardware)
+
+    def _gemm(self, source: Source, settings: Tiling, hardware: Hardware) -> Variant:
+        gemm = tiling.Gemm(self._problem, *settings[1:])
+        source.define(**gemm.settings(hardware))
+        problem, dtype = gemm.problem, source.dtype
+
+        def grid(count: int) -> tuple[int, ...]:
+            return ceil_div(count * problem.rows, gemm.rows) * ceil_div(problem.width, gemm.columns), gemm.ranks
+
+        depth = gemm.teams * gemm.ranks * gemm.tiles * gemm.steps * 2
+        return source.finish(
+            ["tile", "gemm"], grid, gemm.shared, lambda: self._packed(self._chunks(dtype), gemm.columns, depth)
+        )
+
+    def _patch(self, source: Source, settings: Tiling, hardware: Hardware) -> Variant:
+        patch = tiling.Patch(self._problem, *settings[1:])
+        source.define(**patch.settings(hardware), PICTURE=self.weight.shape[1] * patch.problem.is_picture)
+        order, dtype, across = np.argsort(patch.offsets), source.dtype, ceil_div(patch.problem.width, patch.columns)
+
+        def grid(count: int) -> tuple[int, ...]:
+            most = max(hardware.processors * patch.resident(hardware) // across, 1)
+            return sym_min(ceil_div(count * patch.tiles, patch.groups), most), across
+
+        def weights() -> np.ndarray:
+            return self._packed(self._chunks(dtype)[:, order], patch.columns, 2 * patch.steps)
+
+        return source.finish(["tile", "patch"], grid, patch.shared, weights)
+
+    def _chunks(self, dtype: DType) -> np.ndarray:
+        """The weights as (outputs, taps and chunks, 8), with zeros for whatever isn't a channel."""
+        weight = self.weight.astype(dtype, copy=False).view(np.uint16).transpose(0, 2, 3, 1)
+        if isinstance(self.input, Picture):
+            wide = np.pad(weight, [(0, 0), (0, 0), (0, weight.shape[2] % 2), (0, 4 - weight.shape[3])])
+        else:
+            sources = np.zeros(self.input.width, np.int64)
+            sources[self.input.positions] = range(weight.shape[3])
+            wide = weight.take(sources, 3)
+            wide[..., np.setdiff1d(range(self.input.width), self.input.positions)] = 0
+        return wide.reshape(len(wide), -1, CHUNK)
+
+    def _packed(self, chunks: np.ndarray, columns: int, depth: int) -> np.ndarray:
+        """As (tiles, chunks, columns, 8). Within a unit, the tensor cores give a thread two of every 8 columns."""
+        tiles = ceil_div(self._problem.width, columns)
+        units = [32] * (columns // 32) + [size for size in (16, 8) if columns & size]
+        starts = np.cumsum([0, *units])
+        within = [
+            start + np.arange(size).reshape(4, -1, 2).swapaxes(0, 1).ravel() for start, size in zip(starts, units)
+        ]
+        column_of = np.argsort(np.concatenate(within))
+        packed = np.zeros((tiles, depth, columns, CHUNK), np.uint16)
+        packed[self._positions // columns, : chunks.shape[1], column_of[self._positions % columns]] = chunks
+        return packed

@@ -1,0 +1,272 @@
+"""The ways to cut a product into tiles, and a rough model of their times, which chooses the few to measure."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ops.conv_layer import Geometry
+from .fusion import Tiling, ceil_div
+from .source import Hardware
+
+_REGISTERS, _THREADS = 65536, 1536  # on a processor, at least
+
+
+@dataclass(frozen=True)
+class Problem:
+    geometry: Geometry
+    made: tuple[int, ...]
+    chunks: int
+    width: int
+    prologue: tuple[int, int, int]  # its lines, vectors and operands
+    epilogue: tuple[int, int, int]
+    is_picture: bool
+    tabulated: bool
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.made)
+
+    @property
+    def depth(self) -> int:
+        """In chunks."""
+        return math.prod(self.geometry.kernel) * self.chunks
+
+
+def _aligned(size: int, alignment: int = 128) -> int:
+    return int(ceil_div(size, alignment) * alignment)
+
+
+def _resident(hardware: Hardware, threads: int, registers: int, shared: int) -> int:
+    """How many blocks a processor holds."""
+    by_memory = (hardware.shared + 1024) // (shared + 1024)
+    return min(by_memory, _THREADS // threads, _REGISTERS // (threads * _aligned(registers, 8)) * (registers < 256))
+
+
+def _multiplying(columns: int, hardware: Hardware) -> float:
+    """The cycles for 64 rows and two chunks. Narrow tiles wait for shared memory."""
+    return max(columns / 2, 16 + columns / 4) * (1 if hardware.has_wgmma else 2)
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """The settings of gemm.cuh."""
+
+    problem: Problem
+    columns: int
+    groups: int
+    slabs: int
+    teams: int
+    ranks: int
+    stages: int
+
+    @property
+    def rows(self) -> int:
+        return 64 * self.groups * self.slabs
+
+    @property
+    def threads(self) -> int:
+        return 128 * self.groups * self.teams
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.problem.depth, 8 * self.teams * self.ranks)
+
+    @property
+    def steps(self) -> int:
+        return min(ceil_div(self.problem.depth, 2), 4)
+
+    @property
+    def stage(self) -> int:
+        return _aligned(self.rows * 128 * (1 + self.problem.prologue[2]) + self.steps * self.columns * 32, 1024)
+
+    @property
+    def ring(self) -> int:
+        sums = self.rows * (self.columns // 32 + (self.columns % 32).bit_count()) * 128
+        return max(self.stages * self.stage, sums * (self.teams * self.ranks > 1))
+
+    @property
+    def places(self) -> list[int]:
+        """Where the epilogue's vectors, the prologue's and the table of columns start, and where they end."""
+        problem = self.problem
+        sizes = problem.epilogue[1] * self.columns * 4, problem.prologue[1] * problem.chunks * 32
+        table = problem.tabulated * problem.chunks * 16
+        return list(itertools.accumulate(map(_aligned, [self.teams * self.ring, *sizes, table])))
+
+    @property
+    def shared(self) -> int:
+        return self.places[-1]
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the epilogue's operands are loaded before the product."""
+        return self.slabs * self.columns * self.problem.epilogue[2] <= 128
+
+    def overlaps(self, hardware: Hardware) -> bool:
+        return hardware.has_wgmma and (self.stages == self.tiles or self.stages > 3)
+
+    def ahead(self, hardware: Hardware) -> int:
+        return self.tiles if self.stages == self.tiles else self.stages - 1 - self.overlaps(hardware)
+
+    def resident(self, hardware: Hardware) -> int:
+        operands = self.problem.epilogue[2] * (self.slabs * self.columns // 4 if self.is_early else 16 * self.slabs)
+        other = 36 + 12 * self.slabs + 16 * bool(self.problem.prologue[0]) + 4 * min(self.teams * self.ranks, 8)
+        return _resident(hardware, self.threads, self.slabs * self.columns // 2 + operands + other, self.shared)
+
+    def settings(self, hardware: Hardware) -> dict[str, Any]:
+        found = dict(zip(("VECTORS_AT", "FACTORS_AT", "COLUMNS_AT"), self.places))
+        found |= {"BN": self.columns, "SLABS": self.slabs, "TEAMS": self.teams, "RANKS": self.ranks}
+        found |= {"THREADS": self.threads, "RESIDENT": self.resident(hardware), "TILES": self.tiles}
+        found |= {"STAGES": self.stages, "STAGE": self.stage, "RING": self.ring, "AHEAD": self.ahead(hardware)}
+        cached = self.problem.depth > self.problem.chunks and self.problem.chunks <= 8
+        flags = {"OVERLAP": self.overlaps(hardware), "EARLY": self.is_early, "TABULATED": self.problem.tabulated}
+        return found | flags | {"CACHED": cached}
+
+    def cycles(self, count: int, hardware: Hardware) -> float:
+        problem, slices = self.problem, self.teams * self.ranks
+        blocks = ceil_div(count * problem.rows, self.rows) * ceil_div(problem.width, self.columns) * self.ranks
+        each = ceil_div(blocks, hardware.processors)
+        loads = (min(self.rows, count * problem.rows) * (1 + problem.prologue[2]) + self.columns) * self.steps * 32
+        products = self.rows / 64 * self.steps * _multiplying(self.columns, hardware)
+        issuing = 60 + self.slabs * (60 + 140 * bool(problem.prologue[0])) + self.columns / self.groups / 4
+        turn = max(loads / 40, products, issuing * self.groups) * self.teams
+        ending = self.slabs * self.columns / 2 * (4 + 2 * problem.epilogue[0]) / slices + 100
+        waiting = 0 if self.stages == self.tiles else 800 / self.ahead(hardware)
+        alone = max(turn, 2 * issuing, waiting) + 100 * (not self.overlaps(hardware))
+        latency = 1500 + self.tiles * alone + ending * max(self.groups * self.teams, 2)
+        latency += 300 * (slices > 1) + 900 * (self.ranks > 1)
+        busy = each * (self.tiles * turn + (ending + 150) * self.groups * self.teams / 2)
+        return float(math.hypot(busy, ceil_div(each, self.resident(hardware)) * latency))
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The settings of patch.cuh. A picture's columns are counted in chunks of two pixels."""
+
+    problem: Problem
+    columns: int
+    groups: int
+    slabs: int
+
+    @property
+    def spacing(self) -> int:
+        return 2 if self.problem.is_picture and self.problem.geometry.stride[1] % 2 == 0 else 1
+
+    @property
+    def taps(self) -> list[range]:
+        """The rows and the columns under the first pixel."""
+        (height, width), (down, across) = self.problem.geometry.kernel, self.problem.geometry.dilation
+        if self.problem.is_picture:
+            width, across = ceil_div(width, 2), 2 // self.spacing
+        return [range(0, height * down, down), range(0, width * across, across)]
+
+    @functools.cached_property
+    def layout(self) -> dict[str, int]:
+        (down, across), (rows, columns) = self.problem.geometry.stride, self.taps
+        fields = across // self.spacing
+        height, width = 7 * down + rows[-1] + 1, (8 * self.slabs - 1) * fields + columns[-1] + 1
+        pitch = ceil_div(width, fields)
+        # The chunks of neighbouring pixels, which are copied together, go to different banks.
+        plane = fields * height * pitch
+        plane += (8 // math.gcd(self.problem.chunks, 8) - plane) % 8 if self.problem.chunks % 2 == 0 else 1 - plane % 2
+        return {"PH": height, "PW": width, "FIELDS": fields, "PITCH": pitch, "PLANE": plane, "SPACING": self.spacing}
+
+    @property
+    def offsets(self) -> list[int]:
+        """Of each tap's chunks within a patch."""
+        height, _, fields, pitch, plane, _ = self.layout.values()
+        places = itertools.product(*self.taps, range(self.problem.chunks))
+        return [chunk * plane + (x % fields * height + y) * pitch + x // fields for y, x, chunk in places]
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(math.prod(map(len, self.taps)) * self.problem.chunks, 2)
+
+    @property
+    def tiles(self) -> int:
+        return int(ceil_div(self.problem.made[0], 8) * ceil_div(self.problem.made[1], 8 * self.slabs))
+
+    @property
+    def places(self) -> list[int]:
+        """Where the epilogue's vectors and the patches start, and where they end."""
+        patches = self.groups * _aligned(self.layout["PLANE"] * self.problem.chunks * 16)
+        sizes = self.steps * self.columns * 32, _aligned(self.problem.epilogue[1] * self.columns * 4), patches
+        return list(itertools.accumulate(sizes))
+
+    @property
+    def shared(self) -> int:
+        return self.places[-1]
+
+    def resident(self, hardware: Hardware) -> int:
+        registers = self.slabs * self.columns * (2 + self.problem.epilogue[2]) // 4 + 48 + 16 * self.problem.is_picture
+        return _resident(hardware, 128 * self.groups, registers, self.shared)
+
+    def settings(self, hardware: Hardware) -> dict[str, Any]:
+        vectors, patches, end = self.places
+        offsets = np.resize(sorted(self.offsets) + [max(self.offsets)], 2 * self.steps).tolist()
+        found = {"VECTORS_AT": vectors, "PATCHES_AT": patches, "PATCH": (end - patches) // self.groups}
+        found |= {"BN": self.columns, "SLABS": self.slabs, "THREADS": 128 * self.groups, "STEPS": self.steps}
+        found |= {"RESIDENT": self.resident(hardware), "RANKS": 1, "CACHED": self.problem.chunks % 2}
+        return found | self.layout | {"OFFSETS": f"{{{', '.join(map(str, offsets))}}}"}
+
+    def cycles(self, count: int, hardware: Hardware) -> float:
+        problem, across = self.problem, ceil_div(self.problem.width, self.columns)
+        most = max(hardware.processors * self.resident(hardware) // across, 1)
+        blocks = min(ceil_div(count * self.tiles, self.groups), most)
+        each = ceil_div(blocks * across, hardware.processors)
+        chunks = self.layout["PH"] * self.layout["PW"] * problem.chunks
+        loading = chunks / 128 * (60 if problem.is_picture else 25)
+        ending = self.slabs * self.columns / 2 * (3 + 1.5 * problem.epilogue[0]) + 100
+        products = self.slabs * self.steps * _multiplying(self.columns, hardware)
+        turn = max(products, loading + ending, (chunks * 16 + self.slabs * self.columns * 128) / 30)
+        tiles = ceil_div(count * self.tiles, blocks)
+        latency = ceil_div(tiles, self.groups) * (1200 + products + 2 * (loading + ending))
+        return float(600 + each * self.steps * self.columns / 2 + math.hypot(each * tiles * turn, latency))
+
+
+def _widths(width: int) -> set[int]:
+    """The narrowest tiles that cover the channels as often as some usual width does."""
+    return {_aligned(ceil_div(width, ceil_div(width, most)), 8) for most in (8, 16, 32, 48, 64, 96, 128, 192, 256)}
+
+
+def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
+    shapes = [(groups, slabs, 1, 1) for groups, slabs in ((1, 1), (1, 2), (2, 1), (2, 2))]
+    ranks = (1, 2, 4, 8) if hardware.has_clusters else (1,)
+    shapes += [(1, 1, teams, each) for teams in (1, 2, 4) for each in ranks if 1 < teams * each <= 16]
+    shapes += [(2, 1, 1, each) for each in ranks[1:]]
+    for columns, shape in itertools.product(_widths(problem.width), shapes):
+        least = Gemm(problem, columns, *shape, 1)
+        if least.tiles * 8 * (least.teams * least.ranks - 1) >= problem.depth:
+            continue  # a slice would be empty
+        spare = least.shared - least.teams * least.ring
+        fitting = {(hardware.room(blocks) - spare) // least.teams // least.stage for blocks in (1, 2, 3, 4)}
+        for stages in {min(most, least.tiles, 12) for most in fitting}:
+            if stages >= min(least.tiles, 2):
+                yield Gemm(problem, columns, *shape, stages)
+
+
+def _patches(problem: Problem) -> Iterator[Patch]:
+    has_taps = problem.depth > problem.chunks and problem.depth <= 160 and problem.chunks <= 32
+    if problem.is_picture or has_taps:
+        for settings in itertools.product(_widths(problem.width), (1, 2, 3, 4), (1, 2, 4)):
+            yield Patch(problem, *settings)
+
+
+@functools.lru_cache(maxsize=256)
+def ranked(problem: Problem, count: int, hardware: Hardware) -> list[Tiling]:
+    """The model is rough, so each further tiling of a kind that is listed already has to promise more."""
+    found: list[Gemm | Patch] = [*_patches(problem), *(() if problem.is_picture else _gemms(problem, hardware))]
+    times = {each: each.cycles(count, hardware) for each in found if each.resident(hardware)}
+    order: list[Tiling] = []
+    while times and len(order) < 16:
+        best = min(times, key=times.__getitem__)
+        del times[best]
+        order.append((type(best).__name__.lower(), *astuple(best)[1:]))
+        for each in times:
+            if type(each) is type(best):
+                times[each] *= 1.03 * (1.1 if each.columns == best.columns else 1)
+    return order

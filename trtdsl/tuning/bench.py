@@ -1,0 +1,92 @@
+"""Timing a site in a small network of its own."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from .. import builder, cuda, passes
+from ..builder import BuildOptions
+from ..core import dtypes
+from ..core.signature import Input
+from ..graph import Graph, Scope, Tensor, Trace
+from ..passes.rewrites import Choice
+from ..runtime import Engine, timing
+from ..runtime.contexts import Role
+from ..runtime.executor import Executor
+from ..runtime.layout import Buffer
+from ..runtime.recordings import Key
+
+MARGIN = 0.99  # a change has to win by more than the noise
+_REPEATS, _ROUNDS = 8, 5
+_SAMPLE = 2**17  # numbers that are compared at each end of a result
+
+
+def small_network(inputs: Sequence[Input], emit: Callable[[list[Tensor]], Sequence[Tensor]], rewrites: Choice) -> Trace:
+    graph = Graph(Scope("site"))
+    results = emit([graph.add_input(spec) for spec in inputs])
+    names = [f"result{number}" for number in range(len(results))]
+    for name, result in zip(names, results):
+        raw = graph.emit("identity", result.raw).raw
+        raw.name = name
+        graph.raw.mark_output(raw)
+    passes.run(trace := Trace(graph, ["list", [], names], "fp16"), rewrites)
+    return trace
+
+
+class Bench:
+    """A small network's engine with made-up inputs in place. Every method needs the device's context to be current."""
+
+    def __init__(self, trace: Trace, options: BuildOptions) -> None:
+        plain = dataclasses.replace(options, profiles=(), cache=False, progress=False, refittable=False)
+        self._executor = executor = Executor(builder.build(trace, plain).serialized, cuda.device(options.device), 1)
+        self.stream, self.layout = (
+            executor.stream,
+            executor.stage(timing.sample_inputs(trace.graph.inputs)).pieces[0].layout,
+        )
+        self.enqueue = executor.runner.bind(Key(self.layout, 0), Role.RECORDING).enqueue
+
+    def address(self, buffer: Buffer) -> int:
+        return self._executor.runner.lanes[0].base + buffer.offset
+
+    def microseconds(self, enqueue: Callable[[int], None]) -> float:
+        """Several runs make one graph, since a graph's own launch takes as long as a small kernel."""
+
+        def repeatedly() -> None:
+            for _ in range(_REPEATS):
+                enqueue(self.stream)
+
+        graph = cuda.capture(self.stream, repeatedly)
+
+        def launch(stream: int) -> None:
+            cuda.check(cuda.driver().cuGraphLaunch(graph.raw, stream))
+
+        return min(cuda.milliseconds(launch, self.stream, 1) for _ in range(_ROUNDS)) * 1000 / _REPEATS
+
+    def results(self, enqueue: Callable[[int], None]) -> list[np.ndarray]:
+        """The first and the last rows of each output, in float32. What isn't written is NaN."""
+        cu, found = cuda.driver(), []
+        for buffer in self.layout.outputs:
+            cuda.check(cu.cuMemsetD8Async(self.address(buffer), 0xFF, buffer.size, self.stream))
+        enqueue(self.stream)
+        for buffer in self.layout.outputs:
+            width = buffer.shape[-1] if buffer.shape else 1
+            rows = min(-(-_SAMPLE // width), buffer.size // buffer.dtype.itemsize // width)
+            found.append(ends := np.empty((2, rows, width), buffer.dtype))
+            for end, offset in zip(ends, (0, buffer.size - ends[0].nbytes)):
+                cuda.check(cu.cuMemcpyAsync(end.ctypes.data, self.address(buffer) + offset, end.nbytes, self.stream))
+        cuda.check(cu.cuStreamSynchronize(self.stream))
+        return [ends.astype(np.float32) for ends in found]
+
+    def agree(self, found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+        """Whether they differ by no more than rounding, on the whole and in each number."""
+        types = {buffer.dtype for buffer in (*self.layout.inputs, *self.layout.outputs)}
+        bound = 0.03 if dtypes.bfloat16 in types else 0.006
+        pairs = [(np.abs(a - b), np.abs(b) + 1e-4) for a, b in zip(found, expected)]
+        return all(gap.mean() <= bound * size.mean() and gap.max() <= 3 * bound * size.max() for gap, size in pairs)
+
+
+def fastest(plain: Engine, rivals: Mapping[str, Engine]) -> str | None:
+    """The rival that beats the others and the plain engine, at the Dims' `opt` sizes."""
+    own, *times = timing.race([engine.replayer() for engine in (plain, *rivals.values())], 0.1)
+    return next((name for name, time in zip(rivals, times) if time == min(times) < own * MARGIN), None)
