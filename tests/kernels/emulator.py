@@ -49,6 +49,7 @@ def _shuffled(steps, generator):
 
 def run(program, *tensors):
     """The outputs for torch tensors. Memory starts as NaN."""
+    tensors = [x.permute(0, 2, 3, 1) if program.is_channels_last(port) else x for port, x in enumerate(tensors)]
     arrays, blocks = [np.ascontiguousarray(dtypes.to_numpy(x)) for x in tensors], []
     shapes = [array.shape for array in arrays]
 
@@ -75,4 +76,7 @@ def run(program, *tensors):
         arguments = (ctypes.c_uint64 * len(values))(*values)
         assert not _library(source).launch(arguments, *grid, int(ranks[1]) if ranks else 1, step.threads, step.shared)
     assert all((block[:_MARGIN] == 255).all() and (block[-_MARGIN:] == 255).all() for block in blocks)
-    return [dtypes.to_torch(result) for result in results]
+    for port, result in enumerate(results):
+        if program.is_channels_last(len(arrays) + port):
+            results[port] = result.reshape(len(result), *result.shape[2:], -1).transpose(0, 3, 1, 2)
+    return [dtypes.to_torch(result.copy()) for result in results]

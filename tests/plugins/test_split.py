@@ -121,7 +121,7 @@ def piece_by_piece(network, x):
             part.raw, part.buffers = piece.network(graph), graph.buffers
             taken = {name: values[raw.name] for raw, name in piece.takes.items()}
             results = Simulator(View(part), layers.outputs(part.raw)).run({"x": x} | taken)
-            values |= zip((raw.name for raw in piece.gives), results, strict=True)
+            values |= zip(piece.gives, results, strict=True)
         if call := piece.call:
             results = call.reference(*(values[tensor.name] for tensor in call.inputs))
             values |= zip((tensor.name for tensor in call.outputs), results, strict=True)

@@ -9,6 +9,9 @@ from . import trt
 from .datatypes import repaired
 
 _IRREGULAR = {"CONDITIONAL_INPUT": "IIfConditionalInputLayer", "CONDITIONAL_OUTPUT": "IIfConditionalOutputLayer"}
+# A port whose name ends so is NCHW to TensorRT, but lies in memory as our kernels have it. Its channels are a multiple
+# of 8. RTX would copy an NHWC tensor to transpose it, though its convolutions then work on the very same layout.
+CHANNELS_LAST = "/channels_last"
 
 
 def kind(layer: Any) -> str:
@@ -81,3 +84,10 @@ def settings(thing: Any) -> dict[str, Any]:
             value = repaired(getattr(thing, name))
             found[name] = tuple(value) if isinstance(value, trt.Dims | trt.Permutation) else value
     return found
+
+
+def set_formats(network: Any) -> None:
+    """Gives the ports whose names ask for it their format."""
+    for port in (*inputs(network), *outputs(network)):
+        if port.name.endswith(CHANNELS_LAST):
+            port.allowed_formats = 1 << int(trt.TensorFormat.HWC8)

@@ -94,7 +94,7 @@ def _build_pieces(graph: Graph, options: BuildOptions, profiles: list[list[Dim]]
             stages.append(Stage(plan=len(plans), carried=carried))
             plans.append(_plan(graph, piece.network(graph), options, ranges))
         if call := piece.call:
-            inputs, outputs = ([raw.name for raw in side] for side in (call.inputs, call.outputs))
+            inputs, outputs = call.input_names, [raw.name for raw in call.outputs]
             stages.append(Stage(kernel=graph.node_calls.index(call), inputs=inputs, outputs=outputs))
     return plans, stages
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..backend.layers import CHANNELS_LAST
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..errors import Location
@@ -47,6 +48,12 @@ class NodeCall:
     reference: Callable[..., Any]
     origin: Origin
     independent_rows: bool = False  # as its class declares
+
+    @property
+    def input_names(self) -> list[str]:
+        """Under which the pieces before it give them."""
+        suffixes = (CHANNELS_LAST * self.kernel.is_channels_last(port) for port in range(len(self.inputs)))
+        return [raw.name.removesuffix(suffix) + suffix for raw, suffix in zip(self.inputs, suffixes)]
 
     @property
     def splits(self) -> bool:

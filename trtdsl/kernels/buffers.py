@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend.layers import CHANNELS_LAST
 from ..graph import Graph, Node, Tensor, View
 from ..ops.padding import pad
 from . import indexing
@@ -49,6 +50,20 @@ class Buffer:
         return (*(self.shape[axis] for axis in self.order[:-1]), self.width)
 
     @property
+    def is_channels_last(self) -> bool:
+        """Whether TensorRT takes and gives the tensor itself in this form, with no layers to arrange it."""
+        return self.order == (0, 2, 3, 1) and self.width == len(self.positions) and is_in_order(self.positions)
+
+    @property
+    def declared(self) -> Shape:
+        """The shape that TensorRT knows it by."""
+        return self.shape if self.is_channels_last else self.stored
+
+    @property
+    def suffix(self) -> str:
+        return CHANNELS_LAST * self.is_channels_last
+
+    @property
     def strides(self) -> list[int]:
         """Of the tensor's own axes."""
         return [math.prod(self.stored[self.order.index(axis) + 1 :]) for axis in range(len(self.shape))]
@@ -59,6 +74,8 @@ class Buffer:
 
     def store(self, x: Tensor) -> Tensor:
         """The layers that put the tensor in this form."""
+        if self.is_channels_last:
+            return x.network.emit("identity", x.raw) if x.raw.is_network_input else x
         x = x.permute(self.order) if self.order != tuple(range(x.ndim)) else x
         if is_in_order(self.positions):
             return pad(x, (0, self.width - len(self.positions))) if self.width > len(self.positions) else x
@@ -68,6 +85,8 @@ class Buffer:
 
     def restore(self, x: Tensor) -> Tensor:
         """The layers that give the tensor back. There is always one, since an input can't be an output."""
+        if self.is_channels_last:
+            return x.network.emit("identity", x.raw)
         if not is_in_order(self.positions):
             x = _gathered(x.network, x, self.positions)
         elif self.width > len(self.positions):

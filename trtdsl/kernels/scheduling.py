@@ -47,13 +47,14 @@ def program(chosen: Mapping[Fusion, Tiling], outputs: Sequence[Buffer], shapes: 
         constants += bytes(-len(constants) % _ALIGNMENT)
 
     def port(buffer: Buffer) -> Port:
-        first, *others = buffer.stored
+        first, *others = buffer.declared
         count = batch * (first // shapes.batch) if shapes.grows(buffer.raw) else first
         return Port(from_trt(buffer.raw.dtype).name, [as_tree(count), *others])
 
     return Program(
         *("kernels", "trtdsl", {}, list(map(port, inputs)), list(map(port, outputs)), as_tree(batch * workspace), ""),
         capability=hardware.capability,
+        channels_last=[index for buffer, index in ports.items() if buffer.is_channels_last],
         sources=list(sources),
         steps=steps,
         constants=bytes(constants),

@@ -48,7 +48,7 @@ def substitute(view: View, shapes: Shapes, chosen: Mapping[Fusion, Tiling], hard
                     given[buffer] = buffer.store(graph.wrap(graph.latest(buffer.raw))).raw
         for index, (buffer, port) in enumerate(zip(outputs, program.outputs)):
             shape = [size if isinstance(size, int) else -1 for size in port.shape]
-            name = f"{origin.scope.path or 'model'}/kernels_{len(graph.node_calls)}:{index}"
+            name = f"{origin.scope.path or 'model'}/kernels_{len(graph.node_calls)}:{index}{buffer.suffix}"
             given[buffer] = graph.raw.add_input(name, to_trt(dtypes.as_dtype(port.dtype)), shape)
         sides = ([given[buffer] for buffer in side] for side in (inputs, outputs))
         graph.node_calls.append(NodeCall(program, *sides, _no_reference, origin, independent_rows=True))  # type: ignore[call-arg, misc]

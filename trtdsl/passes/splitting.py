@@ -17,7 +17,7 @@ class Piece:
     call: NodeCall | None
     nodes: list[Node] = field(default_factory=list)
     takes: dict[Any, str] = field(default_factory=dict)  # ITensors from earlier on, with their names as its inputs
-    gives: dict[Any, None] = field(default_factory=dict)
+    gives: dict[str, Any] = field(default_factory=dict)  # by their names as its outputs
 
     def network(self, graph: Graph) -> Any:
         """Its INetworkDefinition. Each has all the model's inputs, so that the same profiles fit them all."""
@@ -29,11 +29,15 @@ class Piece:
                 if label := raw.get_dimension_name(axis):
                     copies[raw].set_dimension_name(axis, label)
         copy_nodes(self.nodes, network, copies)
-        for raw in self.gives:
-            network.mark_output(copies[raw])
-        for raw in [*own, *self.gives]:
+        for name, raw in self.gives.items():
+            is_second = name != raw.name and raw.name in self.gives  # an identity layer costs a copy
+            output = network.add_identity(copies[raw]).get_output(0) if is_second else copies[raw]
+            output.name = name
+            network.mark_output(output)
+        for raw in [*own, *self.gives.values()]:
             if raw.allowed_formats != copies[raw].allowed_formats:  # the default is refused if it is set
                 copies[raw].allowed_formats = raw.allowed_formats
+        layers.set_formats(network)
         for raw in filter(graph.raw.is_debug_tensor, (raw for node in self.nodes for raw in node.outputs)):
             network.mark_debug(copies[raw])
         return network
@@ -51,17 +55,19 @@ def split(view: View) -> list[Piece]:
     pieces = []
     for end in [*sorted(custom, key=places.__getitem__), None]:
         pieces.append(piece := Piece(end.call if end else None))
-        wanted = [raw for raw in (end.inputs if end else layers.outputs(view.graph.raw)) if not raw.is_network_input]
+        ports = end.inputs if end else layers.outputs(view.graph.raw)
+        names = piece.call.input_names if piece.call else [raw.name for raw in ports]
+        wanted = {name: raw for name, raw in zip(names, ports) if not raw.is_network_input}
         checks = [] if end else [node for node in order if node.kind == "ASSERTION"]
-        nodes = view.upstream([*(view.makers[raw] for raw in wanted), *checks], custom | homes.keys())
+        nodes = view.upstream([*(view.makers[raw] for raw in wanted.values()), *checks], custom | homes.keys())
         piece.nodes = sorted(nodes, key=places.__getitem__)
         if end and any(raw in end.outputs for node in nodes for raw in node.reads):
             raise _within_a_loop(end)
-        for raw in wanted:
-            homes.get(view.makers[raw], piece).gives[raw] = None
+        for name, raw in wanted.items():
+            homes.get(view.makers[raw], piece).gives[name] = raw
         for raw in (raw for node in piece.nodes for raw in node.reads):
             if (maker := view.makers.get(raw)) in homes:
-                piece.takes[raw], homes[maker].gives[raw] = f"{raw.name}/carried", None
+                piece.takes[raw], homes[maker].gives[raw.name] = f"{raw.name}/carried", raw
             elif maker in custom:
                 piece.takes[raw] = raw.name
         homes |= dict.fromkeys(nodes & passed_on, piece)

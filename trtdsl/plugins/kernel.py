@@ -74,6 +74,10 @@ class Kernel:
         vars(node).update({k: tuple(v) if isinstance(v, list) else v for k, v in self.attributes.items()})
         return replace(self, node=node)
 
+    def is_channels_last(self, port: int) -> bool:
+        """Whether it takes this one of its inputs and outputs, which is NCHW, with the channels last in memory."""
+        return False
+
     def output_shapes(self, shapes: Shapes) -> list[tuple[int, ...]]:
         results = [tuple(size_at(size, shapes) for size in port.shape) for port in self.outputs]
         if any(size < 0 for shape in results for size in shape):

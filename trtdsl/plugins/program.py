@@ -36,9 +36,13 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Program(Kernel):
     capability: int = 0  # of the GPUs that it was written for
+    channels_last: list[int] = field(default_factory=list)
     sources: list[str] = field(default_factory=list, repr=False)
     steps: list[Step] = field(default_factory=list, repr=False)
     constants: bytes = field(default=b"", repr=False)  # the weights, which a bundle holds beside the JSON
+
+    def is_channels_last(self, port: int) -> bool:
+        return port in self.channels_last
 
     def to_json(self) -> dict[str, Any]:
         return Kernel.to_json(dataclasses.replace(self, constants=b"")) | {"constants": storage.digest(self.constants)}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import backend, cuda
-from ..backend import messages, trt
+from ..backend import layers, messages, trt
 from ..backend.datatypes import from_trt
 from ..core import storage
 from ..core.signature import Dim, Input, Output
@@ -112,7 +112,7 @@ class Plan:
 
     def new_context(self, profile: int, stream: int, specializing: bool) -> Context:
         for name in self.dtypes:
-            plain = self.raw.get_tensor_format(name) == trt.TensorFormat.LINEAR
+            plain = self.raw.get_tensor_format(name) == trt.TensorFormat.LINEAR or name.endswith(layers.CHANNELS_LAST)
             if not plain or self.raw.get_tensor_location(name) != trt.TensorLocation.DEVICE:
                 raise UnsupportedError(
                     f"{name} is a shape tensor or has a packed format; run this plan with engine.raw"

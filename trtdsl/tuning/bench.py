@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from .. import builder, cuda, passes
+from ..backend import layers
 from ..builder import BuildOptions
 from ..core import dtypes
 from ..core.signature import Input
@@ -22,15 +23,17 @@ _REPEATS, _ROUNDS = 8, 5
 _SAMPLE = 2**17  # numbers that are compared at each end of a result
 
 
-def small_network(inputs: Sequence[Input], emit: Callable[[list[Tensor]], Sequence[Tensor]], rewrites: Choice) -> Trace:
+def small_network(
+    inputs: Sequence[Input], names: list[str], emit: Callable[[list[Tensor]], Sequence[Tensor]], rewrites: Choice
+) -> Trace:
+    """`names` are its outputs'."""
     graph = Graph(Scope("site"))
     results = emit([graph.add_input(spec) for spec in inputs])
-    names = [f"result{number}" for number in range(len(results))]
     for name, result in zip(names, results):
-        raw = graph.emit("identity", result.raw).raw
-        raw.name = name
-        graph.raw.mark_output(raw)
+        result.raw.name = name
+        graph.raw.mark_output(result.raw)
     passes.run(trace := Trace(graph, ["list", [], names], "fp16"), rewrites)
+    layers.set_formats(graph.raw)
     return trace
 
 
@@ -69,8 +72,8 @@ class Bench:
         for buffer in self.layout.outputs:
             cuda.check(cu.cuMemsetD8Async(self.address(buffer), 0xFF, buffer.size, self.stream))
         enqueue(self.stream)
-        for buffer in self.layout.outputs:
-            width = buffer.shape[-1] if buffer.shape else 1
+        for spec, buffer in zip(self._executor.serialized.outputs, self.layout.outputs):
+            width = buffer.shape[1 if spec.name.endswith(layers.CHANNELS_LAST) else -1] if buffer.shape else 1
             rows = min(-(-_SAMPLE // width), buffer.size // buffer.dtype.itemsize // width)
             found.append(ends := np.empty((2, rows, width), buffer.dtype))
             for end, offset in zip(ends, (0, buffer.size - ends[0].nbytes)):
