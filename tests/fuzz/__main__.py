@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    parser.add_argument("--kernels", action="store_true", help="with our own kernels, which a CPU emulates")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=math.inf, help="after which to start and shrink no more")
     args = parser.parse_args()
@@ -31,7 +32,7 @@ def main():
 
     def work(worker):
         while time.monotonic() < end and (seed := next(seeds, None)) is not None:
-            program = worker.call(generate, seed, args.precisions)
+            program = worker.call(generate, seed, args.precisions, args.kernels)
             found = {program: worker.call(judge, program, on_engine)}
             verdict = found[program]
             kinds.append(verdict.kind)

@@ -128,12 +128,13 @@ def shapes(rng):
     return tuple(declared), tuple(shape)
 
 
-def generate(seed, precisions=PRECISIONS):
+def generate(seed, precisions=PRECISIONS, kernels=False):
     """The same program for the same arguments. With other precisions, only its types differ."""
     rng = random.Random(seed)
     declared, shape = shapes(rng)
     while math.prod(shape) > MOST // 4 or math.prod(corner(declared, 2)) > MOST_DECLARED // 4:
         declared, shape = shapes(rng)
+    declared = (declared[0], *shape[1:]) if kernels else declared  # they take no other dynamic size
     # Meta tensors have shapes and no data.
     sizes = dict.fromkeys([shape, *(corner(declared, which) for which in range(3))])
     runs = [[torch.empty(size, device="meta")] for size in sizes]
@@ -157,7 +158,8 @@ def generate(seed, precisions=PRECISIONS):
     in_fp32 = tuple(number for number, step in enumerate(steps, 1) if step.layer and rng.random() < 0.04)
     rewrites, is_narrow, precision = rng.random() < 0.8, rng.random() < 0.25, rng.choice(precisions)
     output_dtype = NARROW_TYPES.get(precision, "float32") if is_narrow else "float32"
-    return Program(tuple(steps), tuple(sorted(outputs)), declared, shape, precision, rewrites, in_fp32, output_dtype)
+    settings = precision, rewrites, in_fp32, output_dtype, seed if kernels else None
+    return Program(tuple(steps), tuple(sorted(outputs)), declared, shape, *settings)
 
 
 def corner(declared, which):

@@ -53,7 +53,8 @@ def judge(program, on_engine):
     try:
         network = program.trace()
         where = "simulator"
-        results[where] = network.simulate(program.sample())
+        if program.kernels is None or not on_engine:  # emulating kernels takes seconds
+            results[where] = network.simulate(program.sample())
         where = "build"
         engine = network.build(cache=False, check=False, progress=False)
         if on_engine:

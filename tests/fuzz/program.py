@@ -1,6 +1,7 @@
 """A small network as source text, which runs on torch and on trtdsl."""
 
 import math
+import random
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 import trtdsl as td
+from tests.kernels.forcing import HOPPER, forced, local
 
 
 class Step(NamedTuple):
@@ -32,9 +34,11 @@ class Program:
     rewrites: bool = True
     in_fp32: tuple[int, ...] = ()  # steps whose layers are kept in fp32
     output_dtype: str = "float32"  # without the cast to float32, a kernel writes straight into the output
+    kernels: int | None = None  # a seed for which sites get our own kernels, and with which tilings
 
     def __str__(self):
         head = f"{self.precision} to {self.output_dtype}, rewrites={self.rewrites}, x0 of shape {self.shape}"
+        head += f", kernels={self.kernels}" * (self.kernels is not None)
         lines = [head + f", declared as {self.declared}" * (self.declared != self.shape)]
         for number, step in enumerate(self.steps, 1):
             names = ", ".join(f"{name} = x{read}" for name, read in zip("abe", step.reads))
@@ -72,7 +76,7 @@ class Program:
                 layer, state = create(step, td, like), seeded(step, like).state_dict()
                 setattr(model, f"m{number}", layer.load(state) if state else layer)
         shape = [td.Dim(f"n{axis}", *s) if isinstance(s, tuple) else s for axis, s in enumerate(self.declared)]
-        return td.trace(
+        network = td.trace(
             model,
             td.Input("x", shape),
             precision=self.precision,
@@ -81,6 +85,12 @@ class Program:
             output_dtype=self.output_dtype,
             rewrites=self.rewrites,
         )
+        if self.kernels is None:
+            return network
+        rng = random.Random(self.kernels)
+        share = rng.choice((1, 1, 0.6))
+        hardware = local() if td.has_gpu() else HOPPER
+        return forced(network, hardware, lambda _, tilings: rng.choice(tilings[:12]) if rng.random() < share else None)
 
 
 def evaluate(step, lib, layer, values):

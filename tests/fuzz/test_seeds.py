@@ -16,6 +16,14 @@ def test_a_random_program_equals_torch(seed, on_engine):
     assert not verdict.is_fault, f"{verdict}\n{program}"
 
 
+@pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_random_program_with_our_kernels_equals_torch(seed, on_engine):
+    program = generate(seed, [("fp16", "bf16")[seed % 2]], kernels=True)
+    verdict = judge(program, on_engine)
+    assert verdict.kind == "right", f"{verdict}\n{program}"
+
+
 def test_a_seed_gives_one_program():
     assert generate(3) == generate(3) != generate(4)
 

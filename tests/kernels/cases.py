@@ -176,6 +176,13 @@ CASES = {
         _excited,
         lambda: [depthwise(72, 3), C(72, 6, 1), C(6, 72, 1), C(72, 72, 1)],
     ),
+    "inverted residual": Case(
+        "expansion product",
+        (2, 24, 17, 19),
+        lambda x, up, spatial, down: x + down(F.relu6(spatial(F.silu(up(x))))),
+        lambda: [C(24, 100, 1), depthwise(100, 3), C(100, 24, 1)],
+    ),
+    "strided expansion": chain("expansion", (2, 16, 21, 9), lambda: [C(16, 40, 1), nn.ReLU(), depthwise(40, 5, 2)]),
     "shortcut": Case(
         "product product",
         (2, 16, 9, 7),

@@ -78,8 +78,7 @@ inline char* shared_at(u32 address, int rank = current->rank) {
 }
 inline void barrier(int id, int threads) { meet(blocks[current->rank].barriers[id], threads); }
 inline void __syncthreads() { barrier(0, thread_count); }
-inline void cluster_arrive() {}
-inline void cluster_wait() { meet(cluster, thread_count * blocks.size()); }
+template <bool> void cluster_barrier() { meet(cluster, thread_count * blocks.size()); }
 inline Words load_from_block(u32 address, int rank) { return *(Words*)shared_at(address, rank); }
 
 template <bool> void copy_async(u32 to, const void* from, bool inside) {

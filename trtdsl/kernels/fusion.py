@@ -1,7 +1,7 @@
 """`Fusion`: some layers that one kernel can stand for."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,6 +17,21 @@ def ceil_div(a: Any, b: int) -> Any:
     return (a + b - 1) // b
 
 
+def aligned(size: int, alignment: int = 128) -> int:
+    return int(ceil_div(size, alignment) * alignment)
+
+
+def varied(cycles: Mapping[Tiling, float]) -> list[Tiling]:
+    """The best by a model of their times. It is rough, so one that resembles those before it has to promise more."""
+    left, order = dict(sorted(cycles.items(), key=lambda item: item[1])[:200]), list[Tiling]()
+    while left and len(order) < 16:
+        order.append(best := min(left, key=left.__getitem__))
+        del left[best]
+        for tiling in left:
+            left[tiling] *= 1.1 if tiling[:2] == best[:2] else 1.04 if tiling[0] == best[0] else 1
+    return order
+
+
 @dataclass(eq=False)
 class Fusion(abc.ABC):
     anchor: Node  # the layer that it is named after
@@ -28,6 +43,11 @@ class Fusion(abc.ABC):
     def count(self) -> int:
         """The size of its first axis, at the largest batch."""
         return self.outputs[0].stored[0]
+
+    @property
+    def parts(self) -> tuple["Fusion", ...]:
+        """The fusions that it takes the place of, if it is chosen."""
+        return ()
 
     @property
     def inputs(self) -> list[Buffer]:

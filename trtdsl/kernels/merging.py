@@ -8,6 +8,7 @@ import numpy as np
 from ..graph import View
 from ..ops.conv_layer import Geometry
 from .buffers import Buffer, Operand, Run
+from .expansions import DEEPEST, Expansion
 from .formulas import Formula
 from .fusion import Fusion
 from .products import Product
@@ -38,7 +39,13 @@ def merged(view: View, fusions: list[Fusion]) -> list[Fusion]:
                 kept.remove(earlier)
         kept.append(fusion)
         makers[fusion.outputs[0]] = fusion
-    return [fusion for place, fusion in enumerate(kept) if not _joins_a_sibling(fusion, kept[:place])]
+    joined: list[Fusion] = []
+    for fusion in kept:
+        if not _joins_a_sibling(fusion, joined):
+            joined.append(fusion)
+        if isinstance(fusion, Window) and (pair := _expansion(private_maker(fusion.input), fusion)):
+            joined.append(pair)
+    return [fusion for fusion in joined if all(len(part.outputs) == 1 for part in fusion.parts)]
 
 
 _DIRECT = ("CONVOLUTION", "MATRIX_MULTIPLY", "ELEMENTWISE")
@@ -50,6 +57,16 @@ def _is_whole(run: Run) -> bool:
         run.samples == np.arange(len(run.samples)) * rows * width
     ).all()
     return in_order and (run.start, run.chunks * 8) == (0, width) and len(run.samples) == run.buffer.stored[0]
+
+
+def _expansion(first: Fusion | None, second: Window) -> Expansion | None:
+    if not isinstance(first, Product) or not isinstance(first.input, Operand) or first.geometry != _POINT:
+        return None
+    if first.prologue.lines or first.epilogue.operands or second.epilogue.operands or second.weight is None:
+        return None
+    is_small = second.geometry.dilation == (1, 1) and second.weight[0].size <= 25 and first.input.width <= DEEPEST * 8
+    is_aligned = np.array_equal(second.input.positions, first.outputs[0].positions)
+    return Expansion(second.anchor, second.outputs, first, second, first.input) if is_small and is_aligned else None
 
 
 def _take_prologue(product: Product, before: Fusion | None) -> bool:

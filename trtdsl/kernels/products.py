@@ -75,8 +75,7 @@ class Product(Fusion):
             source.operand("Input", self.input)
             source.formula("Prologue", self.prologue, self.input.positions, self.input.width)
         source.formula("Epilogue", self.epilogue, self._positions, problem.width)
-        if hardware.has_wgmma:
-            source.use_wgmma(tiling[1])
+        source.use_tensor_cores(tiling[1], hardware)
         return (self._gemm if tiling[0] == "gemm" else self._patch)(source, tiling, hardware)
 
     def _gemm(self, source: Source, settings: Tiling, hardware: Hardware) -> Variant:
@@ -89,7 +88,7 @@ class Product(Fusion):
 
         depth = gemm.teams * gemm.ranks * gemm.tiles * gemm.steps * 2
         return source.finish(
-            ["tile", "gemm"], grid, gemm.shared, lambda: self._packed(self._chunks(dtype), gemm.columns, depth)
+            ["tile", "gemm"], grid, gemm.shared, lambda: self.packed(self.chunks(dtype), gemm.columns, depth)
         )
 
     def _patch(self, source: Source, settings: Tiling, hardware: Hardware) -> Variant:
@@ -102,11 +101,11 @@ class Product(Fusion):
             return sym_min(ceil_div(count * patch.tiles, patch.groups), most), across
 
         def weights() -> np.ndarray:
-            return self._packed(self._chunks(dtype)[:, order], patch.columns, 2 * patch.steps)
+            return self.packed(self.chunks(dtype)[:, order], patch.columns, 2 * patch.steps)
 
         return source.finish(["tile", "patch"], grid, patch.shared, weights)
 
-    def _chunks(self, dtype: DType) -> np.ndarray:
+    def chunks(self, dtype: DType) -> np.ndarray:
         """The weights as (outputs, taps and chunks, 8), with zeros for whatever isn't a channel."""
         weight = self.weight.astype(dtype, copy=False).view(np.uint16).transpose(0, 2, 3, 1)
         if isinstance(self.input, Picture):
@@ -118,7 +117,7 @@ class Product(Fusion):
             wide[..., np.setdiff1d(range(self.input.width), self.input.positions)] = 0
         return wide.reshape(len(wide), -1, CHUNK)
 
-    def _packed(self, chunks: np.ndarray, columns: int, depth: int) -> np.ndarray:
+    def packed(self, chunks: np.ndarray, columns: int, depth: int) -> np.ndarray:
         """As (tiles, chunks, columns, 8). Within a unit, the tensor cores give a thread two of every 8 columns."""
         tiles = ceil_div(self._problem.width, columns)
         units = [32] * (columns // 32) + [size for size in (16, 8) if columns & size]

@@ -14,6 +14,7 @@ from .buffers import CHUNK, Buffer, Operand
 from .formulas import Formula
 
 _ALIGNMENT = 128
+_REGISTERS, _THREADS = 65536, 1536  # on a processor, at least
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Hardware:
     @property
     def has_clusters(self) -> bool:
         return self.capability >= 90
+
+    def resident(self, threads: int, registers: int, shared: int) -> int:
+        """How many blocks a processor holds, if a thread has so many registers."""
+        by_registers = _REGISTERS // (threads * -(-registers // 8) * 8) * (registers < 256)
+        return min((self.shared + 1024) // (shared + 1024), _THREADS // threads, by_registers)
 
     def room(self, blocks: int) -> int:
         """The shared memory for each of so many blocks on a processor. The driver takes a KiB from each."""
@@ -73,11 +79,11 @@ class Source:
     def define(self, **settings: Any) -> None:
         self._settings |= {name: int(value) if isinstance(value, bool) else value for name, value in settings.items()}
 
-    def use_wgmma(self, columns: int) -> None:
+    def use_tensor_cores(self, columns: int, hardware: Hardware) -> None:
         count = columns // 2
         registers = ", ".join(f"%{number}" for number in range(count))
         self._first |= {
-            "WGMMA": 1,
+            "WGMMA": int(hardware.has_wgmma),
             "WGMMA_SHAPE": f'"m64n{columns}k16"',
             "WGMMA_OPERANDS": f'" {{{registers}}}, %{count}, %{count + 1}"',
             "WGMMA_SUMS": ", ".join(f'"+f"(c[{number}])' for number in range(count)),

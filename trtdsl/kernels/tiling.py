@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..ops.conv_layer import Geometry
-from .fusion import Tiling, ceil_div
+from .fusion import Tiling, aligned, ceil_div, varied
 from .source import Hardware
 
-_REGISTERS, _THREADS = 65536, 1536  # on a processor, at least
 
 
 @dataclass(frozen=True)
@@ -37,19 +36,14 @@ class Problem:
         return math.prod(self.geometry.kernel) * self.chunks
 
 
-def _aligned(size: int, alignment: int = 128) -> int:
-    return int(ceil_div(size, alignment) * alignment)
-
-
-def _resident(hardware: Hardware, threads: int, registers: int, shared: int) -> int:
-    """How many blocks a processor holds."""
-    by_memory = (hardware.shared + 1024) // (shared + 1024)
-    return min(by_memory, _THREADS // threads, _REGISTERS // (threads * _aligned(registers, 8)) * (registers < 256))
-
-
 def _multiplying(columns: int, hardware: Hardware) -> float:
     """The cycles for 64 rows and two chunks. Narrow tiles wait for shared memory."""
-    return max(columns / 2, 16 + columns / 4) * (1 if hardware.has_wgmma else 2)
+    return max(columns / 2, 24 + columns / 4) * (1.25 if hardware.has_wgmma else 2.5)
+
+
+def _ending(problem: Problem, columns: int) -> float:
+    """The epilogue's cycles for 64 rows of one column. Tiles that start within a sector of memory take longer."""
+    return 1.3 + problem.epilogue[0] + 0.8 * problem.epilogue[2] + 4 * (columns % 16 > 0 and columns < problem.width)
 
 
 @dataclass(frozen=True)
@@ -82,7 +76,7 @@ class Gemm:
 
     @property
     def stage(self) -> int:
-        return _aligned(self.rows * 128 * (1 + self.problem.prologue[2]) + self.steps * self.columns * 32, 1024)
+        return aligned(self.rows * 128 * (1 + self.problem.prologue[2]) + self.steps * self.columns * 32, 1024)
 
     @property
     def ring(self) -> int:
@@ -95,7 +89,7 @@ class Gemm:
         problem = self.problem
         sizes = problem.epilogue[1] * self.columns * 4, problem.prologue[1] * problem.chunks * 32
         table = problem.tabulated * problem.chunks * 16
-        return list(itertools.accumulate(map(_aligned, [self.teams * self.ring, *sizes, table])))
+        return list(itertools.accumulate(map(aligned, [self.teams * self.ring, *sizes, table])))
 
     @property
     def shared(self) -> int:
@@ -115,7 +109,7 @@ class Gemm:
     def resident(self, hardware: Hardware) -> int:
         operands = self.problem.epilogue[2] * (self.slabs * self.columns // 4 if self.is_early else 16 * self.slabs)
         other = 36 + 12 * self.slabs + 16 * bool(self.problem.prologue[0]) + 4 * min(self.teams * self.ranks, 8)
-        return _resident(hardware, self.threads, self.slabs * self.columns // 2 + operands + other, self.shared)
+        return hardware.resident(self.threads, self.slabs * self.columns // 2 + operands + other, self.shared)
 
     def settings(self, hardware: Hardware) -> dict[str, Any]:
         found = dict(zip(("VECTORS_AT", "FACTORS_AT", "COLUMNS_AT"), self.places))
@@ -127,20 +121,19 @@ class Gemm:
         return found | flags | {"CACHED": cached}
 
     def cycles(self, count: int, hardware: Hardware) -> float:
-        problem, slices = self.problem, self.teams * self.ranks
-        blocks = ceil_div(count * problem.rows, self.rows) * ceil_div(problem.width, self.columns) * self.ranks
-        each = ceil_div(blocks, hardware.processors)
-        loads = (min(self.rows, count * problem.rows) * (1 + problem.prologue[2]) + self.columns) * self.steps * 32
+        problem, slices, rows = self.problem, self.teams * self.ranks, count * self.problem.rows
+        blocks = ceil_div(rows, self.rows) * ceil_div(problem.width, self.columns) * self.ranks
+        share = blocks / (hardware.processors * (1 if self.ranks < 4 else 0.91))  # clusters leave some idle
+        loads = min(self.rows, rows) * (1 + problem.prologue[2]) * min(problem.depth, 8) * 16
         products = self.rows / 64 * self.steps * _multiplying(self.columns, hardware)
-        issuing = 60 + self.slabs * (60 + 140 * bool(problem.prologue[0])) + self.columns / self.groups / 4
-        turn = max(loads / 40, products, issuing * self.groups) * self.teams
-        ending = self.slabs * self.columns / 2 * (4 + 2 * problem.epilogue[0]) / slices + 100
-        waiting = 0 if self.stages == self.tiles else 800 / self.ahead(hardware)
-        alone = max(turn, 2 * issuing, waiting) + 100 * (not self.overlaps(hardware))
-        latency = 1500 + self.tiles * alone + ending * max(self.groups * self.teams, 2)
-        latency += 300 * (slices > 1) + 900 * (self.ranks > 1)
-        busy = each * (self.tiles * turn + (ending + 150) * self.groups * self.teams / 2)
-        return float(math.hypot(busy, ceil_div(each, self.resident(hardware)) * latency))
+        turn = math.hypot((loads + self.columns * self.steps * 32) / 70, products) * self.teams
+        issuing = 100 + self.slabs * (62 + 560 * bool(problem.prologue[0]))
+        alone = math.hypot(turn / 2, issuing) + (0 if self.stages == self.tiles else 430 / self.ahead(hardware))
+        ending = self.slabs * self.columns * (_ending(problem, self.columns) / slices + 10 * (slices > 1))
+        ending += 220 + 500 * (self.ranks > 1)
+        latency = 140 + self.tiles * alone + 1.8 * ending + 400 * (self.ranks > 1)
+        busy = (share + math.ceil(share)) / 2 * (self.tiles * turn + ending * self.groups * self.teams)
+        return math.hypot(busy, math.ceil(share / self.resident(hardware)) * latency)
 
 
 @dataclass(frozen=True)
@@ -193,8 +186,8 @@ class Patch:
     @property
     def places(self) -> list[int]:
         """Where the epilogue's vectors and the patches start, and where they end."""
-        patches = self.groups * _aligned(self.layout["PLANE"] * self.problem.chunks * 16)
-        sizes = self.steps * self.columns * 32, _aligned(self.problem.epilogue[1] * self.columns * 4), patches
+        patches = self.groups * aligned(self.layout["PLANE"] * self.problem.chunks * 16)
+        sizes = self.steps * self.columns * 32, aligned(self.problem.epilogue[1] * self.columns * 4), patches
         return list(itertools.accumulate(sizes))
 
     @property
@@ -203,7 +196,7 @@ class Patch:
 
     def resident(self, hardware: Hardware) -> int:
         registers = self.slabs * self.columns * (2 + self.problem.epilogue[2]) // 4 + 48 + 16 * self.problem.is_picture
-        return _resident(hardware, 128 * self.groups, registers, self.shared)
+        return hardware.resident(128 * self.groups, registers, self.shared)
 
     def settings(self, hardware: Hardware) -> dict[str, Any]:
         vectors, patches, end = self.places
@@ -228,9 +221,9 @@ class Patch:
         return float(600 + each * self.steps * self.columns / 2 + math.hypot(each * tiles * turn, latency))
 
 
-def _widths(width: int) -> set[int]:
+def widths(width: int) -> set[int]:
     """The narrowest tiles that cover the channels as often as some usual width does."""
-    return {_aligned(ceil_div(width, ceil_div(width, most)), 8) for most in (8, 16, 32, 48, 64, 96, 128, 192, 256)}
+    return {min(aligned(ceil_div(width, ceil_div(width, most)), n), width) for n in (8, 16)[: 1 + (width > 32)] for most in (8, 16, 32, 48, 64, 96, 128, 192, 256)}
 
 
 def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
@@ -238,7 +231,7 @@ def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
     ranks = (1, 2, 4, 8) if hardware.has_clusters else (1,)
     shapes += [(1, 1, teams, each) for teams in (1, 2, 4) for each in ranks if 1 < teams * each <= 16]
     shapes += [(2, 1, 1, each) for each in ranks[1:]]
-    for columns, shape in itertools.product(_widths(problem.width), shapes):
+    for columns, shape in itertools.product(widths(problem.width), shapes):
         least = Gemm(problem, columns, *shape, 1)
         if least.tiles * 8 * (least.teams * least.ranks - 1) >= problem.depth:
             continue  # a slice would be empty
@@ -252,21 +245,12 @@ def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
 def _patches(problem: Problem) -> Iterator[Patch]:
     has_taps = problem.depth > problem.chunks and problem.depth <= 160 and problem.chunks <= 32
     if problem.is_picture or has_taps:
-        for settings in itertools.product(_widths(problem.width), (1, 2, 3, 4), (1, 2, 4)):
+        for settings in itertools.product(widths(problem.width), (1, 2, 3, 4), (1, 2, 4)):
             yield Patch(problem, *settings)
 
 
 @functools.lru_cache(maxsize=256)
 def ranked(problem: Problem, count: int, hardware: Hardware) -> list[Tiling]:
-    """The model is rough, so each further tiling of a kind that is listed already has to promise more."""
     found: list[Gemm | Patch] = [*_patches(problem), *(() if problem.is_picture else _gemms(problem, hardware))]
-    times = {each: each.cycles(count, hardware) for each in found if each.resident(hardware)}
-    order: list[Tiling] = []
-    while times and len(order) < 16:
-        best = min(times, key=times.__getitem__)
-        del times[best]
-        order.append((type(best).__name__.lower(), *astuple(best)[1:]))
-        for each in times:
-            if type(each) is type(best):
-                times[each] *= 1.03 * (1.1 if each.columns == best.columns else 1)
-    return order
+    fitting = (each for each in found if each.resident(hardware))
+    return varied({(type(each).__name__.lower(), *astuple(each)[1:]): each.cycles(count, hardware) for each in fitting})

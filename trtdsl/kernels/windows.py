@@ -31,7 +31,7 @@ class Window(Fusion):
     def _buffers(self) -> list[Buffer]:
         return [buffer for each in (self.input, *self.epilogue.operands) for buffer in each.buffers]
 
-    def _span(self, axis: int, size: int) -> int:
+    def span(self, axis: int, size: int) -> int:
         """How many pixels lie under so many results."""
         geometry = self.geometry
         return (size - 1) * geometry.stride[axis] + (geometry.kernel[axis] - 1) * geometry.dilation[axis] + 1
@@ -43,47 +43,53 @@ class Window(Fusion):
 
     def _registers(self, words: int, height: int, width: int) -> tuple[int, int]:
         """With how many rows loaded ahead, and about how many registers in all."""
-        (taps, columns), rows, row = self.geometry.kernel, self._span(0, height), self._span(1, width) * words
+        (taps, columns), rows, row = self.geometry.kernel, self.span(0, height), self.span(1, width) * words
         ahead, open_rows = min(max(48 // row, 1), rows), min(height, ceil_div(taps, self.geometry.stride[0]))
         weights = (taps + 2 * open_rows) * columns * words * (self.weight is not None)
-        return ahead, 24 + weights + min(ahead + 1, rows) * row + height * width * words * (
-            1 + (self.reduction != "LARGEST")
-        )
+        results = height * width * words * (1 + (self.reduction != "LARGEST"))
+        return ahead, 24 + weights + min(ahead + 1, rows) * row + results
 
     def _cycles(self, count: int, hardware: Hardware, words: int, height: int, width: int) -> float:
-        taps, pixels = math.prod(self.geometry.kernel), self._span(0, height) * self._span(1, width)
+        taps, pixels = math.prod(self.geometry.kernel), self.span(0, height) * self.span(1, width)
         weights, (ahead, registers) = taps * (self.weight is not None), self._registers(words, height, width)
         results = height * width * (2 * words * (taps + 1 + 1.5 * len(self.epilogue.lines)) + 4)
         work = 60 + results + (pixels + weights) * (2 + 2 * words)
         warps = ceil_div(ceil_div(self._threads(count, words, height, width), _THREADS), hardware.processors)
         waves = ceil_div(warps, min(512 // registers, 12))
         moving = (pixels + weights + height * width) * 4 * (0.5 + words)
-        return float(math.hypot(warps * max(work, moving), waves * (600 + 400 * self._span(0, height) / ahead + work)))
+        return float(math.hypot(warps * max(work, moving), waves * (600 + 400 * self.span(0, height) / ahead + work)))
 
     def tilings(self, count: int, hardware: Hardware) -> list[Tiling]:
+        taps = math.prod(self.geometry.kernel)
         sizes = (
             [n for n in choices if n == 1 or n <= made]
             for choices, made in zip(((1, 2, 4, 7), (1, 2, 4, 7, 8)), self.made)
         )
         found = [each for each in itertools.product((4, 2, 1), *sizes) if self._registers(*each)[1] <= 230]
-        found = [each for each in found if math.prod(each) * math.prod(self.geometry.kernel) <= 1600]  # to compile soon
+        # The compiler puts more weights than these in local memory.
+        found = [each for each in found if self.weight is None or each[0] == 1 or each[0] * taps <= 24]
+        found = [each for each in found if math.prod(each) * taps <= 1600]  # to compile soon
         return [("window", *each) for each in sorted(found, key=lambda each: self._cycles(count, hardware, *each))]
 
-    def write(self, tiling: Tiling, hardware: Hardware) -> Variant:
-        source, (_, words, height, width), geometry = Source(self.outputs), tiling, self.geometry
-        source.define(**window_settings(geometry, self.given, self.made), KIND=self.reduction, THREADS=_THREADS)
-        source.define(WORDS=words, TH=height, TW=width, AHEAD=self._registers(words, height, width)[0], RESIDENT=1)
+    def describe(self, source: Source, words: int, height: int, width: int, *, ahead: int) -> None:
+        """Writes what stencil.cuh needs."""
+        geometry = self.geometry
+        source.define(**window_settings(geometry, self.given, self.made), KIND=self.reduction)
         for axis, size, before, after in zip("YX", self.given, geometry.before, geometry.after):
             low, high = (-before, size + after) if self.counts_padding else (0, size)
             source.define(**{f"{axis}_LOW": low, f"{axis}_HIGH": high})
-        source.operand("Input", self.input)
         source.formula("Epilogue", self.epilogue, self.input.positions, self.input.width)
         weights = np.zeros((math.prod(geometry.kernel) * (self.weight is not None), self.input.width), source.dtype)
         if self.weight is not None:
             weights[:, self.input.positions] = self.weight.reshape(len(self.weight), -1).T
-        return source.finish(
-            ["window"], lambda count: [ceil_div(self._threads(count, *tiling[1:]), _THREADS)], weights=lambda: weights
-        )
+        source.define(WORDS=words, TH=height, TW=width, AHEAD=ahead, TAPS_AT=source.constant(weights))
+
+    def write(self, tiling: Tiling, hardware: Hardware) -> Variant:
+        source, settings = Source(self.outputs), tiling[1:]
+        self.describe(source, *settings, ahead=self._registers(*settings)[0])
+        source.define(THREADS=_THREADS)
+        source.operand("Input", self.input)
+        return source.finish(["stencil", "window"], lambda count: [ceil_div(self._threads(count, *settings), _THREADS)])
 
 
 @dataclass(eq=False)

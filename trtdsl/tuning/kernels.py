@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from .. import builder, cuda, kernels
@@ -63,6 +64,10 @@ def substituted(
 def selections(view: View, fusions: Sequence[Fusion], timings: Sequence[Timing]) -> list[Selection]:
     """A few that may win: the best by the sites' times for each cost of a split, and one with every kernel."""
     usable = {fusion: timing for fusion, timing in zip(fusions, timings) if timing.tiling}
+    for whole in [fusion for fusion in usable if fusion.parts]:
+        apart = [usable.get(part, Timing(None, math.inf, 0)) for part in whole.parts]
+        for loser in whole.parts if usable[whole].own < sum(timing.own for timing in apart) else [whole]:
+            usable.pop(loser, None)
     numbers, found = kernels.regions(view, usable), []
 
     def programs(chosen: Sequence[Fusion]) -> int:

@@ -24,7 +24,7 @@ void kernel(ARGUMENTS a) {
             if (i + TEAM * 16 <= RIGHT || i + thread * 16 < RIGHT) copy_async<false>(to + i, weights + t * RIGHT + i, true);
     };
     UNROLL for (int t = 0; t < AHEAD; ++t) copy_right(t, t);
-    share_vectors(a, VECTORS_AT, first);
+    share_vectors<Epilogue>(a, VECTORS_AT, first);
     for (int i = threadIdx.x; i < Prologue::VECTORS * CHUNKS * 2; i += THREADS)
         copy_async<false>(shared_base() + FACTORS_AT + i * 16, constant<Words>(a, Prologue::AT) + i, true);
     if (TABULATED)
@@ -120,7 +120,7 @@ void kernel(ARGUMENTS a) {
                     *in_shared<Words>(ring + partial(s, half, u, i / 4)) = v;
                 }
             });
-        if constexpr (RANKS > 1) cluster_arrive(), cluster_wait();
+        if constexpr (RANKS > 1) cluster_barrier<true>();
         else __syncthreads();
     }
     auto total = [&](int s, int half, int u, float* values) {
@@ -143,5 +143,5 @@ void kernel(ARGUMENTS a) {
         if (!EARLY && u + 1 < UNITS) tile.fetch(a, u + 1, first, row_of, owns);
         tile.finish(a, u, first, VECTORS_AT, row_of, owns, total);
     }
-    if constexpr (RANKS > 1) cluster_arrive(), cluster_wait();  // a block's memory must outlast its readers
+    if constexpr (RANKS > 1) cluster_barrier<false>();  // a block's memory must outlast its readers
 }

@@ -13,7 +13,7 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
 
     for (int i = threadIdx.x; i < STEPS * BN * 2; i += THREADS)
         copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + blockIdx.y * STEPS * BN * 2 + i, true);
-    share_vectors(a, VECTORS_AT, first);
+    share_vectors<Epilogue>(a, VECTORS_AT, first);
 
     auto copy_patch = [&](int t) {
         const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * 8 * SY - TOP;

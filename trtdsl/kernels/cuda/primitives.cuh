@@ -21,8 +21,10 @@ DEVICE void await_inputs() {
 }
 
 DEVICE void barrier(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+template <bool PUBLISHING> DEVICE void cluster_barrier() {
+    if (PUBLISHING) asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+    else asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
 DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
 // It copies 16 bytes, or writes zeros. What other threads of the block will read again goes through the L1 cache.

@@ -109,11 +109,11 @@ struct Tile {
     }
 };
 
-// Starts to copy the epilogue's vectors for the channels from `first` on.
-DEVICE void share_vectors(const Arguments& a, int to, int first) {
-    for (int i = threadIdx.x * 4; i < Epilogue::VECTORS * BN; i += THREADS * 4) {
+// Starts to copy a formula's vectors for the channels from `first` on.
+template <class Formula> DEVICE void share_vectors(const Arguments& a, int to, int first) {
+    for (int i = threadIdx.x * 4; i < Formula::VECTORS * BN; i += THREADS * 4) {
         const int channel = first + i % BN;
-        const float* from = constant<float>(a, Epilogue::AT) + i / BN * WIDTH + min(channel, WIDTH - 4);
+        const float* from = constant<float>(a, Formula::AT) + i / BN * WIDTH + min(channel, WIDTH - 4);
         copy_async<false>(shared_base() + to + i * 4, from, true);
     }
 }
