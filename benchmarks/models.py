@@ -21,8 +21,7 @@ def model(name: str, batch: int) -> Measurement:
     reference, arrays = subjects.reference(name), subjects.inputs_for(name, batch)
     inputs, tensors = subjects.declared(arrays), subjects.on_device(arrays)
     network = td.trace(subjects.ours(name, reference), *inputs, precision="fp16")
-    plain = network.retrace(rewrites=False)
-    engines = {"trtdsl": network.build(check=False), "no rewrites": plain.build(check=False)}
+    engines = {"plain": network.build(check=False), "kernels": network.build(check=False, kernels=True)}
     routes = {"onnx": peers.Stock(peers.onnx_plan(name, reference, arrays, inputs)).graph(*tensors)}
     if name.startswith(_WITH_ATTENTION):
         with contextlib.suppress(td.BuildError):
@@ -33,7 +32,7 @@ def model(name: str, batch: int) -> Measurement:
     for label, (replay, outputs) in routes.items():
         replay()
         errors[label] = subjects.error(outputs, expected)
-    del reference, network, plain, expected
+    del reference, network, expected
     yield
     calls = {label: subjects.settled(engine, *tensors) for label, engine in engines.items()}
     calls |= {label: replay for label, (replay, _) in routes.items()}
@@ -50,16 +49,18 @@ def jobs(args: argparse.Namespace) -> list[Job]:
 def report(results: list[dict[str, Any]]) -> list[Table]:
     tables = []
     for batch in dict.fromkeys(result["batch"] for result in results):
-        table: Table = [(f"Batch {batch}", "trtdsl", "No rewrites", "ONNX route", "Ratio", "`torch.compile`", "Ratio")]
+        columns = "Kernels", "Plain", "ONNX route", "Ratio", "Plain's", "`torch.compile`", "Ratio", "Plain's"
+        table: Table = [(f"Batch {batch}", *columns)]
         ratios = []
         for result in (result for result in results if result["batch"] == batch):
             ms = result["ms"]
             onnx = min(ms["onnx"], ms.get("opset 23", ms["onnx"]))
-            ratios.append((onnx / ms["trtdsl"], ms["compile"] / ms["trtdsl"]))
-            cells = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}", times(ratios[-1][0]), ms["compile"], times(ratios[-1][1])
-            table.append((f"`{result['name']}`", ms["trtdsl"], ms["no rewrites"], *cells))
-        first, second = (times(statistics.geometric_mean(column)) for column in zip(*ratios))
-        tables.append([*table, ("Geometric mean", "", "", "", first, "", second)])
+            ratios.append([peer / ms[own] for peer in (onnx, ms["compile"]) for own in ("kernels", "plain")])
+            cells = list(map(times, ratios[-1]))
+            others = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}", *cells[:2], ms["compile"], *cells[2:]
+            table.append((f"`{result['name']}`", ms["kernels"], ms["plain"], *others))
+        means = [times(statistics.geometric_mean(column)) for column in zip(*ratios)]
+        tables.append([*table, ("Geometric mean", "", "", "", *means[:2], "", *means[2:])])
     labels = list(dict.fromkeys(label for result in results for label in result["errors"]))
     worst = [f"{max(result['errors'].get(label, 0) for result in results):.0e}" for label in labels]
     return [*tables, [("Route", *labels), ("Largest error", *worst)]]

@@ -62,21 +62,25 @@ def _create(name: str) -> torch.nn.Module:
     return transformers.DistilBertModel(transformers.DistilBertConfig())
 
 
-def _inputs(name: str, batch: int) -> list[np.ndarray]:
+def inputs_for(name: str, batch: int) -> list[np.ndarray]:
     if "bert" in name:
         return subjects.inputs_for("all_minilm_l6_v2", batch)
     size = 640 if "yolo" in name else 224
     return [noise(batch, 80, 3000) if "whisper" in name else images(batch, size, size)]
 
 
-def unmodified(name: str, batch: int) -> Measurement:
+def seeded_model(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     seeded = seed if "resnet" in name else enliven  # whose statistics make a deep ResNet amplify rounding
-    model = seeded(_FirstResult(_create(name)), *map(torch.from_numpy, _inputs(name, 2)))
+    model = seeded(_FirstResult(_create(name)), *map(torch.from_numpy, inputs_for(name, 2)))
     for module in model.modules():
         if hasattr(module, "anchors"):  # Ultralytics' head would keep those that it has cached in float32
             module.shape = None
-    arrays = _inputs(name, batch)
+    return model
+
+
+def unmodified(name: str, batch: int) -> Measurement:
+    model, arrays = seeded_model(name), inputs_for(name, batch)
     inputs, tensors = subjects.declared(arrays), subjects.on_device(arrays)
     start = time.perf_counter()
     engine = td.build(model, *inputs, precision="fp16", check=False, cache=False)

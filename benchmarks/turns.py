@@ -28,6 +28,7 @@ from trtdsl.core import storage, writing
 
 Measurement = Generator[None, None, Any]
 _JOBS_PER_WORKER = 5  # that are held on the GPU at once
+_CODE = (".py", ".cuh")
 _held: dict[str, Measurement] = {}  # in a worker
 _shared: dict[str, Any] = {}
 
@@ -44,7 +45,9 @@ class Job(NamedTuple):
 
 def setup() -> dict[str, Any]:
     """All that has to be the same for two rows to belong in one table."""
-    sources = sorted(path for folder in ("trtdsl", "zoo") for path in (ROOT / folder).rglob("*.py"))
+    sources = sorted(
+        path for folder in ("trtdsl", "zoo") for path in (ROOT / folder).rglob("*") if path.suffix in _CODE
+    )
     found = {"TensorRT": backend.release(), "torch": torch.__version__, "cores": len(os.sched_getaffinity(0))}
     if td.has_gpu():
         card = str(torch.cuda.get_device_properties(0).uuid)

@@ -122,7 +122,7 @@ def test_a_mask_may_hold_infinity():
 
 
 @pytest.mark.skipif(td.has_gpu(), reason="needs a machine with no GPU")
-@pytest.mark.parametrize("options", [{"targets": "current"}, {"refittable": True}, {"tune": True}])
+@pytest.mark.parametrize("options", [{"targets": "current"}, {"refittable": True}, {"tune": True}, {"kernels": True}])
 def test_what_needs_a_gpu_says_so(options):
     with pytest.raises(td.DeviceError, match="needs a GPU"):
         small().build(**options)

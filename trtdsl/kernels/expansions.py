@@ -74,7 +74,9 @@ class Expansion(Fusion):
         columns = [each for each in widths(self.outputs[0].width) if each <= 96]
         found = [
             ("expansion", channels, threads, height, width, down, along)
-            for channels, threads, (height, down), (width, along) in itertools.product(columns, (128, 256), rows, across)
+            for channels, threads, (height, down), (width, along) in itertools.product(
+                columns, (128, 256), rows, across
+            )
             if down * along <= 16 and height <= width
         ]
         return varied({each: self._cycles(each, count, hardware) for each in found if self._resident(each, hardware)})

@@ -14,7 +14,6 @@ from .fusion import Tiling, aligned, ceil_div, varied
 from .source import Hardware
 
 
-
 @dataclass(frozen=True)
 class Problem:
     geometry: Geometry
@@ -223,7 +222,11 @@ class Patch:
 
 def widths(width: int) -> set[int]:
     """The narrowest tiles that cover the channels as often as some usual width does."""
-    return {min(aligned(ceil_div(width, ceil_div(width, most)), n), width) for n in (8, 16)[: 1 + (width > 32)] for most in (8, 16, 32, 48, 64, 96, 128, 192, 256)}
+    return {
+        min(aligned(ceil_div(width, ceil_div(width, most)), n), width)
+        for n in (8, 16)[: 1 + (width > 32)]
+        for most in (8, 16, 32, 48, 64, 96, 128, 192, 256)
+    }
 
 
 def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:

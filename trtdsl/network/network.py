@@ -157,7 +157,7 @@ class Network:
         if options.tune:
             chosen = self._arguments["rewrites"]
             engine, chosen = tuning.rewrites.fastest(
-                self._trace, chosen, lambda **changes: self._with(**changes)._trace, options
+                self._trace, chosen, lambda choice: self._with(rewrites=choice)._trace, options
             )
             network = self._with(rewrites=chosen)
         else:

@@ -47,10 +47,16 @@ def site_network(view: View, shapes: Shapes, fusion: Fusion, rewrites: Choice) -
         return [buffer.store(result) for buffer, result in zip(fusion.outputs, results)]
 
     specs = [
-        Input(f"x{number}{buffer.suffix}", (shapes.at(buffer.raw, shapes.usual)[0], *buffer.declared[1:]), from_trt(buffer.raw.dtype))
+        Input(
+            f"x{number}{buffer.suffix}",
+            (shapes.at(buffer.raw, shapes.usual)[0], *buffer.declared[1:]),
+            from_trt(buffer.raw.dtype),
+        )
         for number, buffer in enumerate(buffers)
     ]
-    return small_network(specs, [f"y{number}{each.suffix}" for number, each in enumerate(fusion.outputs)], emit, rewrites)
+    return small_network(
+        specs, [f"y{number}{each.suffix}" for number, each in enumerate(fusion.outputs)], emit, rewrites
+    )
 
 
 def timings(

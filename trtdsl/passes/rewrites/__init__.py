@@ -4,8 +4,9 @@ A rewrite looks at one node, and returns a `Match` if it fits there, or a `Regio
 The rewrites run in turn, so each sees the layers that earlier ones emitted.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ... import backend
 from ...errors import ArgumentError
@@ -55,6 +56,17 @@ REWRITES: list[tuple[Callable[[View, Node], Match | Region | None], str]] = [
 NAMES = list(dict.fromkeys(function.__name__ for function, _ in REWRITES))
 
 
+class Judge(ABC):
+    """A choice that looks at each site's layers."""
+
+    @abstractmethod
+    def __call__(self, site: Site) -> bool:
+        """What it would choose without them."""
+
+    @abstractmethod
+    def judge(self, site: Site, view: View, nodes: Sequence[Node]) -> bool: ...
+
+
 def choose(rewrites: Rewrites) -> Choice:
     """True stands for those that were measured to win on this back end: all on RTX, and none on standard TensorRT."""
     if callable(rewrites):
@@ -78,7 +90,8 @@ def rewrite(view: View, chosen: Choice) -> dict[Site, bool]:
             place = function.__name__, node.path
             site = Site(*place, counts[place])
             counts[place] += 1
-            sites[site] = bool(chosen(site))
+            nodes = match.nodes if isinstance(match, Region) else [*match.absorbs, node]
+            sites[site] = chosen.judge(site, view, nodes) if isinstance(chosen, Judge) else bool(chosen(site))
             if sites[site] and isinstance(match, Region):
                 match.apply()
             elif sites[site] and isinstance(match, Match):
