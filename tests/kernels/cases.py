@@ -122,6 +122,8 @@ CASES = {
     "uneven": chain(
         "product", (2, 8, 13, 22), lambda: [C(8, 72, (2, 5), (1, 3), (0, 3), (2, 1), bias=False), nn.Mish()]
     ),
+    "planes": chain("product", (2, 104, 9, 10), lambda: [C(104, 16, 3, 2, 1)]),
+    "folded": chain("product", (2, 80, 40), lambda: [nn.Linear(40, 24)]),
     "deep": chain("product", (1, 264, 5, 7), lambda: [C(264, 40, 3, padding=1), nn.ELU()]),
     "wide": chain("product", (2, 75, 328), lambda: [nn.Linear(328, 264), nn.GELU("tanh")]),
     "flattened": chain("window product", (3, 40, 10, 6), lambda: [nn.MaxPool2d(2), nn.Flatten(), nn.Linear(600, 11)]),

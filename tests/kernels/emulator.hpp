@@ -128,8 +128,9 @@ inline void mma(float* c, Words a, u32 b0, u32 b1) {
 #if WGMMA
 inline float described(u64 matrix, int row, int k) {
     const u32 start = matrix % 0x4000 * 16, across = (matrix >> 16) % 0x4000 * 16, down = (matrix >> 32) % 0x4000 * 16;
-    const u32 plain = start + row / 8 * down + (matrix >> 62 ? row % 8 * 128 + k * 2 : row % 8 * 16 + k / 8 * across + k % 8 * 2);
-    return unpack(*(T*)shared_at(matrix >> 62 ? plain ^ (plain >> 3 & 0x70) : plain), 0);
+    const u32 pitch = matrix >> 62 ? 256 >> (matrix >> 62) : 16;
+    const u32 plain = start + row / 8 * down + row % 8 * pitch + k / 8 * (pitch > 16 ? 16 : across) + k % 8 * 2;
+    return unpack(*(T*)shared_at(plain ^ (plain >> 3 & (pitch - 16))), 0);
 }
 inline void wgmma(float* c, u64 a, u64 b) {
     const int row = threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;

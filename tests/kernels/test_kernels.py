@@ -25,6 +25,7 @@ TILINGS = [
     ("strided", ("patch", 24, 2, 2)), ("strided", ("gemm", 40, 1, 2, 1, 1, 3)), ("uneven", ("patch", 72, 4, 1)),
     ("uneven", ("gemm", 72, 1, 1, 2, 1, 1)), ("depthwise 3", ("window", 4, 2, 4)), ("depthwise 5", ("window", 2, 2, 7)),
     ("inverted residual", ("expansion", 64, 256, 14, 14, 7, 2)), ("strided expansion", ("expansion", 24, 128, 4, 8, 2, 4)),
+    ("planes", ("patch", 16, 2, 1)), ("folded", ("patch", 24, 1, 2)), ("pointwise", ("patch", 56, 2, 1)),
     ("mean", ("mean", 4, 64)), ("norm", ("norm", 32, 256)),
 ]  # fmt: skip
 

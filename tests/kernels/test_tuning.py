@@ -116,6 +116,12 @@ def test_a_split_changes_no_layout_and_leaves_no_empty_piece():
     assert b"__myl_Tran" not in between and b"__myl_Cast" in first and b"__myl_Cast" in last
 
 
+def test_a_result_can_be_joined_to_an_input_with_a_dynamic_batch():
+    layer = td.nn.Linear(64, 64).init_random()
+    network = td.trace(lambda x: td.cat([layer(x), x], 1), td.Input("x", (td.Dim("n", 1, 2, 9), 49, 64)), precision="bf16")
+    assert forced(network, HOPPER).build(cache=False, check=False).serialized.programs
+
+
 def test_a_bundle_holds_its_kernels_and_their_weights(tmp_path):
     network = td.trace(stack(2), td.Input("x", (1, 16, 8, 8)), precision="fp16")
     engine = forced(network, HOPPER).build(cache=False, check=False).save(tmp_path / "a.plan")

@@ -131,6 +131,8 @@ class Attention(Fusion):
         source.define(DV=self.values.width, SCALE=f"({float_literal(self.scale)})", THREADS=threads, STAGES=stages)
         for name, operand in {"Queries": self.queries, "Keys": self.keys, "Values": self.values}.items():
             source.operand(name, operand)
+        registers = 64 + self.keys.width // 4 + self.values.width // 2 + 24 * bool(self.bias.offsets)
+        source.define(RESIDENT=max(hardware.resident(threads, registers, self._shared(threads, stages)), 1))
         source.numbers("Bias", *self.bias)
         source.numbers("Gain", *self.gain)
         blocks = heads * ceil_div(self.scores[-2], threads // 2)

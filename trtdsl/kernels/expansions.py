@@ -8,7 +8,7 @@ from .buffers import CHUNK, Buffer, Operand
 from .fusion import Fusion, Tiling, aligned, ceil_div, varied
 from .products import Product
 from .source import Hardware, Source, Variant
-from .tiling import widths
+from .tiling import stored, widths
 from .windows import Window
 
 DEEPEST = 32  # chunks of the input
@@ -37,11 +37,11 @@ class Expansion(Fusion):
     def _places(self, columns: int, height: int, width: int) -> dict[str, int]:
         """The layout of shared memory, padded so that neighbouring threads use different banks."""
         chunks, pixels = self.input.width // CHUNK, self._pixels(height, width)
-        plane, pitch = (aligned(pixels, 64) + 8 // math.gcd(chunks, 8) % 8) * 16, columns * 2 + 64 * (columns % 64 == 0)
+        area, pitch = aligned(pixels, 64), columns * 2 + 64 * (columns % 64 == 0)
         vectors = len(self.first.epilogue.vectors) * columns * 4
-        sizes = map(aligned, (ceil_div(chunks, 2) * columns * 32, vectors, chunks * plane, pixels * pitch))
+        sizes = map(aligned, (ceil_div(chunks, 2) * columns * 32, vectors, stored(chunks) * area * 16, pixels * pitch))
         starts = zip(("VECTORS_AT", "PATCH_AT", "WIDE_AT", "END"), itertools.accumulate(sizes))
-        return {"PLANE": plane, "PITCH": pitch, **dict(starts)}
+        return {"AREA": area, "PITCH": pitch, **dict(starts)}
 
     def _blocks(self, columns: int, height: int, width: int) -> int:
         rows, across = self.second.made
@@ -92,7 +92,7 @@ class Expansion(Fusion):
         source.use_tensor_cores(columns, hardware)
         blocks, dtype = self._blocks(columns, height, width), source.dtype
         return source.finish(
-            ["tile", "stencil", "expansion"],
+            ["tile", "planes", "stencil", "expansion"],
             lambda count: [count * blocks],
             places["END"],
             lambda: self.first.packed(self.first.chunks(dtype), columns, aligned(chunks, 2)),

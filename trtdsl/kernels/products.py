@@ -101,9 +101,11 @@ class Product(Fusion):
             return sym_min(ceil_div(count * patch.tiles, patch.groups), most), across
 
         def weights() -> np.ndarray:
-            return self.packed(self.chunks(dtype)[:, order], patch.columns, 2 * patch.steps)
+            taps, chunks = self.chunks(dtype).reshape(len(self.weight), len(order), -1, CHUNK), patch.problem.chunks
+            taps = np.pad(taps[:, order], [(0, 0), (0, 0), (0, tiling.stored(chunks) - chunks), (0, 0)])
+            return self.packed(taps.reshape(len(taps), -1, CHUNK), patch.columns, 2 * patch.steps)
 
-        return source.finish(["tile", "patch"], grid, patch.shared, weights)
+        return source.finish(["tile", "planes", "patch"], grid, patch.shared, weights)
 
     def chunks(self, dtype: DType) -> np.ndarray:
         """The weights as (outputs, taps and chunks, 8), with zeros for whatever isn't a channel."""

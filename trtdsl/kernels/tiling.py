@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import Any
 
-import numpy as np
-
 from ..ops.conv_layer import Geometry
 from .fusion import Tiling, aligned, ceil_div, varied
 from .source import Hardware
@@ -145,6 +143,16 @@ class Patch:
     slabs: int
 
     @property
+    def is_folded(self) -> bool:
+        """Whether the pixels are taken as a picture that is one tile wide, as those of a 1×1 convolution can be."""
+        is_point = self.problem.geometry == Geometry((1, 1)) and not self.problem.is_picture
+        return is_point and self.problem.rows % (8 * self.slabs) == 0
+
+    @property
+    def made(self) -> tuple[int, ...]:
+        return (self.problem.rows // (8 * self.slabs), 8 * self.slabs) if self.is_folded else self.problem.made
+
+    @property
     def spacing(self) -> int:
         return 2 if self.problem.is_picture and self.problem.geometry.stride[1] % 2 == 0 else 1
 
@@ -162,30 +170,27 @@ class Patch:
         fields = across // self.spacing
         height, width = 7 * down + rows[-1] + 1, (8 * self.slabs - 1) * fields + columns[-1] + 1
         pitch = ceil_div(width, fields)
-        # The chunks of neighbouring pixels, which are copied together, go to different banks.
-        plane = fields * height * pitch
-        plane += (8 // math.gcd(self.problem.chunks, 8) - plane) % 8 if self.problem.chunks % 2 == 0 else 1 - plane % 2
-        return {"PH": height, "PW": width, "FIELDS": fields, "PITCH": pitch, "PLANE": plane, "SPACING": self.spacing}
+        area = aligned(fields * height * pitch, 8)
+        return {"PH": height, "PW": width, "FIELDS": fields, "PITCH": pitch, "AREA": area, "SPACING": self.spacing}
 
     @property
     def offsets(self) -> list[int]:
-        """Of each tap's chunks within a patch."""
-        height, _, fields, pitch, plane, _ = self.layout.values()
-        places = itertools.product(*self.taps, range(self.problem.chunks))
-        return [chunk * plane + (x % fields * height + y) * pitch + x // fields for y, x, chunk in places]
+        """Of each tap within a patch, in pixels."""
+        height, _, fields, pitch, *_ = self.layout.values()
+        return [(x % fields * height + y) * pitch + x // fields for y, x in itertools.product(*self.taps)]
 
     @property
     def steps(self) -> int:
-        return ceil_div(math.prod(map(len, self.taps)) * self.problem.chunks, 2)
+        return ceil_div(math.prod(map(len, self.taps)) * stored(self.problem.chunks), 2)
 
     @property
     def tiles(self) -> int:
-        return int(ceil_div(self.problem.made[0], 8) * ceil_div(self.problem.made[1], 8 * self.slabs))
+        return int(ceil_div(self.made[0], 8) * ceil_div(self.made[1], 8 * self.slabs))
 
     @property
     def places(self) -> list[int]:
         """Where the epilogue's vectors and the patches start, and where they end."""
-        patches = self.groups * aligned(self.layout["PLANE"] * self.problem.chunks * 16)
+        patches = self.groups * self.layout["AREA"] * stored(self.problem.chunks) * 16
         sizes = self.steps * self.columns * 32, aligned(self.problem.epilogue[1] * self.columns * 4), patches
         return list(itertools.accumulate(sizes))
 
@@ -199,10 +204,11 @@ class Patch:
 
     def settings(self, hardware: Hardware) -> dict[str, Any]:
         vectors, patches, end = self.places
-        offsets = np.resize(sorted(self.offsets) + [max(self.offsets)], 2 * self.steps).tolist()
+        offsets = [*sorted(self.offsets), max(self.offsets)]
         found = {"VECTORS_AT": vectors, "PATCHES_AT": patches, "PATCH": (end - patches) // self.groups}
         found |= {"BN": self.columns, "SLABS": self.slabs, "THREADS": 128 * self.groups, "STEPS": self.steps}
         found |= {"RESIDENT": self.resident(hardware), "RANKS": 1, "CACHED": self.problem.chunks % 2}
+        found |= dict(zip(("IH", "IW", "OH", "OW"), self.made * 2)) if self.is_folded else {}
         return found | self.layout | {"OFFSETS": f"{{{', '.join(map(str, offsets))}}}"}
 
     def cycles(self, count: int, hardware: Hardware) -> float:
@@ -218,6 +224,11 @@ class Patch:
         tiles = ceil_div(count * self.tiles, blocks)
         latency = ceil_div(tiles, self.groups) * (1200 + products + 2 * (loading + ending))
         return float(600 + each * self.steps * self.columns / 2 + math.hypot(each * tiles * turn, latency))
+
+
+def stored(chunks: int) -> int:
+    """How many chunks a pixel has in planes.cuh."""
+    return 1 if chunks == 1 else aligned(chunks, 2)
 
 
 def widths(width: int) -> set[int]:
@@ -246,8 +257,7 @@ def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
 
 
 def _patches(problem: Problem) -> Iterator[Patch]:
-    has_taps = problem.depth > problem.chunks and problem.depth <= 160 and problem.chunks <= 32
-    if problem.is_picture or has_taps:
+    if problem.is_picture or (problem.depth <= 160 and problem.chunks <= 32 and not problem.prologue[0]):
         for settings in itertools.product(widths(problem.width), (1, 2, 3, 4), (1, 2, 4)):
             yield Patch(problem, *settings)
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..backend import layers
+from ..core.signature import dims_of
 from ..errors import UnsupportedError
 from ..graph import Graph, Node, NodeCall, View
 from ..graph.copying import copy_nodes
 from ..graph.graph import located, new_network
+from ..plugins.program import Program
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Piece:
             for axis in range(len(raw.shape)) if raw in own else ():
                 if label := raw.get_dimension_name(axis):
                     copies[raw].set_dimension_name(axis, label)
+        if any(isinstance(call.kernel, Program) for call in graph.node_calls):
+            self._name_the_batch(graph, copies)
         copy_nodes(self.nodes, network, copies)
         for name, raw in self.gives.items():
             is_second = name != raw.name and raw.name in self.gives  # an identity layer costs a copy
@@ -41,6 +45,13 @@ class Piece:
         for raw in filter(graph.raw.is_debug_tensor, (raw for node in self.nodes for raw in node.outputs)):
             network.mark_debug(copies[raw])
         return network
+
+    def _name_the_batch(self, graph: Graph, copies: dict[Any, Any]) -> None:
+        """RTX can't build a concatenation of two inputs of which only one has a name for its batch."""
+        names = [dim.name for dim in dims_of(graph.inputs)]
+        for raw, shape in zip(self.takes, graph.shapes(list(self.takes))):
+            for axis in (axis for axis, size in enumerate(shape) if size in names):
+                copies[raw].set_dimension_name(axis, shape[axis])
 
 
 def split(view: View) -> list[Piece]:

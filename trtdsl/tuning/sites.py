@@ -20,7 +20,7 @@ from ..passes.rewrites import Choice
 from ..plugins.program import Bound, Loaded, compiled, compiler_pool
 from .bench import Bench, small_network
 
-_TRIED = {"product": 5, "expansion": 4, "window": 3}  # tilings for a site, or else 2
+_TRIED = {"product": 5, "expansion": 3, "window": 3}  # tilings for a site, or else 2
 
 
 class Timing(NamedTuple):

@@ -22,7 +22,7 @@ DEVICE float across_quad(float value, bool largest) {
     return value;
 }
 
-KERNEL(THREADS, 1) void kernel(ARGUMENTS a) {
+KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     const int lane = threadIdx.x % 32, top = blockIdx.x % BLOCKS * BM, own = threadIdx.x / 32 * 16;
     const int head = blockIdx.x / BLOCKS % HEADS, n = blockIdx.x / BLOCKS / HEADS;
     const u32 base = shared_base(), queries = base + STAGES * STAGE;

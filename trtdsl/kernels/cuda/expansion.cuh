@@ -15,15 +15,15 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     for (int i = threadIdx.x; i < STEPS * BN * 2; i += THREADS)
         copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + first * STEPS * 2 + i, true);
     share_vectors<Middle>(a, VECTORS_AT, first);
-    const int channel = modulo(threadIdx.x, LANES) * 2 * WORDS, chunk = modulo(threadIdx.x, CHUNKS);
+    const int channel = modulo(threadIdx.x, LANES) * 2 * WORDS, chunk = modulo(threadIdx.x, STORED);
     const Stencil stencil(a, min(first + channel, WIDTH - 2 * WORDS));
-    const Column column = Input::column(a, chunk);
+    const Column column = Input::column(a, min(chunk, CHUNKS - 1));
     await_inputs();
 
-    if (threadIdx.x < THREADS / CHUNKS * CHUNKS)
-        _Pragma("unroll 4") for (int i = quotient(threadIdx.x, CHUNKS); i < PIXELS; i += THREADS / CHUNKS) {
-            const int p = source(i);
-            copy_async<true>(base + PATCH_AT + chunk * PLANE + i * 16, address<Input>(a, column, n, max(p, 0)), p >= 0);
+    if (threadIdx.x < THREADS / STORED * STORED)
+        _Pragma("unroll 4") for (int i = quotient(threadIdx.x, STORED); i < PIXELS; i += THREADS / STORED) {
+            const int p = chunk < CHUNKS ? source(i) : -1;
+            copy_async<CHUNKS % 2>(in_planes(base + PATCH_AT, chunk, i).at(0, 0), address<Input>(a, column, n, max(p, 0)), p >= 0);
         }
     commit_copies();
     await_copies<0>();
@@ -34,10 +34,8 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
         Tile tile;
         tile.clear();
         begin_products();
-        UNROLL for (int k = 0; k < STEPS; ++k) {
-            const int across = 2 * k + 1 < CHUNKS ? PLANE : 0;
-            tile.multiply({base + PATCH_AT + 2 * k * PLANE + slab * 1024, 128, across, false}, 0, base + k * BN * 32);
-        }
+        UNROLL for (int k = 0; k < STEPS; ++k)
+            tile.multiply([&](int) { return in_planes(base + PATCH_AT, 2 * k, slab * 64); }, base + k * BN * 32);
         commit_products();
         const int pixel = slab * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
         const bool inside[] = {source(pixel) >= 0, source(pixel + 8) >= 0};

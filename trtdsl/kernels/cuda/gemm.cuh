@@ -97,7 +97,8 @@ void kernel(ARGUMENTS a) {
         const u32 left = base + stage * STAGE + thread / 128 * SLABS * 8192;
         const u32 right = base + stage * STAGE + (1 + Prologue::OPERANDS) * LEFT;
         begin_products();
-        UNROLL for (int k = 0; k < STEPS; ++k) tile.multiply({left + k * 32, 1024, 16, true}, 8192, right + k * BN * 32);
+        UNROLL for (int k = 0; k < STEPS; ++k)
+            tile.multiply([&](int s) { return Matrix{left + s * 8192 + k * 32, 1024, 16, 8}; }, right + k * BN * 32);
         commit_products();
         if (AHEAD < TILES && t + AHEAD < TILES) copy_right(t + AHEAD, refill), copy_left(t + AHEAD, refill);
         commit_copies();

@@ -1,15 +1,15 @@
 // A convolution whose weights stay in shared memory. Each warpgroup takes one tile of 8 by 8 * SLABS pixels after
 // another, and loads the patch under it once. A tap of the kernel is then just another address within the patch.
 //
-// A patch has a plane for each chunk, and in it a field for each column modulo the stride. A PICTURE has at most four
+// Each plane of a patch has a field for each column modulo the stride. A PICTURE has at most four
 // channels, of any type and layout: one chunk holds two neighbouring pixels, which lie SPACING from the next chunk's.
-constexpr int GROUPS = THREADS / 128, ACROSS = ceil_div(OW, 8 * SLABS), DOWN = ceil_div(OH, 8), ITEMS = PH * PW * CHUNKS;
+constexpr int GROUPS = THREADS / 128, ACROSS = ceil_div(OW, 8 * SLABS), DOWN = ceil_div(OH, 8);
 
 KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     const int thread = threadIdx.x % 128, group = threadIdx.x / 128, first = blockIdx.y * BN;
-    const int tiles = a.count * ACROSS * DOWN, patch = PATCHES_AT + group * PATCH;
-    const u32 base = shared_base();
-    constexpr int offsets[] = OFFSETS;  // of the chunks in the order of the weights, from the first pixel's
+    const int tiles = a.count * ACROSS * DOWN;
+    const u32 base = shared_base(), patch = base + PATCHES_AT + group * PATCH;
+    constexpr int offsets[] = OFFSETS;  // of the taps in the order of the weights, in pixels
 
     for (int i = threadIdx.x; i < STEPS * BN * 2; i += THREADS)
         copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + blockIdx.y * STEPS * BN * 2 + i, true);
@@ -19,10 +19,10 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
         const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * 8 * SY - TOP;
         const int side = modulo(t, ACROSS) * 8 * SLABS * SX - SIDE;
         auto place = [&](int chunk, int py, int px) {
-            return patch + (chunk * PLANE + (px % FIELDS * PH + py) * PITCH + px / FIELDS) * 16;
+            return in_planes(patch, chunk, (modulo(px, FIELDS) * PH + py) * PITCH + quotient(px, FIELDS)).at(0, 0);
         };
 #if PICTURE
-        constexpr int TURNS = ceil_div(ITEMS, 128), BURST = TURNS < 6 ? TURNS : 4;
+        constexpr int ITEMS = PH * PW, TURNS = ceil_div(ITEMS, 128), BURST = TURNS < 6 ? TURNS : 4;
         for (int turn = 0; turn < TURNS; turn += BURST) {
             float values[BURST][2][PICTURE];
             auto each = [&](auto work) {
@@ -46,19 +46,19 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
                         if (Prologue::ACTIVE && !(u32(y) < IH && u32(x + j) < IW)) v[j][c] = 0;
                     }
                 const Words chunk = {{pack(v[0][0], v[0][1]), pack(v[0][2], v[0][3]), pack(v[1][0], v[1][1]), pack(v[1][2], v[1][3])}};
-                if (wanted) *in_shared<Words>(place(0, py, px)) = chunk;
+                if (wanted) *in_shared<Words>(place(0, py, px) - base) = chunk;
             });
         }
 #else
         // A thread keeps to one chunk, so that it finds its column once.
-        constexpr int PIXELS = 128 / CHUNKS;
-        if (thread >= PIXELS * CHUNKS) return;
-        const int chunk = modulo(thread, CHUNKS);
-        const Column column = Input::column(a, chunk);
-        _Pragma("unroll 4") for (int i = quotient(thread, CHUNKS); i < PH * PW; i += PIXELS) {
+        constexpr int PIXELS = 128 / STORED;
+        if (thread >= PIXELS * STORED) return;
+        const int chunk = modulo(thread, STORED);
+        const Column column = Input::column(a, min(chunk, CHUNKS - 1));
+        _Pragma("unroll 4") for (int i = quotient(thread, STORED); i < PH * PW; i += PIXELS) {
             const int py = quotient(i, PW), px = modulo(i, PW), y = top + py, x = side + px;
-            const bool inside = u32(y) < IH && u32(x) < IW;
-            copy_async<CACHED>(base + place(chunk, py, px), address<Input>(a, column, n, inside ? y * IW + x : 0), inside);
+            const bool inside = u32(y) < IH && u32(x) < IW && (STORED == CHUNKS || chunk < CHUNKS);
+            copy_async<CACHED>(place(chunk, py, px), address<Input>(a, column, n, inside ? y * IW + x : 0), inside);
         }
 #endif
     };
@@ -84,8 +84,9 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
         tile.clear();
         begin_products();
         UNROLL for (int k = 0; k < STEPS; ++k) {
-            const int across = (offsets[2 * k + 1] - offsets[2 * k]) * 16;
-            tile.multiply({base + patch + offsets[2 * k] * 16, SY * PITCH * 16, across, false}, 128, base + k * BN * 32);
+            const int tap = 2 * k / STORED, across = STORED > 1 ? 0 : offsets[tap + 1] - offsets[tap];
+            auto left = [&](int s) { return in_planes(patch, 2 * k % STORED, offsets[tap] + 8 * s, SY * PITCH, across); };
+            tile.multiply(left, base + k * BN * 32);
         }
         commit_products();
         await_products<0>();

@@ -15,22 +15,21 @@ DEVICE void commit_products() {}
 template <int LEFT> DEVICE void await_products() {}
 #endif
 
-// A matrix in shared memory, 16 deep, made of blocks of 8 rows by one chunk. `down` and `across` are the bytes between
-// blocks. A swizzled one has rows of 128 bytes instead, whose chunks are permuted by the row's number.
+// A matrix in shared memory, two chunks deep. A row has `width` chunks, which are swizzled: permuted by the higher bits
+// of their address. `down` is the bytes from 8 rows to the next 8, and `across` those from one chunk to the other.
 struct Matrix {
     u32 address;
-    int down, across;
-    bool swizzled;
+    int down, across, width;
 
     DEVICE u64 descriptor() const {
         const u32 local = RANKS > 1 ? address & 0x3ffff : address;  // a cluster's addresses hold the block's rank
-        const u32 low = (local >> 4) + (across >> 4 << 16), high = down >> 4 | swizzled << 30;
-        return u64(high) << 32 | low;
+        const u32 swizzle = width == 1 ? 0 : width == 2 ? 3 : width == 4 ? 2 : 1;
+        return u64(down >> 4 | swizzle << 30) << 32 | (local >> 4) + (across >> 4 << 16);
     }
 
     DEVICE u32 at(int row, int chunk) const {
-        const u32 plain = address + row / 8 * down + row % 8 * (swizzled ? 128 : 16) + chunk * across;
-        return swizzled ? plain ^ (plain >> 3 & 0x70) : plain;
+        const u32 plain = address + (row >> 3) * down + (row & 7) * width * 16 + chunk * across;
+        return plain ^ (plain >> 3 & (width - 1) * 16);
     }
 };
 
@@ -51,15 +50,15 @@ struct Tile {
         pin_sums();
     }
 
-    // `step` is the bytes from one slab's rows to the next's, and `weights` the address of two chunks of BN rows.
-    DEVICE void multiply(Matrix left, int step, u32 weights) {
-        const Matrix right = {weights, 128, BN * 16, false};
+    // `left(slab)` gives a slab's rows, and `weights` the address of two chunks of BN rows.
+    template <class Left> DEVICE void multiply(Left left, u32 weights) {
+        const Matrix right = {weights, 128, BN * 16, 1};
 #if WGMMA
-        UNROLL for (int s = 0; s < SLABS; ++s) wgmma(sums[s], left.descriptor() + s * step / 16, right.descriptor());
+        UNROLL for (int s = 0; s < SLABS; ++s) wgmma(sums[s], left(s).descriptor(), right.descriptor());
 #else
         const int lane = threadIdx.x % 32, row = threadIdx.x / 32 % 4 * 16 + lane % 16;
         Words rows[SLABS];
-        UNROLL for (int s = 0; s < SLABS; ++s) rows[s] = load_matrices<false>(left.at(row, lane / 16) + s * step);
+        UNROLL for (int s = 0; s < SLABS; ++s) rows[s] = load_matrices<false>(left(s).at(row, lane / 16));
         UNROLL for (int j = 0; j < BN; j += 16) {
             const bool both = j + 8 < BN;
             const Words b = load_matrices<false>(right.at(j + both * (lane / 16 * 8) + lane % 8, lane / 8 % 2));
