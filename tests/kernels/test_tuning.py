@@ -12,6 +12,8 @@ import torch
 import trtdsl as td
 from tests.support import noise, python, relative_error
 from trtdsl import kernels
+from trtdsl.checking import locating
+from trtdsl.graph import View
 from trtdsl.kernels import formulas
 from trtdsl.passes.rewrites import Judge, choose
 from trtdsl.runtime import files
@@ -118,7 +120,9 @@ def test_a_split_changes_no_layout_and_leaves_no_empty_piece():
 
 def test_a_result_can_be_joined_to_an_input_with_a_dynamic_batch():
     layer = td.nn.Linear(64, 64).init_random()
-    network = td.trace(lambda x: td.cat([layer(x), x], 1), td.Input("x", (td.Dim("n", 1, 2, 9), 49, 64)), precision="bf16")
+    network = td.trace(
+        lambda x: td.cat([layer(x), x], 1), td.Input("x", (td.Dim("n", 1, 2, 9), 49, 64)), precision="bf16"
+    )
     assert forced(network, HOPPER).build(cache=False, check=False).serialized.programs
 
 
@@ -127,7 +131,7 @@ def test_a_bundle_holds_its_kernels_and_their_weights(tmp_path):
     engine = forced(network, HOPPER).build(cache=False, check=False).save(tmp_path / "a.plan")
     assert files.read(tmp_path / "a.plan").kernels == engine.serialized.kernels
     assert json.loads(zipfile.ZipFile(tmp_path / "a.plan").read("engine.json"))["version"] == 2
-    assert "sm90" in repr(engine)
+    assert "sm90" in repr(engine) and "kernels: 2 " in repr(engine) and "custom nodes" not in repr(engine)
     network.build(cache=False, check=False).save(tmp_path / "b.plan")
     assert json.loads((tmp_path / "b.plan.json").read_text())["version"] == 1
     with pytest.raises(td.UnsupportedError, match="leave kernels=True out"):
@@ -185,6 +189,45 @@ def test_other_dynamic_sizes_give_the_plain_engine_and_say_so():
             stack(1), td.Input("x", (1, 16, td.Dim("height", 4, 8, 9), 8)), precision="fp16", kernels=True
         )
     assert not engine.serialized.is_bundle
+
+
+@pytest.mark.gpu
+def test_fp32_gives_the_plain_engine_and_says_so():
+    with pytest.warns(UserWarning, match="they are for fp16 and bf16, and it is in fp32"):
+        assert not td.build(stack(1), td.Input("x", (1, 16, 8, 8)), kernels=True).serialized.is_bundle
+
+
+def detector(x, layers=CASES["cross stage"].model()):  # noqa: B008
+    """It finds nothing, so its results say nothing of its convolutions."""
+    y = layers(x).flatten(2).float()
+    return td.nms(y[:, :4].mT, y[:, 4] - 100, score_threshold=0.5)
+
+
+def test_what_nms_reads_is_found_alike_with_and_without_kernels():
+    network = td.trace(detector, td.Input("x", (2, 16, 40, 40)), precision="fp16")
+    found = [locating.before_choices(View(each._trace.graph)) for each in (network, forced(network, HOPPER))]
+    assert len(found[0]) == 2 and [tuple(raw.shape) for raw in found[0]] == [tuple(raw.shape) for raw in found[1]]
+
+
+@pytest.mark.gpu
+def test_a_wrong_kernel_before_an_nms_that_finds_nothing_is_caught():
+    network = td.trace(detector, td.Input("x", (2, 16, 40, 40)), precision="fp16")
+    assert network.build(kernels=True).serialized.programs
+    with (
+        mock.patch.dict(formulas._BINARY, SUM="{} - {}"),
+        mock.patch.object(bench.Bench, "agree", return_value=True),
+        pytest.warns(td.CheckWarning, match="with kernels was wrong"),
+    ):
+        assert not network.build(kernels=True, cache=False).serialized.programs
+
+
+@pytest.mark.gpu
+def test_an_onnx_file_gets_kernels_too(tmp_path):
+    model, x = CASES["cross stage"].model(), noise(2, 16, 40, 40)
+    expected = model(torch.from_numpy(x))
+    torch.onnx.export(model.half(), (torch.from_numpy(x).half(),), tmp_path / "a.onnx", dynamo=False)
+    engine = td.from_onnx(tmp_path / "a.onnx").build(kernels=True)
+    assert engine.serialized.programs and relative_error(engine(x.astype(np.float16)), expected) < 3e-3
 
 
 @pytest.mark.gpu

@@ -99,9 +99,9 @@ class BuildOptions:
     def _check_kernels(self) -> None:
         others = {"targets": set(self.targets) - {"current"}, "dla_core": self.dla_core is not None}
         others |= {name: getattr(self, name) for name in ("refittable", "hardware_compatibility", "version_compatible")}
-        if name := next((name for name, value in others.items() if value), None):
-            reason = "they are chosen for the local GPU, and hold their own weights"
-            raise ArgumentError(f"kernels=True can't be combined with {name}, since {reason}; leave one of them out")
+        if clashes := [name for name, value in others.items() if value]:
+            why = "they are chosen for the local GPU, and hold their own weights"
+            raise ArgumentError(f"kernels=True can't be combined with {clashes[0]}, since {why}; leave one of them out")
         if reason := cuda.unavailable():
             raise DeviceError(f"kernels=True needs a GPU at build time, but {reason}; leave it out, or build on a GPU")
         if (device := cuda.device(self.device)).capability < 80:

@@ -42,9 +42,11 @@ def check(
     return _with_verdict(trace, engine, own, options, verdict), verdict.repair
 
 
-def check_kernels(trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions) -> Engine | None:
-    """An engine with our own kernels, if it agrees with the layers that they replace, which are in `trace`."""
-    verdict = _verdict(trace, engine, own, options, None)
+def check_kernels(
+    trace: Trace, engine: Engine, built: Trace, own: Sequence[Sample], options: BuildOptions
+) -> Engine | None:
+    """The engine of a network with our own kernels, if it agrees with `trace`, which has the layers they replace."""
+    verdict = _verdict(trace, engine, own, options, built)
     if verdict.kind == "wrong":
         warnings.warn(verdict.text, CheckWarning, outside_level())
         return None
@@ -62,7 +64,7 @@ def _with_verdict(
 
 
 def _verdict(
-    trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions, retrace: Retrace | None
+    trace: Trace, engine: Engine, own: Sequence[Sample], options: BuildOptions, retrace: Retrace | Trace
 ) -> Verdict:
     if options.check is False:
         return Verdict("right", "Not checked: the check was turned off")
@@ -77,7 +79,7 @@ def _verdict(
         kind, text, (skipped, in_fp32) = json.loads(remembered)
         verdict = Verdict(kind, text, Repair(tuple(map(tuple, skipped)), tuple(in_fp32)))
         with contextlib.suppress(Error):  # the same plan may come from a network that can't be traced again
-            if not verdict.repair or (retrace and retrace(verdict.repair)):
+            if not verdict.repair or (callable(retrace) and retrace(verdict.repair)):
                 return verdict
     try:
         verdict = reach(trace, serialized, own, options, retrace)

@@ -29,12 +29,22 @@ def as_built(trace: Trace, serialized: SerializedEngine, sample: Sample, options
     return dataclasses.replace(options, profiles=ranges if taken in ranges else [*ranges, taken])
 
 
-def mismatch(trace: Trace, reference: Reference, wanted: Sequence[Any], sample: Sample, options: BuildOptions) -> Any:
-    """How an engine for just these ITensors differs from the simulator. None if it doesn't, or can't be run."""
-    names = [raw.name for raw in wanted]
+def mismatch(
+    trace: Trace,
+    reference: Reference,
+    wanted: Sequence[Any],
+    sample: Sample,
+    options: BuildOptions,
+    own: Sequence[Any] = (),
+) -> Any:
+    """How an engine for just these ITensors differs from the simulator. None if it doesn't, or can't be run.
+
+    `own` are the same tensors in `trace`, if that isn't the reference's network.
+    """
+    names = [raw.name for raw in own or wanted]
     with contextlib.suppress(Error):
         case = reference.expect(wanted, sample.arrays)
-        with _as_outputs(trace.graph.raw, wanted):
+        with _as_outputs(trace.graph.raw, own or wanted):
             engine = builder.build(dataclasses.replace(trace, form=["list", [], names]), options)
         outputs = trial(engine.serialized, options.device).call(sample.arrays)
         reference.widen(wanted, case, until=outputs)

@@ -11,7 +11,7 @@ from ..builder import BuildOptions
 from ..core import dtypes
 from ..core.profiles import exact_sizes
 from ..errors import Error
-from ..graph import Trace
+from ..graph import Trace, View
 from ..runtime import replicas
 from ..runtime.expected import Expected
 from ..runtime.serialized import SerializedEngine
@@ -93,9 +93,17 @@ def cases(
 
 
 def run(
-    trace: Trace, serialized: SerializedEngine, reference: Reference, own: Sequence[Sample], options: BuildOptions
+    trace: Trace,
+    serialized: SerializedEngine,
+    reference: Reference,
+    own: Sequence[Sample],
+    options: BuildOptions,
+    built: Trace | None = None,
 ) -> Outcome:
-    """It stops at the first difference, and raises a td.Error if the engine can't run here."""
+    """It stops at the first difference, and raises a td.Error if the engine can't run here.
+
+    `built` is the engine's own network, where that has our kernels in the place of some of `trace`'s layers.
+    """
     outcome, wanted = Outcome(), layers.outputs(trace.graph.raw)
     executor, names = trial(serialized, options.device), [raw.name for raw in wanted]
     sizes = own[0].sizes if own else samples.shapes(serialized.profiles)[0][0]
@@ -112,7 +120,12 @@ def run(
         mismatch = case.mismatch(names, outputs)
         if not mismatch and unprobed and reference.says_little(wanted, case):
             alike = locating.as_built(trace, serialized, sample, options)
-            mismatch, unprobed = locating.mismatch(trace, reference, unprobed, sample, alike), []
+            probes = locating.before_choices(View(built.graph)) if built else unprobed
+            if [raw.dtype for raw in probes] != [raw.dtype for raw in unprobed]:
+                outcome.skipped.append("before its top-k or NMS, whose results say little")
+            else:
+                mismatch = locating.mismatch(built or trace, reference, unprobed, sample, alike, probes)
+            unprobed = []
         if mismatch:
             outcome.failed, outcome.mismatch = sample, mismatch
         right.append((sample, case, outputs))

@@ -26,18 +26,18 @@ class Verdict(NamedTuple):
 
 
 def reach(
-    trace: Trace, serialized: SerializedEngine, own: Sequence[Sample], options: BuildOptions, retrace: Retrace | None
+    trace: Trace, serialized: SerializedEngine, own: Sequence[Sample], options: BuildOptions, retrace: Retrace | Trace
 ) -> Verdict:
     """Raises a td.Error if the engine can't run here, or the simulator can't run the user's inputs.
 
-    An engine with our own kernels has no `retrace`: its safer form is the plain engine.
+    For an engine with our own kernels, `retrace` is the network that has them. Its safer form is the plain engine.
     """
     options = dataclasses.replace(options, progress=False)
     with contextlib.closing(Reference(View(trace.graph))) as reference:
-        outcome = trial.run(trace, serialized, reference, own, options)
+        outcome = trial.run(trace, serialized, reference, own, options, None if callable(retrace) else retrace)
         if not outcome.failed:
             return Verdict("partial" if outcome.skipped else "right", _passed(outcome, options))
-        if retrace is None:
+        if not callable(retrace):
             fault = f"on {cuda.device(options.device)}: {outcome.mismatch}"
             return Verdict("wrong", f"The engine with kernels was wrong {fault}. This one is built without them")
         suspects = locating.first_wrong(trace, serialized, reference, outcome.failed, options)

@@ -1,78 +1,16 @@
-"""Attention: finding its layers, and its kernel."""
+"""Attention, with an optional bias on the scores and a gain on the result."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Node, View
 from ..plugins.source import float_literal
 from . import indexing
 from .buffers import Buffer, Operand
-from .constants import FLOATS, scalar_of
 from .fusion import Fusion, Tiling, ceil_div
 from .source import Hardware, Source, Variant
-
-
-class Layers(NamedTuple):
-    """`softmax(queries @ keys * scale + bias) @ values * gain`, as ITensors. The last node is the second product."""
-
-    nodes: list[Node]
-    queries: Any
-    keys: Any
-    keys_are_transposed: bool
-    values: Any
-    scale: float
-    bias: Any
-    gain: Any
-
-
-def _is(node: Node | None, op: str) -> bool:
-    return node is not None and node.kind == "ELEMENTWISE" and node.layer.op.name == op
-
-
-def find(view: View, last: Node) -> Layers | None:
-    """The attention that ends in this matrix product, if nothing else reads what lies within it."""
-    nodes, scale = list[Node](), 1.0
-
-    def peeled(raw: Any, casts: bool = True) -> Any:
-        """The tensor before any casts and scalings."""
-        nonlocal scale
-        while node := view.makers.get(raw):
-            if _is(node, "PROD") or _is(node, "DIV"):
-                factor = scalar_of(view, node.inputs[1])
-                if not factor or tuple(node.inputs[0].shape) != tuple(raw.shape):
-                    break
-                scale *= factor if _is(node, "PROD") else 1 / factor
-            elif node.kind != "CAST" or not casts or node.inputs[0].dtype.name not in FLOATS:
-                break
-            nodes.append(node)
-            raw = node.inputs[0]
-        return raw
-
-    softmax, rank = view.makers.get(peeled(last.inputs[0])), len(last.outputs[0].shape)
-    if not softmax or softmax.kind != "SOFTMAX" or softmax.layer.axes != 1 << rank - 1 or scale != 1 or rank < 3:
-        return None
-    nodes.append(softmax)
-    first, bias = view.makers.get(peeled(softmax.inputs[0])), None
-    if first and _is(first, "SUM") and scale == 1:
-        nodes.append(first)
-        first, bias = view.makers.get(peeled(first.inputs[0])), first.inputs[1]
-    if not first or first.kind != "MATRIX_MULTIPLY" or "VECTOR" in (first.layer.op1.name, last.layer.op1.name):
-        return None
-    if {first.layer.op0.name, last.layer.op0.name, last.layer.op1.name} != {"NONE"}:
-        return None
-    if not view.is_private([*nodes, first, last]):
-        return None
-    nodes.append(first)
-    queries, keys = (peeled(raw, casts=False) for raw in first.inputs)
-    values, gain, gated = last.inputs[1], None, view.makers.get(last.inputs[1])
-    if gated and _is(gated, "PROD") and tuple(gated.inputs[1].shape)[-2:] == (1, 1):
-        values, gain = gated.inputs
-        nodes.append(gated)
-    transposed = first.layer.op1.name != "TRANSPOSE"
-    return Layers([*nodes, last], queries, keys, transposed, values, scale, bias, gain)
 
 
 class Numbers(NamedTuple):

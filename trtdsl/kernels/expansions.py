@@ -8,7 +8,7 @@ from .buffers import CHUNK, Buffer, Operand
 from .fusion import Fusion, Tiling, aligned, ceil_div, varied
 from .products import Product
 from .source import Hardware, Source, Variant
-from .tiling import stored, widths
+from .tiling import SLAB, stored, widths
 from .windows import Window
 
 DEEPEST = 32  # chunks of the input
@@ -39,7 +39,10 @@ class Expansion(Fusion):
         chunks, pixels = self.input.width // CHUNK, self._pixels(height, width)
         area, pitch = aligned(pixels, 64), columns * 2 + 64 * (columns % 64 == 0)
         vectors = len(self.first.epilogue.vectors) * columns * 4
-        sizes = map(aligned, (ceil_div(chunks, 2) * columns * 32, vectors, stored(chunks) * area * 16, pixels * pitch))
+        sizes = map(
+            aligned,
+            (ceil_div(chunks, 2) * columns * 32, vectors, stored(chunks) * area * 16, max(pixels * pitch, SLAB)),
+        )
         starts = zip(("VECTORS_AT", "PATCH_AT", "WIDE_AT", "END"), itertools.accumulate(sizes))
         return {"AREA": area, "PITCH": pitch, **dict(starts)}
 

@@ -5,7 +5,7 @@ Only functions that are finite wherever their arguments are may be in one, since
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class Chain:
     formula: Formula
     values: Mapping[Any, tuple[str, tuple[int, ...]]]
     result: Any
-    nodes: tuple[Node, ...] = field(default=())
+    nodes: tuple[Node, ...] = ()
 
     @classmethod
     def start(cls, raw: Any, order: tuple[int, ...], formula: Formula = Formula()) -> "Chain":
@@ -68,7 +68,7 @@ class Chain:
         return self.values[self.result][1]
 
     def through(self, view: View, node: Node, read: Callable[[Any, tuple[int, ...]], Operand]) -> "Chain":
-        """With one more layer. `read` gives an operand for any other tensor that it takes. Raises Lost if it can't be."""
+        """With one more layer, or else Lost. `read` gives an operand for any other tensor that the layer takes."""
         own = [raw for raw in node.reads if raw in self.values]
         orders, output = {self.values[raw][1] for raw in own}, node.outputs[0]
         if len(orders) != 1 or output.dtype.name not in (*FLOATS, *["BOOL"] * (node.kind == "ELEMENTWISE")):

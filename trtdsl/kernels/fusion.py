@@ -11,6 +11,7 @@ from .buffers import Buffer
 from .source import Hardware, Variant
 
 Tiling = tuple[Any, ...]  # a template's name and its settings, as JSON can hold them
+POINT = Geometry((1, 1))
 
 
 def ceil_div(a: Any, b: int) -> Any:

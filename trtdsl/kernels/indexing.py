@@ -20,7 +20,12 @@ _LARGEST = 2**24  # coordinates in one array
 
 
 class Lost(Exception):
-    """The elements don't lie in a way that a kernel can read."""
+    """No kernel can take these layers, or read these elements where they lie."""
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise Lost
 
 
 def along(size: int, axis: int) -> np.ndarray:
@@ -113,7 +118,7 @@ def _repeats(layer: Any) -> bool:
 
 
 def separated(terms: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The terms' sum as a part for each sample and one for each row, which both start at 0, and one for each channel."""
+    """The terms' sum as a part for each sample, each row and each channel. The first two start at 0."""
     mixed = total([term for term in terms if sum(size > 1 for size in term.shape) > 1])
     corner = mixed[:1, :1, :1]
     parts = [mixed[:, :1, :1] - corner, mixed[:1, :, :1] - corner, mixed[:1, :1, :]]

@@ -1,20 +1,21 @@
 """Joining two fusions into one, where that spares a trip to memory."""
 
 import dataclasses
+import math
 import re
 
 import numpy as np
 
 from ..graph import View
 from ..ops.conv_layer import Geometry
-from .buffers import Buffer, Operand, Run
+from .buffers import CHUNK, Buffer, Operand, Run
 from .expansions import DEEPEST, Expansion
 from .formulas import Formula
-from .fusion import Fusion
+from .fusion import POINT, Fusion
 from .products import Product
 from .windows import Window
 
-_POINT = Geometry((1, 1))
+_DIRECT = ("CONVOLUTION", "MATRIX_MULTIPLY", "ELEMENTWISE")  # layers that read a tensor and don't just move it
 _BIAS = "v0 + k[0]"
 
 
@@ -48,33 +49,32 @@ def merged(view: View, fusions: list[Fusion]) -> list[Fusion]:
     return [fusion for fusion in joined if all(len(part.outputs) == 1 for part in fusion.parts)]
 
 
-_DIRECT = ("CONVOLUTION", "MATRIX_MULTIPLY", "ELEMENTWISE")
-
-
 def _is_whole(run: Run) -> bool:
-    width, rows = run.buffer.width, len(run.rows)
-    in_order = (run.rows == np.arange(rows) * width).all() and (
-        run.samples == np.arange(len(run.samples)) * rows * width
-    ).all()
-    return in_order and (run.start, run.chunks * 8) == (0, width) and len(run.samples) == run.buffer.stored[0]
+    (count, *_, width), rows = run.buffer.stored, len(run.rows)
+    has_every_row = np.array_equal(run.rows, np.arange(rows) * width)
+    has_every_sample = np.array_equal(run.samples, np.arange(count) * rows * width)
+    is_all = count * rows * width == math.prod(run.buffer.stored)
+    return has_every_row and has_every_sample and is_all and (run.start, run.chunks * CHUNK) == (0, width)
 
 
 def _expansion(first: Fusion | None, second: Window) -> Expansion | None:
-    if not isinstance(first, Product) or not isinstance(first.input, Operand) or first.geometry != _POINT:
+    if not isinstance(first, Product) or not isinstance(first.input, Operand) or first.geometry != POINT:
         return None
     if first.prologue.lines or first.epilogue.operands or second.epilogue.operands or second.weight is None:
         return None
-    is_small = second.geometry.dilation == (1, 1) and second.weight[0].size <= 25 and first.input.width <= DEEPEST * 8
+    is_small = (
+        second.geometry.dilation == (1, 1) and second.weight[0].size <= 25 and first.input.width <= DEEPEST * CHUNK
+    )
     is_aligned = np.array_equal(second.input.positions, first.outputs[0].positions)
     return Expansion(second.anchor, second.outputs, first, second, first.input) if is_small and is_aligned else None
 
 
 def _take_prologue(product: Product, before: Fusion | None) -> bool:
     """A 1×1 convolution applies a formula as it reads: DenseNet's BatchNorm, or the gate of squeeze-and-excitation."""
-    if not isinstance(before, Window) or before.geometry != _POINT or before.reduction != "AVERAGE":
+    if not isinstance(before, Window) or before.geometry != POINT or before.reduction != "AVERAGE":
         return False
     assert isinstance(product.input, Operand)
-    if product.geometry != _POINT or len(before.epilogue.operands) > 1:
+    if product.geometry != POINT or len(before.epilogue.operands) > 1:
         return False
     if not np.array_equal(product.input.positions, before.input.positions):
         return False
@@ -95,7 +95,7 @@ def _take_shortcut(product: Product, other: Fusion | None) -> bool:
     if not np.array_equal(operands[0].positions, other.outputs[0].positions):
         return False
     product.input, product.weight = parts[0].beside(parts[1]), np.concatenate([product.weight, other.weight], 1)
-    product.geometry, product.given = _POINT, product.made
+    product.geometry, product.given = POINT, product.made
     product.epilogue = Formula((_BIAS, "v1", *lines[2:]), (vectors[0] + other.epilogue.vectors[0], *vectors[1:]))
     return True
 

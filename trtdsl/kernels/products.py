@@ -48,16 +48,12 @@ class Product(Fusion):
 
     @property
     def _problem(self) -> tiling.Problem:
-        is_picture = isinstance(self.input, Picture)
-        return tiling.Problem(
-            self.geometry,
-            self.made,
-            1 if isinstance(self.input, Picture) else self.input.width // CHUNK,
-            sum(output.width for output in self.outputs),
-            *((len(each.lines), len(each.vectors), len(each.operands)) for each in (self.prologue, self.epilogue)),
-            is_picture,
-            tabulated=isinstance(self.input, Operand) and len(self.input.runs) > 3,
-        )
+        width, effort = sum(output.width for output in self.outputs), tiling.Effort.of
+        formulas = effort(self.prologue), effort(self.epilogue)
+        if isinstance(self.input, Picture):
+            return tiling.Problem(self.geometry, self.made, 1, width, *formulas, is_picture=True)
+        chunks, tabulated = self.input.width // CHUNK, len(self.input.runs) > 3
+        return tiling.Problem(self.geometry, self.made, chunks, width, *formulas, tabulated=tabulated)
 
     def tilings(self, count: int, hardware: Hardware) -> list[Tiling]:
         return tiling.ranked(self._problem, count, hardware)

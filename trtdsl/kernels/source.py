@@ -60,12 +60,9 @@ def template(name: str) -> str:
     return (importlib.resources.files(__package__) / "cuda" / f"{name}.cuh").read_text("utf-8")
 
 
-def templates() -> list[str]:
-    names = sorted(file.name for file in (importlib.resources.files(__package__) / "cuda").iterdir())
-    return [template(name.removesuffix(".cuh")) for name in names]
-
-
 class Source:
+    """The outputs' channels are counted one after another, up to WIDTH."""
+
     def __init__(self, outputs: Sequence[Buffer]) -> None:
         self.dtype: DType = from_trt(outputs[0].raw.dtype)
         self._buffers, self._data = list(outputs), b""
@@ -73,7 +70,8 @@ class Source:
         self._settings: dict[str, Any] = {}
         starts = np.cumsum([0, *(buffer.width for buffer in outputs)]).tolist()
         places = [f"a.buffers[{i}] + (m * {each.width} + channel - {starts[i]})" for i, each in enumerate(outputs)]
-        self._code = [f"DEVICE T* output(const Arguments& a, int m, int channel) {{ return {_by('channel', starts, places)}; }}"]  # fmt: skip
+        signature = "DEVICE T* output(const Arguments& a, int m, int channel)"
+        self._code = [f"{signature} {{ return {_by('channel', starts, places)}; }}"]
         self.define(WIDTH=starts[-1])
 
     def define(self, **settings: Any) -> None:

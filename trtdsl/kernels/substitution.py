@@ -52,8 +52,8 @@ def substitute(view: View, shapes: Shapes, chosen: Mapping[Fusion, Tiling], hard
             shape = [size if isinstance(size, int) else -1 for size in port.shape]
             name = f"{origin.scope.path or 'model'}/kernels_{len(graph.node_calls)}:{index}{buffer.suffix}"
             given[buffer] = graph.raw.add_input(name, to_trt(dtypes.as_dtype(port.dtype)), shape)
-        sides = ([given[buffer] for buffer in side] for side in (inputs, outputs))
-        graph.node_calls.append(NodeCall(program, *sides, _no_reference, origin, independent_rows=True))  # type: ignore[call-arg, misc]
+        reads, writes = ([given[buffer] for buffer in side] for side in (inputs, outputs))
+        graph.node_calls.append(NodeCall(program, reads, writes, _no_reference, origin, independent_rows=True))
         view = View(graph)
         for buffer in outputs:
             view.replace(buffer.raw, functools.partial(_restored, graph, buffer, given[buffer]))
@@ -77,6 +77,10 @@ def _wanted(view: View, numbers: Mapping[Fusion, int]) -> set[Buffer]:
     ends = [*foreign, *layers.outputs(view.graph.raw)]
     starts = [*filter(None, map(view.makers.get, ends)), *(node for node in view.live if node.kind == "ASSERTION")]
     left = view.upstream(starts, {view.makers[buffer.raw] for buffer in made})
-    read = {*ends, *(raw for node in left for raw in node.reads)}
+    read = {
+        *ends,
+        *filter(view.graph.is_exposed, (buffer.raw for buffer in made)),
+        *(raw for node in left for raw in node.reads),
+    }
     passed_on = {buffer for fusion, number in numbers.items() for buffer in fusion.inputs if made.get(buffer) != number}
     return {buffer for buffer in made if buffer.raw in read or buffer in passed_on}

@@ -1,15 +1,33 @@
-"""The ways to cut a product into tiles, and a rough model of their times, which chooses the few to measure."""
+"""The ways to cut a product into tiles, and a rough model of their times, which chooses the few to measure.
+
+The models' numbers are cycles, fitted to measurements on an H200.
+"""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 from ..ops.conv_layer import Geometry
-from .fusion import Tiling, aligned, ceil_div, varied
+from .formulas import Formula
+from .fusion import POINT, Tiling, aligned, ceil_div, varied
 from .source import Hardware
+
+SLAB = 2048  # compute-sanitizer takes an operand of wgmma to be so many bytes in a row, so there is room for that
+
+
+class Effort(NamedTuple):
+    """How many of each a formula has."""
+
+    lines: int
+    vectors: int
+    operands: int
+
+    @classmethod
+    def of(cls, formula: Formula) -> "Effort":
+        return cls(len(formula.lines), len(formula.vectors), len(formula.operands))
 
 
 @dataclass(frozen=True)
@@ -18,10 +36,10 @@ class Problem:
     made: tuple[int, ...]
     chunks: int
     width: int
-    prologue: tuple[int, int, int]  # its lines, vectors and operands
-    epilogue: tuple[int, int, int]
-    is_picture: bool
-    tabulated: bool
+    prologue: Effort
+    epilogue: Effort
+    is_picture: bool = False
+    tabulated: bool = False  # whether the input has so many parts that a block looks them up in a table
 
     @property
     def rows(self) -> int:
@@ -40,7 +58,12 @@ def _multiplying(columns: int, hardware: Hardware) -> float:
 
 def _ending(problem: Problem, columns: int) -> float:
     """The epilogue's cycles for 64 rows of one column. Tiles that start within a sector of memory take longer."""
-    return 1.3 + problem.epilogue[0] + 0.8 * problem.epilogue[2] + 4 * (columns % 16 > 0 and columns < problem.width)
+    return (
+        1.3
+        + problem.epilogue.lines
+        + 0.8 * problem.epilogue.operands
+        + 4 * (columns % 16 > 0 and columns < problem.width)
+    )
 
 
 @dataclass(frozen=True)
@@ -73,7 +96,7 @@ class Gemm:
 
     @property
     def stage(self) -> int:
-        return aligned(self.rows * 128 * (1 + self.problem.prologue[2]) + self.steps * self.columns * 32, 1024)
+        return aligned(self.rows * 128 * (1 + self.problem.prologue.operands) + self.steps * self.columns * 32, 1024)
 
     @property
     def ring(self) -> int:
@@ -84,7 +107,7 @@ class Gemm:
     def places(self) -> list[int]:
         """Where the epilogue's vectors, the prologue's and the table of columns start, and where they end."""
         problem = self.problem
-        sizes = problem.epilogue[1] * self.columns * 4, problem.prologue[1] * problem.chunks * 32
+        sizes = problem.epilogue.vectors * self.columns * 4, problem.prologue.vectors * problem.chunks * 32
         table = problem.tabulated * problem.chunks * 16
         return list(itertools.accumulate(map(aligned, [self.teams * self.ring, *sizes, table])))
 
@@ -95,7 +118,7 @@ class Gemm:
     @property
     def is_early(self) -> bool:
         """Whether the epilogue's operands are loaded before the product."""
-        return self.slabs * self.columns * self.problem.epilogue[2] <= 128
+        return self.slabs * self.columns * self.problem.epilogue.operands <= 128
 
     def overlaps(self, hardware: Hardware) -> bool:
         return hardware.has_wgmma and (self.stages == self.tiles or self.stages > 3)
@@ -104,8 +127,10 @@ class Gemm:
         return self.tiles if self.stages == self.tiles else self.stages - 1 - self.overlaps(hardware)
 
     def resident(self, hardware: Hardware) -> int:
-        operands = self.problem.epilogue[2] * (self.slabs * self.columns // 4 if self.is_early else 16 * self.slabs)
-        other = 36 + 12 * self.slabs + 16 * bool(self.problem.prologue[0]) + 4 * min(self.teams * self.ranks, 8)
+        operands = self.problem.epilogue.operands * (
+            self.slabs * self.columns // 4 if self.is_early else 16 * self.slabs
+        )
+        other = 36 + 12 * self.slabs + 16 * bool(self.problem.prologue.lines) + 4 * min(self.teams * self.ranks, 8)
         return hardware.resident(self.threads, self.slabs * self.columns // 2 + operands + other, self.shared)
 
     def settings(self, hardware: Hardware) -> dict[str, Any]:
@@ -121,10 +146,10 @@ class Gemm:
         problem, slices, rows = self.problem, self.teams * self.ranks, count * self.problem.rows
         blocks = ceil_div(rows, self.rows) * ceil_div(problem.width, self.columns) * self.ranks
         share = blocks / (hardware.processors * (1 if self.ranks < 4 else 0.91))  # clusters leave some idle
-        loads = min(self.rows, rows) * (1 + problem.prologue[2]) * min(problem.depth, 8) * 16
+        loads = min(self.rows, rows) * (1 + problem.prologue.operands) * min(problem.depth, 8) * 16
         products = self.rows / 64 * self.steps * _multiplying(self.columns, hardware)
         turn = math.hypot((loads + self.columns * self.steps * 32) / 70, products) * self.teams
-        issuing = 100 + self.slabs * (62 + 560 * bool(problem.prologue[0]))
+        issuing = 100 + self.slabs * (62 + 560 * bool(problem.prologue.lines))
         alone = math.hypot(turn / 2, issuing) + (0 if self.stages == self.tiles else 430 / self.ahead(hardware))
         ending = self.slabs * self.columns * (_ending(problem, self.columns) / slices + 10 * (slices > 1))
         ending += 220 + 500 * (self.ranks > 1)
@@ -145,7 +170,7 @@ class Patch:
     @property
     def is_folded(self) -> bool:
         """Whether the pixels are taken as a picture that is one tile wide, as those of a 1×1 convolution can be."""
-        is_point = self.problem.geometry == Geometry((1, 1)) and not self.problem.is_picture
+        is_point = self.problem.geometry == POINT and not self.problem.is_picture
         return is_point and self.problem.rows % (8 * self.slabs) == 0
 
     @property
@@ -191,15 +216,17 @@ class Patch:
     def places(self) -> list[int]:
         """Where the epilogue's vectors and the patches start, and where they end."""
         patches = self.groups * self.layout["AREA"] * stored(self.problem.chunks) * 16
-        sizes = self.steps * self.columns * 32, aligned(self.problem.epilogue[1] * self.columns * 4), patches
+        sizes = self.steps * self.columns * 32, aligned(self.problem.epilogue.vectors * self.columns * 4), patches
         return list(itertools.accumulate(sizes))
 
     @property
     def shared(self) -> int:
-        return self.places[-1]
+        return self.places[-1] + SLAB
 
     def resident(self, hardware: Hardware) -> int:
-        registers = self.slabs * self.columns * (2 + self.problem.epilogue[2]) // 4 + 48 + 16 * self.problem.is_picture
+        registers = (
+            self.slabs * self.columns * (2 + self.problem.epilogue.operands) // 4 + 48 + 16 * self.problem.is_picture
+        )
         return hardware.resident(128 * self.groups, registers, self.shared)
 
     def settings(self, hardware: Hardware) -> dict[str, Any]:
@@ -218,7 +245,7 @@ class Patch:
         each = ceil_div(blocks * across, hardware.processors)
         chunks = self.layout["PH"] * self.layout["PW"] * problem.chunks
         loading = chunks / 128 * (60 if problem.is_picture else 25)
-        ending = self.slabs * self.columns / 2 * (3 + 1.5 * problem.epilogue[0]) + 100
+        ending = self.slabs * self.columns / 2 * (3 + 1.5 * problem.epilogue.lines) + 100
         products = self.slabs * self.steps * _multiplying(self.columns, hardware)
         turn = max(products, loading + ending, (chunks * 16 + self.slabs * self.columns * 128) / 30)
         tiles = ceil_div(count * self.tiles, blocks)
@@ -257,7 +284,7 @@ def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
 
 
 def _patches(problem: Problem) -> Iterator[Patch]:
-    if problem.is_picture or (problem.depth <= 160 and problem.chunks <= 32 and not problem.prologue[0]):
+    if problem.is_picture or (problem.depth <= 160 and problem.chunks <= 32 and not problem.prologue.lines):
         for settings in itertools.product(widths(problem.width), (1, 2, 3, 4), (1, 2, 4)):
             yield Patch(problem, *settings)
 
@@ -266,4 +293,11 @@ def _patches(problem: Problem) -> Iterator[Patch]:
 def ranked(problem: Problem, count: int, hardware: Hardware) -> list[Tiling]:
     found: list[Gemm | Patch] = [*_patches(problem), *(() if problem.is_picture else _gemms(problem, hardware))]
     fitting = (each for each in found if each.resident(hardware))
-    return varied({(type(each).__name__.lower(), *astuple(each)[1:]): each.cycles(count, hardware) for each in fitting})
+    return varied(
+        {
+            (type(each).__name__.lower(), *(getattr(each, field.name) for field in fields(each)[1:])): each.cycles(
+                count, hardware
+            )
+            for each in fitting
+        }
+    )

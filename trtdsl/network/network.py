@@ -139,7 +139,8 @@ class Network:
     def _require_unchanged(self, purpose: str) -> None:
         if fingerprint(self._with()._trace.graph) != fingerprint(self._trace.graph):
             raise ArgumentError(
-                f"{purpose} traces the model again, but the network or the model has changed since td.trace"
+                f"{purpose} traces the model again, but the network or the model has changed since td.trace; "
+                "trace it anew, and make any change to `net.raw` within forward"
             )
 
     def build(self, options: BuildOptions | None = None, /, **changes: Unpack[BuildKeywords]) -> Engine:
@@ -172,14 +173,18 @@ class Network:
 
     def _with_kernels(self, plain: Engine, own: Sequence[Any], options: BuildOptions) -> Engine | None:
         """An engine with our own kernels, if one is faster than the plain engine and passes the check."""
-        if reason := kernels.refusal(self.inputs):
+        reason = kernels.refusal(self.inputs)
+        if self._trace.precisions and self._trace.precisions.isdisjoint(("fp16", "bf16")):
+            reason = f"they are for fp16 and bf16, and it is in {self.precision}"
+        if reason:
             warnings.warn(f"this engine is built without kernels, since {reason}", stacklevel=outside_level())
             return None
-        chosen = self._arguments["rewrites"]
-        engine = tuning.kernels.fastest(
-            self._trace, plain, chosen, lambda extra: self._with(extra=extra)._trace, options
-        )
-        return None if engine is plain else checking.check_kernels(self._trace, engine, own, options)
+
+        def retrace(extra: passes.Pass) -> Trace:
+            return self._with(extra=extra)._trace
+
+        found = tuning.kernels.fastest(self._trace, plain, self._arguments["rewrites"], retrace, options)
+        return found and checking.check_kernels(self._trace, *found, own, options)
 
     def _repaired(self, repair: checking.Repair) -> "Network":
         self._require_unchanged("a repair")

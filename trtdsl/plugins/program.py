@@ -3,10 +3,10 @@
 import ctypes
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .. import cuda
 from ..core import storage
@@ -15,6 +15,11 @@ from ..errors import DeviceError
 from .kernel import Kernel, Shapes, size_at
 from .launch import allow_shared, load_function
 from .nvrtc import compile_source
+
+
+class Launch(Protocol):
+    def __call__(self, stream: int, is_early: bool = False) -> None:
+        """An early kernel may start before the one before it has ended, from Hopper on."""
 
 
 class Step(NamedTuple):
@@ -58,7 +63,7 @@ def compiled(source: str, capability: int) -> bytes:
 
 
 def compiler_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
 
 
 class Loaded:
@@ -86,11 +91,10 @@ class Loaded:
         awaited = {-1, *self._ends, *(index for step in program.steps for index in step.after)}
         self._events = {index: cuda.new_event() for index in awaited}
 
-    def launches(self, shapes: Shapes, ports: Sequence[int], workspace: int) -> list[Callable[[int, bool], None]]:
-        """For each step, a function that takes a stream, and whether the kernel may start before the last has ended."""
+    def launches(self, shapes: Shapes, ports: Sequence[int], workspace: int) -> list[Launch]:
         return [self._launch(step, shapes, ports, workspace) for step in self._program.steps]
 
-    def _launch(self, step: Step, shapes: Shapes, ports: Sequence[int], workspace: int) -> Callable[[int, bool], None]:
+    def _launch(self, step: Step, shapes: Shapes, ports: Sequence[int], workspace: int) -> Launch:
         cu, function = cuda.driver(), self._functions[step.source]
         places = [ports[at] if kind == "port" else workspace + size_at(at, shapes) for kind, at in step.buffers]
         values = self._constants.pointer + step.constants, *places, size_at(step.count, shapes)
@@ -104,14 +108,14 @@ class Loaded:
         config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = step.threads, 1, 1, step.shared
         config.attrs = [early]
 
-        def launch(stream: int, is_early: bool, alive: Any = (self, arguments)) -> None:
+        def launch(stream: int, is_early: bool = False, alive: Any = (self, arguments)) -> None:
             config.hStream, config.numAttrs = stream, int(is_early and self._program.capability >= 90)
             if config.gridDimX:
                 cuda.check(cu.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0))
 
         return launch
 
-    def enqueue(self, launches: Sequence[Callable[[int, bool], None]], stream: int) -> None:
+    def enqueue(self, launches: Sequence[Launch], stream: int) -> None:
         """The other lanes fork from the stream, and join it again."""
         cu, check, events = cuda.driver(), cuda.check, self._events
         streams, started = [stream, *(int(lane.raw) for lane in self._lanes)], set[int]()
@@ -127,6 +131,7 @@ class Loaded:
                 check(cu.cuEventRecord(events[index].raw, own))
         for index in self._ends:
             check(cu.cuStreamWaitEvent(stream, events[index].raw, 0))
+        check(cu.cuEventRecord(events[-1].raw, stream))  # without a graph, this keeps TensorRT's next kernel waiting
 
 
 class Bound:

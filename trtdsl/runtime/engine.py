@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ from ..core.paths import as_path
 from ..core.signature import Input, Output, assemble, bind, disassemble, host_inputs
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..graph import Trace
-from ..graph.fingerprint import fingerprint
 from ..plugins import requirements
 from . import expected, files, pipeline, refit, timing, warming
 from .executor import Executor
@@ -134,8 +134,7 @@ class Engine:
                 raise ArgumentError(f"a loaded engine doesn't know its model; {advice}")
             trace = self.weights_from(source)
         elif refit.predates_rewrites(self.serialized, trace):
-            if fingerprint(source.retrace()._trace.graph) != fingerprint(trace.graph):
-                raise ArgumentError("refit traces the model again, but it has changed since td.trace; trace it anew")
+            source._require_unchanged("refit")
             trace = source.retrace(rewrites=self.serialized.rewrites)._trace
         refit.check(self.serialized, trace)
         executor = self._executor()
@@ -167,10 +166,15 @@ class Engine:
     def __reduce__(self) -> Any:
         return Engine, (self.serialized, self.device, self.max_graphs)
 
+    def _own_kernels(self) -> list[str]:
+        names = Counter(step.name for program in self.serialized.programs.values() for step in program.steps)
+        return [f"{count} {name}" for name, count in names.most_common()]
+
     def _repr_html_(self) -> str:
         serialized = self.serialized
         facts = {
-            "Custom nodes": dict.fromkeys(kernel.name for kernel in serialized.kernels),
+            "Custom nodes": dict.fromkeys(kernel.name for kernel in serialized.custom_nodes),
+            "Kernels": self._own_kernels(),
             "Plugins": [plugin["name"] for plugin in serialized.plugins],
             "Rewrites": serialized.rewrites,
             "Check": [self.verdict],
@@ -190,9 +194,10 @@ class Engine:
             *(f"  out {spec}" for spec in serialized.outputs),
         ]
         needs = dict.fromkeys(
-            [*(kernel.name for kernel in serialized.kernels), *(p["name"] for p in serialized.plugins)]
+            [*(kernel.name for kernel in serialized.custom_nodes), *(p["name"] for p in serialized.plugins)]
         )
-        return "\n".join([head, *ports, *([f"  custom nodes: {', '.join(needs)}"] if needs else [])])
+        own = [f"  kernels: {', '.join(self._own_kernels())}"] if serialized.programs else []
+        return "\n".join([head, *ports, *own, *([f"  custom nodes: {', '.join(needs)}"] if needs else [])])
 
 
 def load(

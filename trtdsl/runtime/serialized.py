@@ -62,6 +62,10 @@ class SerializedEngine:
         """The runs of our own kernels, by their indices."""
         return {index: kernel for index, kernel in enumerate(self.kernels) if isinstance(kernel, Program)}
 
+    @property
+    def custom_nodes(self) -> list[Kernel]:
+        return [kernel for kernel in self.kernels if not isinstance(kernel, Program)]
+
     def to_json(self) -> dict[str, Any]:
         def sizes(shape: Any) -> list[Any]:
             return [dataclasses.asdict(size) if isinstance(size, Dim) else size for size in shape]

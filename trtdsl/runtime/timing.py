@@ -86,7 +86,7 @@ def profile(executor: Executor, values: Sequence[Any], runs: int) -> Profile:
         for stage, bound in zip(serialized.stages, binding.stages):
             if isinstance(bound, Bound) and isinstance(program := serialized.kernels[stage.kernel or 0], Program):
                 for step, launch in zip(program.steps, bound.launches):
-                    ms = cuda.milliseconds(lambda on: launch(on, False), executor.stream, runs)  # noqa: B023
+                    ms = cuda.milliseconds(launch, executor.stream, runs)
                     rows.append(LayerTime(ms, (step.path,), f"trtdsl's {step.name}"))
                 continue
             if isinstance(bound, Context):

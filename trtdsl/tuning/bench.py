@@ -1,7 +1,8 @@
 """Timing a site in a small network of its own."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..backend import layers
 from ..builder import BuildOptions
 from ..core import dtypes
 from ..core.signature import Input
+from ..errors import BuildError, EngineError, ShapeError, UnsupportedError
 from ..graph import Graph, Scope, Tensor, Trace
 from ..passes.rewrites import Choice
 from ..runtime import Engine, timing
@@ -19,7 +21,9 @@ from ..runtime.layout import Buffer
 from ..runtime.recordings import Key
 
 MARGIN = 0.99  # a change has to win by more than the noise
-_REPEATS, _ROUNDS = 8, 5
+NOT_ALONE = BuildError, EngineError, ShapeError, UnsupportedError  # what a network that can't be built or run raises
+_MOST_REPEATS, _ROUNDS = 8, 5
+_BURST = 0.25  # milliseconds. Short measurements are seldom cut by other programs, and the least of them counts.
 _SAMPLE = 2**17  # numbers that are compared at each end of a result
 
 
@@ -41,12 +45,10 @@ class Bench:
     """A small network's engine with made-up inputs in place. Every method needs the device's context to be current."""
 
     def __init__(self, trace: Trace, options: BuildOptions) -> None:
-        plain = dataclasses.replace(options, profiles=(), cache=False, progress=False, refittable=False)
+        plain = dataclasses.replace(options, profiles=(), cache=False, progress=False, refittable=False, kernels=False)
         self._executor = executor = Executor(builder.build(trace, plain).serialized, cuda.device(options.device), 1)
-        self.stream, self.layout = (
-            executor.stream,
-            executor.stage(timing.sample_inputs(trace.graph.inputs)).pieces[0].layout,
-        )
+        (piece,) = executor.stage(timing.sample_inputs(trace.graph.inputs)).pieces
+        self.stream, self.layout = executor.stream, piece.layout
         self.enqueue = executor.runner.bind(Key(self.layout, 0), Role.RECORDING).enqueue
 
     def address(self, buffer: Buffer) -> int:
@@ -55,8 +57,11 @@ class Bench:
     def microseconds(self, enqueue: Callable[[int], None]) -> float:
         """Several runs make one graph, since a graph's own launch takes as long as a small kernel."""
 
+        once = min(cuda.milliseconds(enqueue, self.stream, 1) for _ in range(2))
+        repeats = _MOST_REPEATS if once < _BURST / 4 else math.ceil(_BURST / once)
+
         def repeatedly() -> None:
-            for _ in range(_REPEATS):
+            for _ in range(repeats):
                 enqueue(self.stream)
 
         graph = cuda.capture(self.stream, repeatedly)
@@ -64,7 +69,7 @@ class Bench:
         def launch(stream: int) -> None:
             cuda.check(cuda.driver().cuGraphLaunch(graph.raw, stream))
 
-        return min(cuda.milliseconds(launch, self.stream, 1) for _ in range(_ROUNDS)) * 1000 / _REPEATS
+        return min(cuda.milliseconds(launch, self.stream, 1) for _ in range(_ROUNDS)) * 1000 / repeats
 
     def results(self, enqueue: Callable[[int], None]) -> list[np.ndarray]:
         """The first and the last rows of each output, in float32. What isn't written is NaN."""
@@ -89,7 +94,9 @@ class Bench:
         return all(gap.mean() <= bound * size.mean() and gap.max() <= 3 * bound * size.max() for gap, size in pairs)
 
 
-def fastest(plain: Engine, rivals: Mapping[str, Engine]) -> str | None:
-    """The rival that beats the others and the plain engine, at the Dims' `opt` sizes."""
-    own, *times = timing.race([engine.replayer() for engine in (plain, *rivals.values())], 0.1)
-    return next((name for name, time in zip(rivals, times) if time == min(times) < own * MARGIN), None)
+def fastest(plain: Engine, rivals: Sequence[Engine]) -> int | None:
+    """The index of the rival that beats the others and the plain engine, at the Dims' `opt` sizes."""
+    timers = [engine.replayer() for engine in (plain, *rivals)]
+    runs = math.ceil(4 * _BURST / min(timer(1) for timer in timers))
+    own, *times = map(min, zip(*([timer(runs) for timer in timers] for _ in range(2 * _ROUNDS))))
+    return times.index(min(times)) if times and min(times) < own * MARGIN else None

@@ -8,11 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from .. import builder, cuda, kernels
 from ..builder import BuildOptions
 from ..core import storage
-from ..errors import BuildError, ShapeError, UnsupportedError
 from ..graph import Trace, View
 from ..graph.fingerprint import fingerprint
 from ..kernels import Fusion, Shapes, Tiling
-from ..kernels.source import templates
 from ..passes import Pass
 from ..passes.rewrites import Choice
 from ..runtime import Engine
@@ -26,37 +24,45 @@ _SPLITS = (5.0, 25.0)  # microseconds that a program may cost beyond its kernels
 _MOST_PROGRAMS = 24  # each is another plan to build
 
 
-def fastest(trace: Trace, plain: Engine, rewrites: Choice, retrace: Retrace, options: BuildOptions) -> Engine:
-    """An engine with kernels, if one beats the plain engine."""
-    device = cuda.device(options.device)
-    key = storage.digest("kernels", fingerprint(trace.graph).structure, templates(), str(device), options.key())
-    if options.cache and (remembered := storage.recall(key)):
-        selection = json.loads(remembered)
-        return builder.build(substituted(retrace, lambda *_: selection, options), options) if selection else plain
-    candidates: list[Selection] = []
+def fastest(
+    trace: Trace, plain: Engine, rewrites: Choice, retrace: Retrace, options: BuildOptions
+) -> tuple[Engine, Trace] | None:
+    """An engine with kernels and its network, if one beats the plain engine."""
+    device, candidates, key = cuda.device(options.device), list[Selection](), ""
+
+    def recalled() -> Selection | None:
+        return json.loads(found) if options.cache and (found := storage.recall(key)) else None
 
     def time_sites(view: View, shapes: Shapes, fusions: list[Fusion]) -> Selection:
+        nonlocal key
         candidates.extend(selections(view, fusions, sites.timings(view, shapes, fusions, rewrites, options)))
-        return candidates[0] if candidates else []
+        key = storage.digest("kernels", fingerprint(trace.graph).structure, candidates, str(device), options.key())
+        return next(each for each in (recalled(), *candidates, []) if each is not None)
 
-    first, rivals = substituted(retrace, time_sites, options), {}
+    first = _substituted(retrace, time_sites, device)
+    if (winner := recalled()) is not None:
+        return (builder.build(first, options), first) if winner else None
+    rivals: list[tuple[Selection, Engine, Trace]] = []
     for selection in candidates:
-        with contextlib.suppress(BuildError, ShapeError, UnsupportedError):  # what can't be split so has lost
-            candidate = first if selection is candidates[0] else substituted(retrace, lambda *_: selection, options)  # noqa: B023
-            rivals[json.dumps(selection)] = builder.build(candidate, options)
-    winner = bench.fastest(plain, rivals) if rivals else None
+        with contextlib.suppress(*bench.NOT_ALONE):  # what can't be split so has lost
+            network = first if selection is candidates[0] else _substituted(retrace, selection, device)
+            (engine := builder.build(network, options)).replayer()
+            rivals.append((selection, engine, network))
+    best = bench.fastest(plain, [engine for _, engine, _ in rivals]) if rivals else None
     if options.cache:
-        storage.remember(key, (winner or "[]").encode())
-    return rivals[winner] if winner else plain
+        storage.remember(key, json.dumps([] if best is None else rivals[best][0]).encode())
+    return None if best is None else rivals[best][1:]
 
 
-def substituted(
-    retrace: Retrace, select: Callable[[View, Shapes, list[Fusion]], Selection], options: BuildOptions
-) -> Trace:
+def _substituted(retrace: Retrace, select: Selection | Callable[..., Selection], device: cuda.Device) -> Trace:
+    """`select` may be a function of the view, its shapes and its fusions."""
+
     def substitute(view: View) -> None:
-        fusions = kernels.find(view, shapes := kernels.settled(view))
-        chosen = {fusion: tuple(tiling) for fusion, tiling in zip(fusions, select(view, shapes, fusions)) if tiling}
-        kernels.substitute(view, shapes, chosen, sites.hardware_of(cuda.device(options.device)))
+        shapes = kernels.settled(view)
+        fusions = kernels.find(view, shapes)
+        selection = select(view, shapes, fusions) if callable(select) else select
+        chosen = {fusion: tuple(tiling) for fusion, tiling in zip(fusions, selection) if tiling}
+        kernels.substitute(view, shapes, chosen, sites.hardware_of(device))
 
     return retrace(substitute)
 
@@ -65,7 +71,7 @@ def selections(view: View, fusions: Sequence[Fusion], timings: Sequence[Timing])
     """A few that may win: the best by the sites' times for each cost of a split, and one with every kernel."""
     usable = {fusion: timing for fusion, timing in zip(fusions, timings) if timing.tiling}
     for whole in [fusion for fusion in usable if fusion.parts]:
-        apart = [usable.get(part, Timing(None, math.inf, 0)) for part in whole.parts]
+        apart = [usable.get(part, sites.UNFIT) for part in whole.parts]
         for loser in whole.parts if usable[whole].own < sum(timing.own for timing in apart) else [whole]:
             usable.pop(loser, None)
     numbers, found = kernels.regions(view, usable), []
@@ -86,16 +92,15 @@ def selections(view: View, fusions: Sequence[Fusion], timings: Sequence[Timing])
 
 def _cheapest(timings: Mapping[Fusion, Timing], numbers: Mapping[Fusion, int], split: float) -> list[Fusion]:
     """The fusions to take, where each run of them within one program costs `split`."""
-    inside: tuple[float, list[Fusion]] = float("inf"), []
+    # The cheapest way so far that ends on a kernel, and the cheapest that ends on TensorRT's layers.
+    inside: tuple[float, list[Fusion]] = math.inf, []
     outside: tuple[float, list[Fusion]] = 0.0, []
     number = 0
     for fusion in sorted(timings, key=numbers.__getitem__):
         either = min(inside, outside, key=lambda each: each[0])
         starting = either[0] + split, either[1]
         cost, taken = inside if numbers[fusion] == number and inside[0] < starting[0] else starting
-        inside, outside = (
-            (cost + timings[fusion].own, [*taken, fusion]),
-            (either[0] + timings[fusion].theirs, either[1]),
-        )
+        inside = cost + timings[fusion].own, [*taken, fusion]
+        outside = either[0] + timings[fusion].theirs, either[1]
         number = numbers[fusion]
     return min(inside, outside, key=lambda each: each[0])[1]

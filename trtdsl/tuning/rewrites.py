@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from .. import builder, cuda
 from ..builder import BuildOptions
 from ..core import storage
-from ..errors import BuildError, Error
+from ..errors import BuildError
 from ..graph import Node, Site, Trace, View
 from ..graph.fingerprint import fingerprint
 from ..passes.rewrites import NAMES, Choice, Judge
@@ -29,9 +29,7 @@ def fastest(
         return builder.build(retrace(choice), options), choice
     engine, candidate = builder.build(trace, options), retrace(_Stopwatch(chosen, options))
     with contextlib.suppress(BuildError):  # a form that this TensorRT can't build has lost
-        if candidate.sites != trace.sites and bench.fastest(
-            engine, {"tuned": (rival := builder.build(candidate, options))}
-        ):
+        if candidate.sites != trace.sites and bench.fastest(engine, [rival := builder.build(candidate, options)]) == 0:
             trace, engine = candidate, rival
     winners = [site for site, applied in trace.sites.items() if applied]
     if options.cache:
@@ -54,7 +52,7 @@ class _Stopwatch(Judge):
         return self._chosen(site)
 
     def judge(self, site: Site, view: View, nodes: Sequence[Node]) -> bool:
-        with contextlib.suppress(Error):
+        with contextlib.suppress(*bench.NOT_ALONE):
             surroundings = Surroundings(view, nodes)
             key = storage.digest("rewrite", site.rewrite, surroundings.recipe(), str(cuda.device(self._options.device)))
             if key not in self._known:

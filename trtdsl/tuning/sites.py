@@ -1,24 +1,29 @@
 """Timing each fusion's kernels against TensorRT's own for its layers."""
 
+import concurrent.futures
 import contextlib
+import functools
+import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
+
+import numpy as np
 
 from .. import cuda
 from ..backend.datatypes import from_trt
 from ..builder import BuildOptions
 from ..core import storage
 from ..core.signature import Input
-from ..errors import Error
 from ..graph import Tensor, Trace, View
 from ..graph.excerpt import copy_between
 from ..kernels import Fusion, Hardware, Shapes, Tiling, scheduling
+from ..kernels.buffers import Buffer
 from ..passes.rewrites import Choice
-from ..plugins.program import Bound, Loaded, compiled, compiler_pool
-from .bench import Bench, small_network
+from ..plugins.program import Loaded, compiled, compiler_pool
+from .bench import NOT_ALONE, Bench, small_network
 
 _TRIED = {"product": 5, "expansion": 3, "window": 3}  # tilings for a site, or else 2
 
@@ -29,6 +34,9 @@ class Timing(NamedTuple):
     tiling: Tiling | None
     own: float
     theirs: float
+
+
+UNFIT = Timing(None, math.inf, 0)
 
 
 def hardware_of(device: cuda.Device) -> Hardware:
@@ -46,17 +54,12 @@ def site_network(view: View, shapes: Shapes, fusion: Fusion, rewrites: Choice) -
         results = copy_between(view, given, wanted, inputs[0].network, lambda raw: shapes.at(raw, shapes.usual))
         return [buffer.store(result) for buffer, result in zip(fusion.outputs, results)]
 
-    specs = [
-        Input(
-            f"x{number}{buffer.suffix}",
-            (shapes.at(buffer.raw, shapes.usual)[0], *buffer.declared[1:]),
-            from_trt(buffer.raw.dtype),
-        )
-        for number, buffer in enumerate(buffers)
-    ]
-    return small_network(
-        specs, [f"y{number}{each.suffix}" for number, each in enumerate(fusion.outputs)], emit, rewrites
-    )
+    def declared(number: int, buffer: Buffer) -> Input:
+        shape = shapes.at(buffer.raw, shapes.usual)[0], *buffer.declared[1:]
+        return Input(f"x{number}{buffer.suffix}", shape, from_trt(buffer.raw.dtype))
+
+    names = [f"y{number}{buffer.suffix}" for number, buffer in enumerate(fusion.outputs)]
+    return small_network(list(itertools.starmap(declared, enumerate(buffers))), names, emit, rewrites)
 
 
 def timings(
@@ -66,41 +69,45 @@ def timings(
     device = cuda.device(options.device)
     hardware, keys = hardware_of(device), []
     known: dict[str, Timing] = {}
-    pending: dict[str, tuple[Fusion, dict[Tiling, Future[bytes]]]] = {}
-    with compiler_pool() as pool, device:
+    pending: dict[str, tuple[Fusion, list[Tiling], list[Future[bytes]]]] = {}
+    with contextlib.ExitStack() as stack, device:
+        stack.callback((pool := compiler_pool()).shutdown, cancel_futures=True)  # Ctrl-C needn't wait for them all
         for fusion in fusions:
             count = fusion.count // shapes.batch * shapes.usual
             tilings = fusion.tilings(count, hardware)[: _TRIED.get(fusion.kind, 2)]
             sources = [fusion.write(tiling, hardware).source for tiling in tilings]
             keys.append(key := storage.digest("site", sources, count, str(device), options.key()))
-            if key not in known and options.cache and (remembered := storage.recall(key)):
+            if key in known or key in pending:
+                continue
+            if options.cache and (remembered := storage.recall(key)):
                 tiling, *times = json.loads(remembered)
                 known[key] = Timing(tiling and tuple(tiling), *times)
-            elif key not in known and key not in pending:
-                jobs = (pool.submit(compiled, source, device.capability) for source in sources)
-                pending[key] = fusion, dict(zip(tilings, jobs))
-        for key, (fusion, compiling) in pending.items():
-            known[key] = Timing(None, math.inf, 0)
-            with contextlib.suppress(Error):  # layers that TensorRT can't run alone stay as they are
+            else:
+                pending[key] = fusion, tilings, [pool.submit(compiled, each, device.capability) for each in sources]
+        for key, (fusion, tilings, compiling) in pending.items():
+            try:
                 bench = Bench(site_network(view, shapes, fusion, rewrites), options)
-                ready = [tiling for tiling, job in compiling.items() if not job.exception()]
-                known[key] = _timing(bench, fusion, ready, shapes, device)
-                if options.cache:
-                    storage.remember(key, json.dumps(known[key]).encode())
+            except NOT_ALONE:
+                known[key] = UNFIT
+            else:
+                concurrent.futures.wait(compiling)
+                known[key] = _timing(bench, fusion, tilings, shapes, device)
+            if options.cache:
+                storage.remember(key, json.dumps(known[key]).encode())
     return [known[key] for key in keys]
 
 
 def _timing(bench: Bench, fusion: Fusion, tilings: Sequence[Tiling], shapes: Shapes, device: cuda.Device) -> Timing:
-    layout, theirs, expected = bench.layout, bench.microseconds(bench.enqueue), bench.results(bench.enqueue)
-    ports, best = (
-        [bench.address(buffer) for buffer in (*layout.inputs, *layout.outputs)],
-        Timing(None, math.inf, theirs),
-    )
+    ports = [bench.address(buffer) for buffer in (*bench.layout.inputs, *bench.layout.outputs)]
+
+    def channels(enqueue: Callable[[int], None]) -> list[np.ndarray]:
+        return [rows[..., buffer.positions] for rows, buffer in zip(bench.results(enqueue), fusion.outputs)]
+
+    best, expected = UNFIT._replace(theirs=bench.microseconds(bench.enqueue)), channels(bench.enqueue)
     for tiling in tilings:
         program = scheduling.program({fusion: tiling}, fusion.outputs, shapes, hardware_of(device))
-        (launch,) = Bound(Loaded(program, device), layout.shapes, ports, 0).launches
-        if (time := bench.microseconds(lambda stream: launch(stream, True))) < best.own:  # noqa: B023
-            sides = bench.results(lambda stream: launch(stream, False)), expected  # noqa: B023
-            channels = ([rows[..., each.positions] for rows, each in zip(side, fusion.outputs)] for side in sides)
-            best = Timing(tiling, time, theirs) if bench.agree(*channels) else best
+        (launch,) = Loaded(program, device).launches(bench.layout.shapes, ports, 0)
+        time = bench.microseconds(functools.partial(launch, is_early=True))
+        if time < best.own and bench.agree(channels(launch), expected):
+            best = Timing(tiling, time, best.theirs)
     return best

@@ -8,7 +8,7 @@ import numpy as np
 from ..backend import layers
 from ..backend.datatypes import from_trt
 from ..core.signature import Input
-from ..errors import Error
+from ..errors import UnsupportedError
 from ..graph import Node, Tensor, Trace, View
 from ..graph.excerpt import copy_between
 from ..passes.rewrites import Choice
@@ -42,7 +42,7 @@ class Surroundings:
         tensors = [*self._given, *self._wanted, *asked]
         self._shapes = dict(zip(tensors, view.graph.read_at(lambda: [tuple(raw.shape) for raw in tensors]) or ()))
         if not self._shapes:
-            raise Error("the network is invalid at its opt sizes")
+            raise UnsupportedError("the network is invalid at its opt sizes")
 
     def recipe(self) -> list[Any]:
         """It is equal for sites that differ only in their weights."""
@@ -68,7 +68,7 @@ class Surroundings:
             return copy_between(self._view, given, self._wanted, inputs[0].network, shape)
 
         if not self._given:
-            raise Error("these layers read only constants")
+            raise UnsupportedError("these layers read only constants")
         inputs = [
             Input(f"x{n}{self._suffix(raw)}", self._shapes[raw], from_trt(raw.dtype))
             for n, raw in enumerate(self._given)
