@@ -185,6 +185,18 @@ CASES = {
         lambda: [C(24, 100, 1), depthwise(100, 3), C(100, 24, 1)],
     ),
     "strided expansion": chain("expansion", (2, 16, 21, 9), lambda: [C(16, 40, 1), nn.ReLU(), depthwise(40, 5, 2)]),
+    "mlp": Case(
+        "chain",
+        (2, 72, 24),
+        lambda x, up, down: x + down(F.gelu(up(x))),
+        lambda: [nn.Linear(24, 96), nn.Linear(96, 24)],
+    ),
+    "bottleneck": Case(
+        "chain",
+        (2, 48, 9, 11),
+        lambda x, a, b: (y := (a(x) + x).relu(), b(y).relu()),
+        lambda: [C(48, 48, 3, 1, 1), C(48, 20, 1)],
+    ),
     "shortcut": Case(
         "product product",
         (2, 16, 9, 7),
@@ -195,7 +207,7 @@ CASES = {
         "product", (2, 16, 9, 7), lambda x, a, b: (a(x).relu(), b(x).relu()), lambda: [C(16, 12, 3), C(16, 40, 3)]
     ),
     "convnext": Case(
-        "window norm product product",
+        "window norm chain",
         (2, 24, 9, 15),
         _next,
         lambda: [depthwise(24, 7), nn.LayerNorm(24), nn.Linear(24, 96), nn.Linear(96, 24)],

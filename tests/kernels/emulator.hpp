@@ -1,6 +1,7 @@
 // primitives.cuh for a CPU. Each thread is a coroutine. Asynchronous work is done as late as the GPU may do it, and
 // shared memory starts as NaN, so that a missing wait gives a wrong result.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <deque>
@@ -67,7 +68,7 @@ inline u32 larger_pair(u32 a, u32 b) { return pack(larger(unpack(a, 0), unpack(b
 inline float quick_tanh(float x) { return std::tanh(x); }
 inline float quick_exp2(float x) { return std::exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
-inline void pin(float&) {}
+template <class E> void pin(E&) {}
 inline void await_inputs() {}
 
 inline u32 shared_base() { return 1024; }
@@ -132,13 +133,23 @@ inline float described(u64 matrix, int row, int k) {
     const u32 plain = start + row / 8 * down + row % 8 * pitch + k / 8 * (pitch > 16 ? 16 : across) + k % 8 * 2;
     return unpack(*(T*)shared_at(plain ^ (plain >> 3 & (pitch - 16))), 0);
 }
-inline void wgmma(float* c, u64 a, u64 b) {
-    const int row = threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
-    current->products.groups.back().push_back([=] {
-        for (int i = 0; i < atoi(WGMMA_SHAPE + 4) / 2; ++i)
-            for (int k = 0; k < 16; ++k)
-                c[i] += described(a, row + i / 2 % 2 * 8, k) * described(b, column + i / 4 * 8 + i % 2, k);
+template <int SUMS, class Left> void multiply_later(float (&c)[SUMS], Left left, u64 b) {
+    const int column = threadIdx.x % 4 * 2;
+    current->products.groups.back().push_back([=, &c] {
+        for (int i = 0; i < SUMS; ++i)
+            for (int k = 0; k < 16; ++k) c[i] += left(i / 2 % 2, k) * described(b, column + i / 4 * 8 + i % 2, k);
     });
+}
+template <int SUMS> void wgmma(float (&c)[SUMS], u64 a, u64 b) {
+    const int row = threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+    multiply_later(c, [=](int half, int k) { return described(a, row + half * 8, k); }, b);
+}
+template <int SUMS> void wgmma(float (&c)[SUMS], Words a, u64 b) {
+    std::array<float, 32> rows;
+    exchange({a.w[0], a.w[1], a.w[2], a.w[3]}, [&](auto& all, int lane) {
+        for (int i = 0; i < 32; ++i) rows[i] = unpack(all[lane / 4 * 4 + i % 8 / 2][i % 16 / 8 * 2 + i / 16], i % 2);
+    });
+    multiply_later(c, [=](int half, int k) { return rows[half * 16 + k]; }, b);
 }
 inline void publish_to_products() {}
 inline void begin_products() {}

@@ -28,7 +28,8 @@ def forced(network, hardware, pick=lambda fusion, tilings: tilings[0]):
             for fusion in kernels.find(view, shapes)
         }
         chosen = {fusion: pick(fusion, found) for fusion, found in tilings.items() if found}
-        kernels.substitute(view, shapes, {fusion: tiling for fusion, tiling in chosen.items() if tiling}, hardware)
+        kept = kernels.exclusive(sorted(filter(chosen.get, chosen), key=lambda fusion: not fusion.parts))
+        kernels.substitute(view, shapes, {fusion: chosen[fusion] for fusion in chosen if fusion in kept}, hardware)
 
     result = network._with(extra=substitute)
     for call in result._trace.graph.node_calls:

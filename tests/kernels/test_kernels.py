@@ -17,16 +17,20 @@ from .forcing import AMPERE, HOPPER, forced, local, on_the_gpu, steps
 
 needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
 KINDS = {"gemm": "product", "patch": "product"}
-# Between them, the ways to tile a product: (columns, groups, slabs, teams, ranks, stages), and a patch's first three.
+# Between them, each branch of each template. The numbers are those of the fusions' own tilings.
 TILINGS = [
     ("deep", ("gemm", 40, 1, 1, 1, 1, 2)), ("deep", ("gemm", 24, 2, 1, 1, 1, 4)), ("deep", ("gemm", 8, 1, 1, 4, 1, 3)),
-    ("deep", ("gemm", 40, 1, 1, 2, 4, 5)), ("deep", ("gemm", 16, 2, 1, 1, 8, 4)), ("wide", ("gemm", 136, 2, 2, 1, 1, 3)),
-    ("wide", ("gemm", 256, 1, 1, 1, 1, 4)), ("narrow", ("patch", 16, 3, 4)), ("narrow", ("patch", 8, 1, 1)),
-    ("strided", ("patch", 24, 2, 2)), ("strided", ("gemm", 40, 1, 2, 1, 1, 3)), ("uneven", ("patch", 72, 4, 1)),
-    ("uneven", ("gemm", 72, 1, 1, 2, 1, 1)), ("depthwise 3", ("window", 4, 2, 4)), ("depthwise 5", ("window", 2, 2, 7)),
-    ("inverted residual", ("expansion", 64, 256, 14, 14, 7, 2)), ("strided expansion", ("expansion", 24, 128, 4, 8, 2, 4)),
-    ("planes", ("patch", 16, 2, 1)), ("folded", ("patch", 24, 1, 2)), ("pointwise", ("patch", 56, 2, 1)),
-    ("mean", ("mean", 4, 64)), ("norm", ("norm", 32, 256)),
+    ("deep", ("gemm", 40, 1, 1, 2, 4, 5)), ("deep", ("gemm", 16, 2, 1, 1, 8, 4)),
+    ("wide", ("gemm", 136, 2, 2, 1, 1, 3)), ("wide", ("gemm", 256, 1, 1, 1, 1, 4)),
+    ("strided", ("gemm", 40, 1, 2, 1, 1, 3)), ("uneven", ("gemm", 72, 1, 1, 2, 1, 1)),
+    ("narrow", ("patch", 16, 3, 4)), ("narrow", ("patch", 8, 1, 1)), ("strided", ("patch", 24, 2, 2)),
+    ("uneven", ("patch", 72, 4, 1)), ("planes", ("patch", 16, 2, 1)), ("folded", ("patch", 24, 1, 2)),
+    ("pointwise", ("patch", 56, 2, 1)), ("stem 7", ("patch", 24, 2, 4)),
+    ("mlp", ("chain", 32, 2, 1)), ("bottleneck", ("chain", 48, 1, 2)), ("bottleneck", ("chain", 16, 3, 1)),
+    ("inverted residual", ("expansion", 64, 256, 14, 14, 7, 2)),
+    ("strided expansion", ("expansion", 24, 128, 4, 8, 2, 4)),
+    ("depthwise 3", ("window", 4, 2, 4)), ("depthwise 5", ("window", 2, 2, 7)), ("mean", ("mean", 4, 64)),
+    ("norm", ("norm", 32, 256)), ("attention", ("attention", 224, 2)), ("cross attention", ("attention", 64, 2)),
 ]  # fmt: skip
 
 
@@ -82,7 +86,7 @@ def test_a_dynamic_batch_in_bf16(name):
 
 
 @pytest.mark.parametrize("capability", [80, 90, 120])
-@pytest.mark.parametrize("name", ["excited", "stem 3", "masked attention", "norm"])
+@pytest.mark.parametrize("name", ["excited", "stem 3", "masked attention", "norm", "mlp", "strided expansion"])
 def test_every_template_compiles_for_each_generation(name, capability):
     hardware = dataclasses.replace(AMPERE, capability=capability)
     (call,) = forced(traced(name), hardware)._trace.graph.node_calls

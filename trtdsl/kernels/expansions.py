@@ -11,8 +11,6 @@ from .source import Hardware, Source, Variant
 from .tiling import SLAB, stored, widths
 from .windows import Window
 
-DEEPEST = 32  # chunks of the input
-
 
 @dataclass(eq=False)
 class Expansion(Fusion):

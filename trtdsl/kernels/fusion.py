@@ -1,7 +1,7 @@
 """`Fusion`: some layers that one kernel can stand for."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -64,6 +64,16 @@ class Fusion(abc.ABC):
 
     @abc.abstractmethod
     def write(self, tiling: Tiling, hardware: Hardware) -> Variant: ...
+
+
+def exclusive(fusions: Iterable[Fusion]) -> set[Fusion]:
+    """Each of these whose layers no earlier one has."""
+    taken, found = set[Fusion](), set[Fusion]()
+    for fusion in fusions:
+        if taken.isdisjoint(parts := fusion.parts or [fusion]):
+            taken.update(parts)
+            found.add(fusion)
+    return found
 
 
 def window_settings(geometry: Geometry, given: Sequence[int], made: Sequence[int]) -> dict[str, int]:

@@ -29,6 +29,7 @@ def require(condition: Any) -> None:
 
 
 def along(size: int, axis: int) -> np.ndarray:
+    require(size <= _LARGEST)
     return np.arange(size).reshape([size if each == axis else 1 for each in range(3)])
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from ..graph import View
 from ..ops.conv_layer import Geometry
 from .buffers import CHUNK, Buffer, Operand, Run
-from .expansions import DEEPEST, Expansion
+from .chains import WIDEST, Chained
+from .expansions import Expansion
 from .formulas import Formula
 from .fusion import POINT, Fusion
 from .products import Product
@@ -20,33 +21,55 @@ _BIAS = "v0 + k[0]"
 
 
 def merged(view: View, fusions: list[Fusion]) -> list[Fusion]:
-    makers: dict[Buffer, Fusion] = {}
-    kept: list[Fusion] = []
+    """With those joined that always gain by it. Pairs that may gain stand beside their parts."""
+    makers, kept = {fusion.outputs[0]: fusion for fusion in fusions}, list(fusions)
 
     def private_maker(operand: Operand) -> Fusion | None:
-        """The fusion whose whole result this is, as it lies, if one layer alone reads that."""
-        (run, *others), buffer = operand.runs, operand.runs[0].buffer
-        readers = view.live_readers(buffer.raw)
-        is_private = len(readers) == 1 and not view.graph.is_exposed(buffer.raw) and readers[0].kind in _DIRECT
-        maker = makers.get(buffer)
-        return maker if is_private and not others and _is_whole(run) and maker and len(maker.outputs) == 1 else None
+        return makers.get(buffer) if (buffer := _whole(operand)) and _is_private(view, buffer) else None
 
     for fusion in fusions:
         if isinstance(fusion, Product) and isinstance(fusion.input, Operand):
-            if _take_prologue(fusion, earlier := private_maker(fusion.input)) and earlier:
+            if (earlier := private_maker(fusion.input)) and _take_prologue(fusion, earlier):
                 kept.remove(earlier)
             operands = fusion.epilogue.operands
-            if operands and _take_shortcut(fusion, earlier := private_maker(operands[0])) and earlier:
+            if operands and (earlier := private_maker(operands[0])) and _take_shortcut(fusion, earlier):
                 kept.remove(earlier)
-        kept.append(fusion)
-        makers[fusion.outputs[0]] = fusion
     joined: list[Fusion] = []
     for fusion in kept:
         if not _joins_a_sibling(fusion, joined):
             joined.append(fusion)
-        if isinstance(fusion, Window) and (pair := _expansion(private_maker(fusion.input), fusion)):
-            joined.append(pair)
-    return [fusion for fusion in joined if all(len(part.outputs) == 1 for part in fusion.parts)]
+    return _with_pairs(view, joined)
+
+
+def _with_pairs(view: View, fusions: list[Fusion]) -> list[Fusion]:
+    """A pair stands where its first result is due, or where its last operand is there."""
+    products = {each.outputs[0]: each for each in fusions if isinstance(each, Product) and len(each.outputs) == 1}
+    pairs: dict[Fusion, list[Fusion]] = {fusion: [] for fusion in fusions}
+    for second in fusions:
+        if not isinstance(second, Product | Window) or not isinstance(second.input, Operand):
+            continue
+        if not (buffer := _whole(second.input)) or not (first := products.get(buffer)):
+            continue
+        is_private = _is_private(view, buffer)
+        if not np.array_equal(second.input.positions, buffer.positions) or not isinstance(first.input, Operand):
+            continue
+        if isinstance(second, Window) and is_private and _can_expand(first, second):
+            pairs[second].append(Expansion(second.anchor, second.outputs, first, second, first.input))
+        elif isinstance(second, Product) and _can_chain(first, second) and (is_private or not second.epilogue.operands):
+            outputs = second.outputs if is_private else [buffer, *second.outputs]
+            pairs[second if is_private else first].append(Chained(second.anchor, outputs, first, second))
+    return [each for fusion in fusions for each in (fusion, *pairs[fusion])]
+
+
+def _is_private(view: View, buffer: Buffer) -> bool:
+    """Whether one layer alone reads it."""
+    readers = view.live_readers(buffer.raw)
+    return len(readers) == 1 and readers[0].kind in _DIRECT and not view.graph.is_exposed(buffer.raw)
+
+
+def _whole(operand: Operand) -> Buffer | None:
+    """The buffer, if the operand is all of one as it lies."""
+    return operand.runs[0].buffer if len(operand.runs) == 1 and _is_whole(operand.runs[0]) else None
 
 
 def _is_whole(run: Run) -> bool:
@@ -57,19 +80,19 @@ def _is_whole(run: Run) -> bool:
     return has_every_row and has_every_sample and is_all and (run.start, run.chunks * CHUNK) == (0, width)
 
 
-def _expansion(first: Fusion | None, second: Window) -> Expansion | None:
-    if not isinstance(first, Product) or not isinstance(first.input, Operand) or first.geometry != POINT:
-        return None
-    if first.prologue.lines or first.epilogue.operands or second.epilogue.operands or second.weight is None:
-        return None
-    is_small = (
-        second.geometry.dilation == (1, 1) and second.weight[0].size <= 25 and first.input.width <= DEEPEST * CHUNK
-    )
-    is_aligned = np.array_equal(second.input.positions, first.outputs[0].positions)
-    return Expansion(second.anchor, second.outputs, first, second, first.input) if is_small and is_aligned else None
+def _can_expand(first: Product, second: Window) -> bool:
+    if second.weight is None or second.weight[0].size > 25 or second.geometry.dilation != (1, 1):
+        return False
+    has_operands = first.epilogue.operands or second.epilogue.operands
+    return first.geometry == POINT and first.problem.fits_a_patch and not has_operands
 
 
-def _take_prologue(product: Product, before: Fusion | None) -> bool:
+def _can_chain(first: Product, second: Product) -> bool:
+    is_point = second.geometry == POINT and not second.prologue.lines
+    return is_point and first.problem.fits_a_patch and second.problem.width <= WIDEST and first.problem.rows >= 64
+
+
+def _take_prologue(product: Product, before: Fusion) -> bool:
     """A 1×1 convolution applies a formula as it reads: DenseNet's BatchNorm, or the gate of squeeze-and-excitation."""
     if not isinstance(before, Window) or before.geometry != POINT or before.reduction != "AVERAGE":
         return False
@@ -82,7 +105,7 @@ def _take_prologue(product: Product, before: Fusion | None) -> bool:
     return True
 
 
-def _take_shortcut(product: Product, other: Fusion | None) -> bool:
+def _take_shortcut(product: Product, other: Fusion) -> bool:
     """The sum of two 1×1 convolutions is one on both inputs, as in the first block of a ResNet's stage."""
     if not isinstance(other, Product) or other.epilogue.lines != (_BIAS,) or other.made != product.made:
         return False

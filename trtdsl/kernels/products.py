@@ -42,12 +42,13 @@ class Product(Fusion):
         return own + [b for each in (*self.prologue.operands, *self.epilogue.operands) for b in each.buffers]
 
     @property
-    def _positions(self) -> np.ndarray:
+    def positions(self) -> np.ndarray:
+        """Of the weight's rows among the outputs' columns."""
         starts = np.cumsum([0, *(output.width for output in self.outputs)])
         return np.concatenate([start + output.positions for start, output in zip(starts, self.outputs)])
 
     @property
-    def _problem(self) -> tiling.Problem:
+    def problem(self) -> tiling.Problem:
         width, effort = sum(output.width for output in self.outputs), tiling.Effort.of
         formulas = effort(self.prologue), effort(self.epilogue)
         if isinstance(self.input, Picture):
@@ -56,12 +57,11 @@ class Product(Fusion):
         return tiling.Problem(self.geometry, self.made, chunks, width, *formulas, tabulated=tabulated)
 
     def tilings(self, count: int, hardware: Hardware) -> list[Tiling]:
-        return tiling.ranked(self._problem, count, hardware)
+        return tiling.ranked(self.problem, count, hardware)
 
-    def write(self, tiling: Tiling, hardware: Hardware) -> Variant:
-        source, problem = Source(self.outputs), self._problem
+    def describe_input(self, source: Source) -> None:
         source.define(**window_settings(self.geometry, self.given, self.made))
-        source.define(ROWS=math.prod(self.made), CHUNKS=problem.chunks)
+        source.define(ROWS=math.prod(self.made), CHUNKS=self.problem.chunks)
         if isinstance(self.input, Picture):
             buffer, order = self.input.buffer, self.input.order
             axes = order[0], order[3], order[1], order[2]
@@ -70,12 +70,15 @@ class Product(Fusion):
         else:
             source.operand("Input", self.input)
             source.formula("Prologue", self.prologue, self.input.positions, self.input.width)
-        source.formula("Epilogue", self.epilogue, self._positions, problem.width)
+
+    def write(self, tiling: Tiling, hardware: Hardware) -> Variant:
+        self.describe_input(source := Source(self.outputs))
+        source.formula("Epilogue", self.epilogue, self.positions, self.problem.width)
         source.use_tensor_cores(tiling[1], hardware)
         return (self._gemm if tiling[0] == "gemm" else self._patch)(source, tiling, hardware)
 
     def _gemm(self, source: Source, settings: Tiling, hardware: Hardware) -> Variant:
-        gemm = tiling.Gemm(self._problem, *settings[1:])
+        gemm = tiling.Gemm(self.problem, *settings[1:])
         source.define(**gemm.settings(hardware))
         problem, dtype = gemm.problem, source.dtype
 
@@ -88,20 +91,24 @@ class Product(Fusion):
         )
 
     def _patch(self, source: Source, settings: Tiling, hardware: Hardware) -> Variant:
-        patch = tiling.Patch(self._problem, *settings[1:])
-        source.define(**patch.settings(hardware), PICTURE=self.weight.shape[1] * patch.problem.is_picture)
-        order, dtype, across = np.argsort(patch.offsets), source.dtype, ceil_div(patch.problem.width, patch.columns)
+        patch = tiling.Patch(self.problem, *settings[1:])
+        source.define(**patch.settings(hardware), PICTURE=self.weight.shape[1] * patch.problem.is_picture, CHAINED=0)
+        across = ceil_div(patch.problem.width, patch.columns)
 
         def grid(count: int) -> tuple[int, ...]:
             most = max(hardware.processors * patch.resident(hardware) // across, 1)
             return sym_min(ceil_div(count * patch.tiles, patch.groups), most), across
 
-        def weights() -> np.ndarray:
-            taps, chunks = self.chunks(dtype).reshape(len(self.weight), len(order), -1, CHUNK), patch.problem.chunks
-            taps = np.pad(taps[:, order], [(0, 0), (0, 0), (0, tiling.stored(chunks) - chunks), (0, 0)])
-            return self.packed(taps.reshape(len(taps), -1, CHUNK), patch.columns, 2 * patch.steps)
+        return source.finish(
+            ["tile", "planes", "patch"], grid, patch.shared, lambda: self.patch_weights(patch, source.dtype)
+        )
 
-        return source.finish(["tile", "planes", "patch"], grid, patch.shared, weights)
+    def patch_weights(self, patch: tiling.Patch, dtype: DType) -> np.ndarray:
+        """With the taps in the order of their places in the patch."""
+        order, chunks = np.argsort(patch.offsets), patch.problem.chunks
+        taps = self.chunks(dtype).reshape(len(self.weight), len(order), chunks, CHUNK)[:, order]
+        taps = np.pad(taps, [(0, 0), (0, 0), (0, tiling.stored(chunks) - chunks), (0, 0)])
+        return self.packed(taps.reshape(len(taps), -1, CHUNK), patch.columns, 2 * patch.steps)
 
     def chunks(self, dtype: DType) -> np.ndarray:
         """The weights as (outputs, taps and chunks, 8), with zeros for whatever isn't a channel."""
@@ -116,14 +123,15 @@ class Product(Fusion):
         return wide.reshape(len(wide), -1, CHUNK)
 
     def packed(self, chunks: np.ndarray, columns: int, depth: int) -> np.ndarray:
-        """As (tiles, chunks, columns, 8). Within a unit, the tensor cores give a thread two of every 8 columns."""
-        tiles = ceil_div(self._problem.width, columns)
-        units = [32] * (columns // 32) + [size for size in (16, 8) if columns & size]
-        starts = np.cumsum([0, *units])
-        within = [
-            start + np.arange(size).reshape(4, -1, 2).swapaxes(0, 1).ravel() for start, size in zip(starts, units)
-        ]
-        column_of = np.argsort(np.concatenate(within))
+        """As (tiles, chunks, columns, 8)."""
+        tiles, column_of = ceil_div(self.problem.width, columns), np.argsort(column_order(columns))
         packed = np.zeros((tiles, depth, columns, CHUNK), np.uint16)
-        packed[self._positions // columns, : chunks.shape[1], column_of[self._positions % columns]] = chunks
+        packed[self.positions // columns, : chunks.shape[1], column_of[self.positions % columns]] = chunks
         return packed
+
+
+def column_order(columns: int) -> np.ndarray:
+    """The channel in each column of a tile. Within a unit, the tensor cores give a thread two of every 8 columns."""
+    units = [32] * (columns // 32) + [size for size in (16, 8) if columns & size]
+    orders = (np.arange(size).reshape(4, -1, 2).swapaxes(0, 1).ravel() for size in units)
+    return np.concatenate([start + order for start, order in zip(np.cumsum([0, *units]), orders)])

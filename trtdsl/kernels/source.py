@@ -77,22 +77,23 @@ class Source:
     def define(self, **settings: Any) -> None:
         self._settings |= {name: int(value) if isinstance(value, bool) else value for name, value in settings.items()}
 
-    def use_tensor_cores(self, columns: int, hardware: Hardware) -> None:
-        count = columns // 2
-        registers = ", ".join(f"%{number}" for number in range(count))
-        self._first |= {
-            "WGMMA": int(hardware.has_wgmma),
-            "WGMMA_SHAPE": f'"m64n{columns}k16"',
-            "WGMMA_OPERANDS": f'" {{{registers}}}, %{count}, %{count + 1}"',
-            "WGMMA_SUMS": ", ".join(f'"+f"(c[{number}])' for number in range(count)),
-        }
+    def use_tensor_cores(self, columns: int, hardware: Hardware, from_registers: int = 8) -> None:
+        """wgmma names each of its registers, so its forms are written for these widths of tiles."""
+        self._first["WGMMA"] = int(hardware.has_wgmma)
+        for form, width, left in ("SHARED", columns, 1), ("HELD", from_registers, 4):
+            names = [f"%{number}" for number in range(width // 2 + left + 1)]
+            sums, rows = ", ".join(names[: width // 2]), ", ".join(names[width // 2 : -1])
+            self._first[f"{form}_N"] = f'"{width}"'
+            rows = rows if left == 1 else f"{{{rows}}}"
+            self._first[f"{form}_OPERANDS"] = f'" {{{sums}}}, {rows}, {names[-1]}"'
+            self._first[f"{form}_SUMS"] = ", ".join(f'"+f"(c[{number}])' for number in range(width // 2))
 
     def constant(self, array: np.ndarray) -> int:
         """Adds an array to the kernel's constants, and returns its offset."""
         offset, self._data = len(self._data), self._data + array.tobytes() + bytes(-array.nbytes % _ALIGNMENT)
         return offset
 
-    def _pointer(self, buffer: Buffer) -> str:
+    def pointer(self, buffer: Buffer) -> str:
         if buffer.values is not None:
             return f"constant<T>(a, {self.constant(buffer.values)})"
         if buffer not in self._buffers:
@@ -120,7 +121,7 @@ class Source:
             samples, rows = run.samples // pitch, run.rows // pitch
             if (key := (samples.tobytes(), rows.tobytes())) not in maps:
                 maps[key] = f"{self._lookup(samples, 'n')} + {self._lookup(rows, 'p')}"
-            base = f"{self._pointer(run.buffer)} + (chunk * 8 + {run.start - start * CHUNK})"
+            base = f"{self.pointer(run.buffer)} + (chunk * 8 + {run.start - start * CHUNK})"
             columns.append(f"Column{{{base}, {pitch}, {list(maps).index(key)}}}")
         self._code += [
             f"struct {name} {{",
@@ -138,7 +139,7 @@ class Source:
         places = [f"address<{name}{number}>(a, n, p, channel)" for number in range(len(formula.operands))]
         self._code += [
             f"struct {name} {{",
-            f"static constexpr int ACTIVE = {len(formula.lines)}, VECTORS = {len(vectors)};",
+            f"static constexpr int ACTIVE = {len(formula.lines)}, VECTORS = {len(vectors)}, CHANNELS = {width};",
             f"static constexpr int OPERANDS = {len(places)}, AT = {self.constant(vectors)};",
             "static DEVICE const T* operand(const Arguments& a, int i, int n, int p, int channel) {",
             f"return {_by('i', range(len(places)), places or ['nullptr'])}; }}",
@@ -152,7 +153,7 @@ class Source:
         offset = " + ".join(self._lookup(values, letter) for values, letter in zip(offsets, "nijk"))
         if isinstance(given, Buffer):
             kind = {"FLOAT": "float", "UINT8": "unsigned char"}.get(given.raw.dtype.name, "T")
-            value = f"reinterpret_cast<const {kind}*>({self._pointer(given)})[{offset}]"
+            value = f"reinterpret_cast<const {kind}*>({self.pointer(given)})[{offset}]"
             value = f"unpack({value}, 0)" if kind == "T" else value
         elif isinstance(given, np.ndarray):
             value = f"__ldg(constant<float>(a, {self.constant(given.astype(np.float32))}) + ({offset}))"

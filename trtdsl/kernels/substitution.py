@@ -33,10 +33,8 @@ def regions(view: View, fusions: Collection[Fusion]) -> dict[Fusion, int]:
 
 
 def substitute(view: View, shapes: Shapes, chosen: Mapping[Fusion, Tiling], hardware: Hardware) -> None:
-    """A fusion that is part of another chosen one is left out. The view is then out of date."""
+    """No two may share a layer. The view is then out of date."""
     graph = view.graph
-    covered = {part for fusion in chosen for part in fusion.parts}
-    chosen = {fusion: tiling for fusion, tiling in chosen.items() if fusion not in covered}
     numbers = regions(view, chosen)
     wanted = _wanted(view, numbers)
     given: dict[Buffer, Any] = {}

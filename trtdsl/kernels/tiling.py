@@ -50,8 +50,12 @@ class Problem:
         """In chunks."""
         return math.prod(self.geometry.kernel) * self.chunks
 
+    @property
+    def fits_a_patch(self) -> bool:
+        return self.depth <= 160 and self.chunks <= 32 and not self.prologue.lines
 
-def _multiplying(columns: int, hardware: Hardware) -> float:
+
+def multiplying(columns: int, hardware: Hardware) -> float:
     """The cycles for 64 rows and two chunks. Narrow tiles wait for shared memory."""
     return max(columns / 2, 24 + columns / 4) * (1.25 if hardware.has_wgmma else 2.5)
 
@@ -147,7 +151,7 @@ class Gemm:
         blocks = ceil_div(rows, self.rows) * ceil_div(problem.width, self.columns) * self.ranks
         share = blocks / (hardware.processors * (1 if self.ranks < 4 else 0.91))  # clusters leave some idle
         loads = min(self.rows, rows) * (1 + problem.prologue.operands) * min(problem.depth, 8) * 16
-        products = self.rows / 64 * self.steps * _multiplying(self.columns, hardware)
+        products = self.rows / 64 * self.steps * multiplying(self.columns, hardware)
         turn = math.hypot((loads + self.columns * self.steps * 32) / 70, products) * self.teams
         issuing = 100 + self.slabs * (62 + 560 * bool(problem.prologue.lines))
         alone = math.hypot(turn / 2, issuing) + (0 if self.stages == self.tiles else 430 / self.ahead(hardware))
@@ -246,7 +250,7 @@ class Patch:
         chunks = self.layout["PH"] * self.layout["PW"] * problem.chunks
         loading = chunks / 128 * (60 if problem.is_picture else 25)
         ending = self.slabs * self.columns / 2 * (3 + 1.5 * problem.epilogue.lines) + 100
-        products = self.slabs * self.steps * _multiplying(self.columns, hardware)
+        products = self.slabs * self.steps * multiplying(self.columns, hardware)
         turn = max(products, loading + ending, (chunks * 16 + self.slabs * self.columns * 128) / 30)
         tiles = ceil_div(count * self.tiles, blocks)
         latency = ceil_div(tiles, self.groups) * (1200 + products + 2 * (loading + ending))
@@ -284,7 +288,7 @@ def _gemms(problem: Problem, hardware: Hardware) -> Iterator[Gemm]:
 
 
 def _patches(problem: Problem) -> Iterator[Patch]:
-    if problem.is_picture or (problem.depth <= 160 and problem.chunks <= 32 and not problem.prologue.lines):
+    if problem.is_picture or problem.fits_a_patch:
         for settings in itertools.product(widths(problem.width), (1, 2, 3, 4), (1, 2, 4)):
             yield Patch(problem, *settings)
 

@@ -57,7 +57,7 @@ class Bench:
     def microseconds(self, enqueue: Callable[[int], None]) -> float:
         """Several runs make one graph, since a graph's own launch takes as long as a small kernel."""
 
-        once = min(cuda.milliseconds(enqueue, self.stream, 1) for _ in range(2))
+        once = min(cuda.milliseconds(enqueue, self.stream, 1) for _ in range(3))
         repeats = _MOST_REPEATS if once < _BURST / 4 else math.ceil(_BURST / once)
 
         def repeatedly() -> None:

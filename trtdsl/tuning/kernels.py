@@ -70,10 +70,14 @@ def _substituted(retrace: Retrace, select: Selection | Callable[..., Selection],
 def selections(view: View, fusions: Sequence[Fusion], timings: Sequence[Timing]) -> list[Selection]:
     """A few that may win: the best by the sites' times for each cost of a split, and one with every kernel."""
     usable = {fusion: timing for fusion, timing in zip(fusions, timings) if timing.tiling}
-    for whole in [fusion for fusion in usable if fusion.parts]:
-        apart = [usable.get(part, sites.UNFIT) for part in whole.parts]
-        for loser in whole.parts if usable[whole].own < sum(timing.own for timing in apart) else [whole]:
-            usable.pop(loser, None)
+    gains = {
+        pair: sum(usable.get(part, sites.UNFIT).own for part in pair.parts) - usable[pair].own
+        for pair in usable
+        if pair.parts
+    }
+    pairs = sorted((pair for pair in gains if gains[pair] > 0), key=lambda pair: -gains[pair])
+    kept = kernels.exclusive([*pairs, *(fusion for fusion in usable if not fusion.parts)])
+    usable = {fusion: timing for fusion, timing in usable.items() if fusion in kept}
     numbers, found = kernels.regions(view, usable), []
 
     def programs(chosen: Sequence[Fusion]) -> int:

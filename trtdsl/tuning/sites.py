@@ -79,7 +79,9 @@ def timings(
             keys.append(key := storage.digest("site", sources, count, str(device), options.key()))
             if key in known or key in pending:
                 continue
-            if options.cache and (remembered := storage.recall(key)):
+            if not tilings:
+                known[key] = UNFIT
+            elif options.cache and (remembered := storage.recall(key)):
                 tiling, *times = json.loads(remembered)
                 known[key] = Timing(tiling and tuple(tiling), *times)
             else:

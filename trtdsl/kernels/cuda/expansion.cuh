@@ -2,6 +2,7 @@
 // depthwise one. A block makes BH by BW pixels of BN channels, and for that expands the patch under them.
 constexpr int PATCH_H = (BH - 1) * SY + KH, PATCH_W = (BW - 1) * SX + KW, PIXELS = PATCH_H * PATCH_W;
 constexpr int ACROSS = ceil_div(OW, BW), DOWN = ceil_div(OH, BH), TILES = ceil_div(WIDTH, BN);
+using Wide = Tile<BN, Middle>;
 constexpr int STEPS = ceil_div(CHUNKS, 2), LANES = BN / (2 * WORDS);
 
 KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
@@ -14,7 +15,7 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     };
     for (int i = threadIdx.x; i < STEPS * BN * 2; i += THREADS)
         copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + first * STEPS * 2 + i, true);
-    share_vectors<Middle>(a, VECTORS_AT, first);
+    Wide::share_vectors(a, VECTORS_AT, first);
     const int channel = modulo(threadIdx.x, LANES) * 2 * WORDS, chunk = modulo(threadIdx.x, STORED);
     const Stencil stencil(a, min(first + channel, WIDTH - 2 * WORDS));
     const Column column = Input::column(a, min(chunk, CHUNKS - 1));
@@ -31,7 +32,7 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     __syncthreads();
 
     _Pragma("unroll 1") for (int slab = threadIdx.x / 128; slab < ceil_div(PIXELS, 64); slab += THREADS / 128) {
-        Tile tile;
+        Wide tile;
         tile.clear();
         begin_products();
         UNROLL for (int k = 0; k < STEPS; ++k)
@@ -41,16 +42,13 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
         const bool inside[] = {source(pixel) >= 0, source(pixel + 8) >= 0};
         await_products<0>();
         tile.pin_sums();
-        UNROLL for (int u = 0; u < UNITS; ++u) {
-            Terms<Middle> terms;
-            terms.load_vectors(in_shared<float>(VECTORS_AT) + unit_channel(u), BN, unit_words(u));
+        UNROLL for (int u = 0; u < Wide::UNITS; ++u) {
+            const Terms<Middle> terms = Wide::terms(u, VECTORS_AT);
             UNROLL for (int half = 0; half < 2; ++half) {
-                float values[8];
-                tile.own_sums(0, half, u, values);
-                Words result = terms.apply(values, nullptr, unit_words(u));
+                Words result = tile.result(terms, 0, half, u);
                 UNROLL for (int i = 0; i < 4; ++i) result.w[i] = inside[half] ? result.w[i] : 0;
-                T* to = in_shared<T>(WIDE_AT + (pixel + half * 8) * PITCH) + unit_channel(u);
-                if (pixel + half * 8 < PIXELS) store(to, result, unit_words(u));
+                T* to = in_shared<T>(WIDE_AT + (pixel + half * 8) * PITCH) + Wide::channel(u);
+                if (pixel + half * 8 < PIXELS) store(to, result, Wide::words(u));
             }
         }
     }

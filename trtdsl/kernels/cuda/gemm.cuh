@@ -4,7 +4,8 @@
 // the TEAMS of a block, and each of the RANKS of a cluster. Their sums are added in a fixed order.
 constexpr int TEAM = THREADS / TEAMS, BM = TEAM / 2 * SLABS, SLICES = TEAMS * RANKS, LOADS = 4 * SLABS;
 constexpr int DEPTH = KH * KW * CHUNKS, STEPS = DEPTH < 8 ? ceil_div(DEPTH, 2) : 4;
-constexpr int LEFT = BM * 128, RIGHT = STEPS * BN * 32;
+using Sums = Tile<BN, Epilogue>;
+constexpr int UNITS = Sums::UNITS, LEFT = BM * 128, RIGHT = STEPS * BN * 32;
 constexpr bool PADDED = TOP || SIDE || (OH - 1) * SY + (KH - 1) * DY >= IH || (OW - 1) * SX + (KW - 1) * DX >= IW;
 
 KERNEL(THREADS, RESIDENT)
@@ -24,7 +25,7 @@ void kernel(ARGUMENTS a) {
             if (i + TEAM * 16 <= RIGHT || i + thread * 16 < RIGHT) copy_async<false>(to + i, weights + t * RIGHT + i, true);
     };
     UNROLL for (int t = 0; t < AHEAD; ++t) copy_right(t, t);
-    share_vectors<Epilogue>(a, VECTORS_AT, first);
+    Sums::share_vectors(a, VECTORS_AT, first);
     for (int i = threadIdx.x; i < Prologue::VECTORS * CHUNKS * 2; i += THREADS)
         copy_async<false>(shared_base() + FACTORS_AT + i * 16, constant<Words>(a, Prologue::AT) + i, true);
     if (TABULATED)
@@ -84,7 +85,7 @@ void kernel(ARGUMENTS a) {
     }
     await_inputs();
     UNROLL for (int t = 0; t < AHEAD; ++t) copy_left(t, t), commit_copies();
-    Tile tile;
+    Sums tile;
     if (EARLY) UNROLL for (int u = 0; u < UNITS; ++u) tile.fetch(a, u, first, row_of, owns);
     tile.clear();
 
@@ -115,7 +116,7 @@ void kernel(ARGUMENTS a) {
             tile.each(u, first, row_of, [](int, int, int) { return true; }, [&](int s, int half, Row, int) {
                 float values[8] = {};
                 tile.own_sums(s, half, u, values);
-                UP_TO(i, 2 * unit_words(u), 4, 8) {
+                UP_TO(i, 2 * Sums::words(u), 4, 8) {
                     Words v;
                     UNROLL for (int e = 0; e < 4; ++e) v.w[e] = __float_as_uint(values[i + e]);
                     *in_shared<Words>(ring + partial(s, half, u, i / 4)) = v;
@@ -126,7 +127,7 @@ void kernel(ARGUMENTS a) {
     }
     auto total = [&](int s, int half, int u, float* values) {
         if (SLICES == 1) return tile.own_sums(s, half, u, values);
-        UP_TO(i, 2 * unit_words(u), 4, 8) {
+        UP_TO(i, 2 * Sums::words(u), 4, 8) {
             Words parts[SLICES];
             UNROLL for (int j = 0; j < SLICES; ++j) {
                 const int at = j % TEAMS * RING + partial(s, half, u, i / 4);

@@ -3,6 +3,16 @@
 //
 // Each plane of a patch has a field for each column modulo the stride. A PICTURE has at most four
 // channels, of any type and layout: one chunk holds two neighbouring pixels, which lie SPACING from the next chunk's.
+//
+// If it is CHAINED, the result goes BN channels at a time from the registers into a second product, of 1×1.
+#if CHAINED
+using First = Tile<BN, Middle>;
+using Last = Tile<WIDTH, Epilogue>;
+constexpr int TURNS = Middle::CHANNELS / BN, HELD = MIDDLE_AT / 16;
+#else
+using Last = Tile<BN, Epilogue>;
+constexpr int HELD = STEPS * BN * 2;  // chunks of weights
+#endif
 constexpr int GROUPS = THREADS / 128, ACROSS = ceil_div(OW, 8 * SLABS), DOWN = ceil_div(OH, 8);
 
 KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
@@ -11,9 +21,12 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     const u32 base = shared_base(), patch = base + PATCHES_AT + group * PATCH;
     constexpr int offsets[] = OFFSETS;  // of the taps in the order of the weights, in pixels
 
-    for (int i = threadIdx.x; i < STEPS * BN * 2; i += THREADS)
-        copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + blockIdx.y * STEPS * BN * 2 + i, true);
-    share_vectors<Epilogue>(a, VECTORS_AT, first);
+    for (int i = threadIdx.x; i < HELD; i += THREADS)
+        copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + blockIdx.y * HELD + i, true);
+    Last::share_vectors(a, VECTORS_AT, first);
+#if CHAINED
+    for (int turn = 0; turn < TURNS; ++turn) First::share_vectors(a, MIDDLE_AT + turn * Middle::VECTORS * BN * 4, turn * BN);
+#endif
 
     auto copy_patch = [&](int t) {
         const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * 8 * SY - TOP;
@@ -22,12 +35,12 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
             return in_planes(patch, chunk, (modulo(px, FIELDS) * PH + py) * PITCH + quotient(px, FIELDS)).at(0, 0);
         };
 #if PICTURE
-        constexpr int ITEMS = PH * PW, TURNS = ceil_div(ITEMS, 128), BURST = TURNS < 6 ? TURNS : 4;
-        for (int turn = 0; turn < TURNS; turn += BURST) {
+        constexpr int ITEMS = PH * PW, ROUNDS = ceil_div(ITEMS, 128), BURST = ROUNDS < 6 ? ROUNDS : 4;
+        for (int round = 0; round < ROUNDS; round += BURST) {
             float values[BURST][2][PICTURE];
             auto each = [&](auto work) {
                 UNROLL for (int b = 0; b < BURST; ++b) {
-                    const int i = (turn + b) * 128 + thread, py = quotient(i, PW), px = modulo(i, PW);
+                    const int i = (round + b) * 128 + thread, py = quotient(i, PW), px = modulo(i, PW);
                     work(b, i < ITEMS, py, px, top + py, side + px * SPACING);
                 }
             };
@@ -79,24 +92,52 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
             return Row{n, (top + y) * OW + x, (OH % 8 == 0 || top + y < OH) && (OW % (8 * SLABS) == 0 || x < OW)};
         };
         auto owns = [](int, int, int) { return true; };
-        Tile tile;
-        UNROLL for (int u = 0; u < UNITS; ++u) tile.fetch(a, u, first, row_of, owns);
+        auto convolve = [&](auto& tile, u32 weights, bool is_last) {
+            tile.clear();
+            begin_products();
+            UNROLL for (int k = 0; k < STEPS; ++k) {
+                const int tap = 2 * k / STORED, across = STORED > 1 ? 0 : offsets[tap + 1] - offsets[tap];
+                auto left = [&](int s) { return in_planes(patch, 2 * k % STORED, offsets[tap] + 8 * s, SY * PITCH, across); };
+                tile.multiply(left, weights + k * BN * 32);
+            }
+            commit_products();
+            await_products<0>();
+            tile.pin_sums();
+            if (!is_last || (t += GROUPS * gridDim.x) >= tiles) return;
+            barrier(1 + group, 128);
+            if (!PICTURE) copy_patch(t);
+        };
+        Last tile;
+        UNROLL for (int u = 0; u < Last::UNITS; ++u) tile.fetch(a, u, first, row_of, owns);
+#if CHAINED
         tile.clear();
-        begin_products();
-        UNROLL for (int k = 0; k < STEPS; ++k) {
-            const int tap = 2 * k / STORED, across = STORED > 1 ? 0 : offsets[tap + 1] - offsets[tap];
-            auto left = [&](int s) { return in_planes(patch, 2 * k % STORED, offsets[tap] + 8 * s, SY * PITCH, across); };
-            tile.multiply(left, base + k * BN * 32);
+        _Pragma("unroll 1") for (int turn = 0; turn < TURNS; ++turn) {
+            First wide = {};
+            UNROLL for (int u = 0; u < First::UNITS; ++u) wide.fetch(a, u, turn * BN, row_of, owns);
+            convolve(wide, base + turn * STEPS * BN * 32, turn == TURNS - 1);
+            Words left[BN / 16][SLABS];
+            UNROLL for (int u = 0; u < First::UNITS; ++u) {
+                const Terms<Middle> terms = First::terms(u, MIDDLE_AT + turn * Middle::VECTORS * BN * 4);
+                Words results[SLABS][2];
+                UNROLL for (int i = 0; i < 2 * SLABS; ++i) {
+                    results[i / 2][i % 2] = wide.result(terms, i / 2, i % 2, u);
+                    UP_TO(w, First::words(u), 1, 4) pin(left[2 * u + w / 2][i / 2].w[w % 2 * 2 + i % 2] = results[i / 2][i % 2].w[w]);
+                }
+                if (KEEPS) wide.each(u, turn * BN, row_of, owns, [&](int s, int half, Row row, int channel) {
+                    store(KEPT + ((row.n * ROWS + row.p) * Middle::CHANNELS + channel), results[s][half], First::words(u));
+                });
+            }
+            begin_products();
+            UNROLL for (int k = 0; k < BN / 16; ++k) tile.multiply_registers(left[k], base + SECOND_AT + (turn * BN / 16 + k) * WIDTH * 32);
+            commit_products();
+            await_products<0>();
+            tile.pin_sums();
         }
-        commit_products();
-        await_products<0>();
-        tile.pin_sums();
-
-        t += GROUPS * gridDim.x;
-        if (t < tiles) barrier(1 + group, 128);
-        if (!PICTURE && t < tiles) copy_patch(t);
+#else
+        convolve(tile, base, true);
+#endif
         auto total = [&](int s, int half, int u, float* values) { tile.own_sums(s, half, u, values); };
-        UNROLL for (int u = 0; u < UNITS; ++u) tile.finish(a, u, first, VECTORS_AT, row_of, owns, total);
+        UNROLL for (int u = 0; u < Last::UNITS; ++u) tile.finish(a, u, first, VECTORS_AT, row_of, owns, total);
         if (t >= tiles) break;
         if (PICTURE) copy_patch(t);
         commit_copies();

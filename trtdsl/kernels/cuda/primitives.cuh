@@ -62,9 +62,14 @@ DEVICE void mma(float* c, Words a, u32 b0, u32 b1) {
 }
 
 #if WGMMA
-DEVICE void wgmma(float* c, u64 a, u64 b) {
-    asm volatile("wgmma.mma_async.sync.aligned." WGMMA_SHAPE ".f32." TYPE "." TYPE WGMMA_OPERANDS ", 1, 1, 1, 0, 0;"
-                 : WGMMA_SUMS : "l"(a), "l"(b));
+// The left side comes from shared memory, or from registers.
+#define WGMMA_INTO(columns) "wgmma.mma_async.sync.aligned.m64n" columns "k16.f32." TYPE "." TYPE
+template <int SUMS> DEVICE void wgmma(float (&c)[SUMS], u64 a, u64 b) {
+    asm volatile(WGMMA_INTO(SHARED_N) SHARED_OPERANDS ", 1, 1, 1, 0, 0;" : SHARED_SUMS : "l"(a), "l"(b));
+}
+template <int SUMS> DEVICE void wgmma(float (&c)[SUMS], Words a, u64 b) {
+    asm volatile(WGMMA_INTO(HELD_N) HELD_OPERANDS ", 1, 1, 1, 0;"
+                 : HELD_SUMS : "r"(a.w[0]), "r"(a.w[1]), "r"(a.w[2]), "r"(a.w[3]), "l"(b));
 }
 DEVICE void publish_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -76,6 +81,7 @@ template <int LEFT> DEVICE void await_products() {
 
 // The compiler moves no use of this register past here.
 DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 DEVICE u32 pack(float low, float high) {
     u32 word;
