@@ -89,7 +89,7 @@ class Program:
             return network
         rng = random.Random(self.kernels)
         share = rng.choice((1, 1, 0.6))
-        hardware = local() if td.has_gpu() else HOPPER
+        hardware = local(portable=rng.random() < 0.25) if td.has_gpu() else HOPPER
         return forced(network, hardware, lambda _, tilings: rng.choice(tilings[:12]) if rng.random() < share else None)
 
 

@@ -14,8 +14,14 @@ from . import emulator
 HOPPER, AMPERE = Hardware(90, 3, 227 * 1024), Hardware(86, 3, 99 * 1024)
 
 
-def local():
-    return hardware_of(td.cuda.device())
+class _Portable(Hardware):
+    has_wgmma = has_clusters = False
+
+
+def local(portable=False):
+    """This GPU. If `portable`, it is given the code and the shared memory of an Ampere card."""
+    found = hardware_of(td.cuda.device())
+    return _Portable(found.capability, found.processors, AMPERE.shared) if portable else found
 
 
 def forced(network, hardware, pick=lambda fusion, tilings: tilings[0]):

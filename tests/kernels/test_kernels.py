@@ -96,15 +96,15 @@ def test_every_template_compiles_for_each_generation(name, capability):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
 def test_the_tilings_that_tuning_tries_on_a_gpu(name):
-    for place, precision in enumerate(["fp16", "bf16", "fp16"]):
-        network = forced(traced(name, precision), local(), lambda _, found, n=place: found[2 * n % len(found)])
+    for place, (precision, portable) in enumerate([("fp16", False), ("bf16", False), ("fp16", True)]):
+        network = forced(traced(name, precision), local(portable), lambda _, found, n=place: found[n % len(found)])
         assert_equals_torch(engine(network), name, precision)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "tiling"), TILINGS, ids=str)
 def test_each_way_of_tiling_on_a_gpu(name, tiling):
-    if local().shared < HOPPER.shared:
+    if local().shared < HOPPER.shared or not local().has_clusters:
         pytest.skip("these tilings need Hopper's shared memory and clusters")
     assert_equals_torch(engine(forced(traced(name), local(), only(tiling))), name)
 

@@ -112,7 +112,7 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
 #if CHAINED
         tile.clear();
         _Pragma("unroll 1") for (int turn = 0; turn < TURNS; ++turn) {
-            First wide = {};
+            First wide;
             UNROLL for (int u = 0; u < First::UNITS; ++u) wide.fetch(a, u, turn * BN, row_of, owns);
             convolve(wide, base + turn * STEPS * BN * 32, turn == TURNS - 1);
             Words left[BN / 16][SLABS];

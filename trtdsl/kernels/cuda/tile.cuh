@@ -94,6 +94,7 @@ template <int N, class Formula> struct Tile {
     }
 
     template <class Rows, class Owns> DEVICE void fetch(const Arguments& a, int u, int first, Rows rows, Owns owns) {
+        UNROLL for (int i = 0; i < 2 * SLABS * Formula::OPERANDS; ++i) operands[i % SLABS][i / SLABS % 2][u][i / SLABS / 2] = {};
         each(u, first, rows, owns, [&](int s, int half, Row row, int at) {
             load_operands<Formula>(a, operands[s][half][u], row.n, row.p, at, words(u));
         });
