@@ -9,6 +9,7 @@ from unittest import mock
 
 import trtdsl as td
 import zoo
+from trtdsl.plugins.nvrtc import compile_source
 from trtdsl.runtime.timing import race
 
 from . import pytorch, subjects
@@ -36,6 +37,7 @@ def tuning(batch: int) -> Measurement:
     seconds = []
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TRTDSL_CACHE_DIR=folder):
         for _ in range(2):
+            compile_source.cache_clear()
             start = time.perf_counter()
             td.build(model, *inputs, precision="fp16", kernels=True)
             seconds.append(f"{time.perf_counter() - start:.1f}")

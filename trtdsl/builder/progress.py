@@ -3,7 +3,7 @@
 import concurrent.futures
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 from ..backend import trt
@@ -16,8 +16,7 @@ def supervise(config: Any, work: Callable[[], T], show: bool | None) -> T:
 
     With `show=None`, the bar appears in a terminal or a notebook.
     """
-    show = (sys.stderr.isatty() or "ipykernel" in sys.modules) if show is None else show
-    bar, cancelled = _bar() if show else None, threading.Event()
+    bar, cancelled = _bar() if _is_shown(show) else None, threading.Event()
     tasks: dict[str, Any] = {}
 
     class Monitor(trt.IProgressMonitor):
@@ -48,6 +47,19 @@ def supervise(config: Any, work: Callable[[], T], show: bool | None) -> T:
             cancelled.set()
             if bar:
                 bar.stop()
+
+
+def counted(items: Collection[T], description: str, show: bool | None) -> Iterator[T]:
+    """The items, with a bar that counts them."""
+    if _is_shown(show) and items:
+        with _bar() as bar:
+            yield from bar.track(items, description=description)
+    else:
+        yield from items
+
+
+def _is_shown(show: bool | None) -> bool:
+    return (sys.stderr.isatty() or "ipykernel" in sys.modules) if show is None else show
 
 
 def _bar() -> Any:

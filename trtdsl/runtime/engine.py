@@ -184,7 +184,7 @@ class Engine:
 
     def __repr__(self) -> str:
         serialized = self.serialized
-        size = sum(map(len, serialized.plans)) / 2**20
+        size = sum(map(len, [*serialized.plans, *(each.constants for each in serialized.programs.values())])) / 2**20
         release = backend.describe_plan(serialized.plans[0][:28])
         head = f"Engine of {size:.1f} MiB, built by {release and release[1]}"
         if serialized.precision != "unknown":

@@ -15,6 +15,7 @@ import numpy as np
 from .. import cuda
 from ..backend.datatypes import from_trt
 from ..builder import BuildOptions
+from ..builder.progress import counted
 from ..core import storage
 from ..core.signature import Input
 from ..graph import Tensor, Trace, View
@@ -86,7 +87,7 @@ def timings(
                 known[key] = Timing(tiling and tuple(tiling), *times)
             else:
                 pending[key] = fusion, tilings, [pool.submit(compiled, each, device.capability) for each in sources]
-        for key, (fusion, tilings, compiling) in pending.items():
+        for key, (fusion, tilings, compiling) in counted(pending.items(), "Timing kernels", options.progress):
             try:
                 bench = Bench(site_network(view, shapes, fusion, rewrites), options)
             except NOT_ALONE:

@@ -80,7 +80,7 @@ template <int N, class Formula> struct Tile {
     static DEVICE Matrix right(u32 weights) { return {weights, 128, N * 16, 1}; }
 
     DEVICE void own_sums(int s, int half, int u, float* values) {
-        UP_TO(i, 2 * words(u), 1, 8) values[i] = sums[s][start(u) / 2 + i / 2 * 4 + half * 2 + i % 2];
+        UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[s][start(u) / 2 + min(i / 2, words(u) - 1) * 4 + half * 2 + i % 2];
     }
 
     // Calls `work(slab, half, row, channel)` for those of this thread's parts of a unit that `owns` picks.
