@@ -14,14 +14,15 @@ from tests.support import noise, python, relative_error
 from trtdsl import kernels
 from trtdsl.checking import locating
 from trtdsl.graph import View
-from trtdsl.kernels import formulas
+from trtdsl.kernels import formulas, scheduling
 from trtdsl.passes.rewrites import Judge, choose
-from trtdsl.runtime import files
+from trtdsl.runtime import files, timing
 from trtdsl.tuning import bench, sites
 from trtdsl.tuning.kernels import selections
 from trtdsl.tuning.sites import Timing
 from trtdsl.tuning.surroundings import Surroundings
 
+from . import emulator
 from .cases import CASES
 from .forcing import HOPPER, forced, steps
 
@@ -88,6 +89,20 @@ def test_each_site_makes_a_network_of_its_own(name, batch):
     for trace in small:
         assert all(spec.shape[0] == getattr(batch, "opt", 2) for spec in trace.outputs)
         assert td.Network(trace).build(cache=False, check=False).serialized.plans
+
+
+def test_the_simulator_sees_a_site_as_its_kernel_does():
+    """The same bytes go in, and the same rows come out."""
+    network = td.trace(stack(2), td.Input("x", (2, 16, 5, 7)), precision="fp16")
+
+    def both(view, shapes, fusions):
+        fusion, trace = fusions[1], sites.site_network(view, shapes, fusions[1], choose(True))
+        program = scheduling.program({fusion: fusion.tilings(2, HOPPER)[0]}, fusion.outputs, shapes, HOPPER)
+        (x,) = timing.sample_inputs(trace.graph.inputs)
+        (y,) = emulator.run(program, torch.from_numpy(x.reshape(2, 5, 7, 16)).permute(0, 3, 1, 2))
+        return bench.simulated(trace)[0][0], y.movedim(1, -1).flatten(0, 2).float()
+
+    assert relative_error(*with_fusions(network, both)) < 1e-3
 
 
 def test_equal_sites_of_a_rewrite_have_one_recipe_and_networks_that_agree():

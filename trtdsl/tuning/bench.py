@@ -12,7 +12,7 @@ from ..builder import BuildOptions
 from ..core import dtypes
 from ..core.signature import Input
 from ..errors import BuildError, EngineError, ShapeError, UnsupportedError
-from ..graph import Graph, Scope, Tensor, Trace
+from ..graph import Graph, Scope, Tensor, Trace, View
 from ..passes.rewrites import Choice
 from ..runtime import Engine, timing
 from ..runtime.contexts import Role
@@ -41,10 +41,26 @@ def small_network(
     return trace
 
 
+def simulated(trace: Trace) -> list[np.ndarray]:
+    """What `Bench.results` should give, by the simulator."""
+    from ..simulator import Simulator
+
+    feeds, outputs, found = {}, layers.outputs(trace.graph.raw), []
+    for spec, x in zip(trace.graph.inputs, timing.sample_inputs(trace.graph.inputs)):
+        is_last = spec.name.endswith(layers.CHANNELS_LAST)
+        feeds[spec.name] = x.reshape(len(x), *x.shape[2:], -1).transpose(0, 3, 1, 2) if is_last else x
+    for raw, y in zip(outputs, Simulator(View(trace.graph), outputs).run(feeds)):
+        rows = (y.movedim(1, -1) if raw.name.endswith(layers.CHANNELS_LAST) else y).float().flatten(0, -2).numpy()
+        count = -(-_SAMPLE // rows.shape[1])
+        found.append(np.stack([rows[:count], rows[-count:]]))
+    return found
+
+
 class Bench:
     """A small network's engine with made-up inputs in place. Every method needs the device's context to be current."""
 
     def __init__(self, trace: Trace, options: BuildOptions) -> None:
+        self.trace = trace
         plain = dataclasses.replace(options, profiles=(), cache=False, progress=False, refittable=False, kernels=False)
         self._executor = executor = Executor(builder.build(trace, plain).serialized, cuda.device(options.device), 1)
         (piece,) = executor.stage(timing.sample_inputs(trace.graph.inputs)).pieces

@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -24,13 +24,14 @@ from ..kernels import Fusion, Hardware, Shapes, Tiling, scheduling
 from ..kernels.buffers import Buffer
 from ..passes.rewrites import Choice
 from ..plugins.program import Loaded, compiled, compiler_pool
-from .bench import NOT_ALONE, Bench, small_network
+from .bench import NOT_ALONE, Bench, simulated, small_network
 
 _TRIED = {"product": 5, "expansion": 3, "window": 3}  # tilings for a site, or else 2
+_NEVER = 1e6  # microseconds, for layers that TensorRT gets wrong when they are cut out so
 
 
 class Timing(NamedTuple):
-    """In microseconds. `tiling` is None if none of the kernels gave TensorRT's numbers."""
+    """In microseconds. `tiling` is None if none of the kernels gave the right numbers."""
 
     tiling: Tiling | None
     own: float
@@ -103,14 +104,18 @@ def timings(
 def _timing(bench: Bench, fusion: Fusion, tilings: Sequence[Tiling], shapes: Shapes, device: cuda.Device) -> Timing:
     ports = [bench.address(buffer) for buffer in (*bench.layout.inputs, *bench.layout.outputs)]
 
-    def channels(enqueue: Callable[[int], None]) -> list[np.ndarray]:
-        return [rows[..., buffer.positions] for rows, buffer in zip(bench.results(enqueue), fusion.outputs)]
+    def channels(results: list[np.ndarray]) -> list[np.ndarray]:
+        return [rows[..., buffer.positions] for rows, buffer in zip(results, fusion.outputs)]
 
-    best, expected = UNFIT._replace(theirs=bench.microseconds(bench.enqueue)), channels(bench.enqueue)
+    best, theirs = UNFIT._replace(theirs=bench.microseconds(bench.enqueue)), channels(bench.results(bench.enqueue))
+    truth = functools.cache(lambda: channels(simulated(bench.trace)))  # slow, so it only settles a disagreement
     for tiling in tilings:
         program = scheduling.program({fusion: tiling}, fusion.outputs, shapes, hardware_of(device))
         (launch,) = Loaded(program, device).launches(bench.layout.shapes, ports, 0)
-        time = bench.microseconds(functools.partial(launch, is_early=True))
-        if time < best.own and bench.agree(channels(launch), expected):
+        if (time := bench.microseconds(functools.partial(launch, is_early=True))) >= best.own:
+            continue
+        if bench.agree(own := channels(bench.results(launch)), theirs):
             best = Timing(tiling, time, best.theirs)
+        elif bench.agree(own, truth()):
+            best = Timing(tiling, time, best.theirs if bench.agree(theirs, truth()) else _NEVER)
     return best
