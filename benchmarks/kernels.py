@@ -16,7 +16,7 @@ from . import pytorch, subjects
 from .tables import Table, times
 from .turns import Job, Measurement
 
-MODELS = ["transformers/distilbert-base", "timm/mobilevit_s", "torchvision/deeplabv3_resnet50"]
+MODELS = ["transformers/distilbert-base", "torchvision/deeplabv3_resnet50"]
 
 
 def outside(name: str, batch: int) -> Measurement:

@@ -24,7 +24,7 @@ from trtdsl.tuning.surroundings import Surroundings
 
 from . import emulator
 from .cases import CASES
-from .forcing import HOPPER, forced, steps
+from .forcing import HOPPER, forced, local, steps
 
 WIDE = td.Input("x", (8, 24, 56, 56))
 
@@ -131,6 +131,22 @@ def test_a_split_changes_no_layout_and_leaves_no_empty_piece():
     assert list(map(len, steps(mixed))) == [2, 1]
     first, between, last = mixed.build(cache=False, check=False).serialized.plans
     assert b"__myl_Tran" not in between and b"__myl_Cast" in first and b"__myl_Cast" in last
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_matrix_product_after_a_kernel_gets_a_plain_tensor(batch, runner):
+    """As DETR's encoder follows its backbone. RTX would read a channels-last tensor in place, and wrongly."""
+    conv, linear, x = stack(1), torch.nn.Linear(16, 16).eval(), noise(batch, 16, 8, 8)
+
+    def model(x):
+        return linear(conv(x).flatten(2).transpose(1, 2))
+
+    network = td.trace(model, td.Input("x", x.shape), precision="fp16")
+    hardware = local() if runner.on_gpu else HOPPER
+    mixed = forced(network, hardware, lambda fusion, found: found[0] if fusion.anchor.kind == "CONVOLUTION" else None)
+    (call,) = mixed._trace.graph.node_calls
+    assert call.kernel.channels_last == [0]
+    assert relative_error(runner(mixed, check=False)(x), model(torch.from_numpy(x))) < 2e-3
 
 
 def test_a_result_can_be_joined_to_an_input_with_a_dynamic_batch():

@@ -35,6 +35,7 @@ class Buffer:
     width: int
     twins: list[Any] = field(default_factory=list)  # other ITensors that are computed alike
     values: np.ndarray | None = None  # a constant's, which the kernel then holds itself
+    meets_a_product: bool = False  # RTX's matrix products misread a channels-last tensor that they take in place
 
     @classmethod
     def dense(cls, raw: Any, shape: Shape, order: Sequence[int]) -> "Buffer":
@@ -52,7 +53,8 @@ class Buffer:
     @property
     def is_channels_last(self) -> bool:
         """Whether TensorRT takes and gives the tensor itself in this form, with no layers to arrange it."""
-        return self.order == (0, 2, 3, 1) and self.width == len(self.positions) and is_in_order(self.positions)
+        is_dense = self.width == len(self.positions) and is_in_order(self.positions)
+        return self.order == (0, 2, 3, 1) and is_dense and not self.meets_a_product
 
     @property
     def declared(self) -> Shape:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,21 @@ def find(view: View, shapes: Shapes) -> list[Fusion]:
                 claims.anchor, claims.absorbed = node, []
                 claims.grant(fusion := rule(claims, node))
                 fusions.append(fusion)
+    near = _near_products(view)
+    for buffer in (buffer for fusion in fusions for buffer in (*fusion.inputs, *fusion.outputs)):
+        buffer.meets_a_product = buffer.raw in near
     return merging.merged(view, fusions)
+
+
+def _near_products(view: View) -> set[Any]:
+    """The tensors between which and a matrix product lies no layer that is sure to write its result anew."""
+    products = [node for node in view.live if node.kind in ("MATRIX_MULTIPLY", "EINSUM", "ATTENTION_OUTPUT")]
+    ends = {node for node in view.live if node.kind in ("CONVOLUTION", "DECONVOLUTION", "POOLING")}
+    after = view.downstream([node.outputs[0] for node in products], ends.__contains__)
+    before = view.upstream(products, ends)
+    return {raw for node in (*products, *after) for raw in node.outputs} | {
+        raw for node in before for raw in node.reads
+    }
 
 
 def _convolution(claims: Claims, node: Node) -> Fusion:
