@@ -78,7 +78,7 @@ def test_the_wheel_holds_two_packages_with_all_their_files(package, source):
         path.relative_to(source).as_posix()
         for folder in ("trtdsl", "zoo")
         for path in (source / folder).rglob("*")
-        if path.suffix in (".py", ".txt", ".typed")
+        if path.suffix in (".py", ".txt", ".typed", ".cuh")
     }
     with zipfile.ZipFile(package(source)) as wheel:
         files = {name for name in wheel.namelist() if ".dist-info/" not in name}

@@ -46,7 +46,7 @@ def find(view: View, shapes: Shapes) -> list[Fusion]:
 def _near_products(view: View) -> set[Any]:
     """The tensors between which and a matrix product lies no layer that is sure to write its result anew."""
     products = [node for node in view.live if node.kind in ("MATRIX_MULTIPLY", "EINSUM", "ATTENTION_OUTPUT")]
-    ends = {node for node in view.live if node.kind in ("CONVOLUTION", "DECONVOLUTION", "POOLING")}
+    ends = {node for node in view.live if node.kind in ("CONVOLUTION", "DECONVOLUTION", "POOLING", "REDUCE")}
     after = view.downstream([node.outputs[0] for node in products], ends.__contains__)
     before = view.upstream(products, ends)
     return {raw for node in (*products, *after) for raw in node.outputs} | {

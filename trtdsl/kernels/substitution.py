@@ -25,7 +25,7 @@ def regions(view: View, fusions: Collection[Fusion]) -> dict[Fusion, int]:
     for node in view.ordered():
         if node.outputs and (fusion := results.get(node.outputs[0])):
             earliest = (found[makers[each]] if each in makers else behind.get(each.raw, 0) for each in fusion.inputs)
-            behind[node.outputs[0]] = (found.get(fusion) or found.setdefault(fusion, max(earliest))) + 1
+            behind[node.outputs[0]] = found.setdefault(fusion, max(earliest)) + 1
         else:
             count = max((behind.get(raw, 0) for raw in node.reads), default=0)
             behind |= dict.fromkeys(node.outputs, count)

@@ -29,18 +29,17 @@ def fastest(
 ) -> tuple[Engine, Trace] | None:
     """An engine with kernels and its network, if one beats the plain engine."""
     device, candidates, key = cuda.device(options.device), list[Selection](), ""
-
-    def recalled() -> Selection | None:
-        return json.loads(found) if options.cache and (found := storage.recall(key)) else None
+    winner: Selection | None = None  # from the cache; it is empty if the plain engine won
 
     def time_sites(view: View, shapes: Shapes, fusions: list[Fusion]) -> Selection:
-        nonlocal key
+        nonlocal key, winner
         candidates.extend(selections(view, fusions, sites.timings(view, shapes, fusions, rewrites, options)))
         key = storage.digest("kernels", fingerprint(trace.graph).structure, candidates, str(device), options.key())
-        return next(each for each in (recalled(), *candidates, []) if each is not None)
+        winner = json.loads(found) if options.cache and (found := storage.recall(key)) else None
+        return next(each for each in (winner, *candidates, []) if each is not None)
 
     first = _substituted(retrace, time_sites, device)
-    if (winner := recalled()) is not None:
+    if winner is not None:
         return (builder.build(first, options), first) if winner else None
     rivals: list[tuple[Selection, Engine, Trace]] = []
     for selection in candidates:
