@@ -64,7 +64,9 @@ inline u32 rounded(float x) {
 inline u32 pack(float low, float high) { return rounded(low) | rounded(high) << 16; }
 inline float larger(float a, float b) { return a != a || a > b ? a : b; }
 inline float smaller(float a, float b) { return a != a || a < b ? a : b; }
-inline u32 larger_pair(u32 a, u32 b) { return pack(larger(unpack(a, 0), unpack(b, 0)), larger(unpack(a, 1), unpack(b, 1))); }
+inline u32 larger_pair(u32 a, u32 b) {
+    return pack(larger(unpack(a, 0), unpack(b, 0)), larger(unpack(a, 1), unpack(b, 1)));
+}
 inline float quick_tanh(float x) { return std::tanh(x); }
 inline float quick_exp2(float x) { return std::exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
@@ -85,7 +87,9 @@ inline Words load_from_block(u32 address, int rank) { return *(Words*)shared_at(
 template <bool> void copy_async(u32 to, const void* from, bool inside) {
     out_of_bounds |= to % 16 || u64(from) % 16;
     memset(shared_at(to), 0xff, 16);
-    current->copies.groups.back().push_back([=] { inside ? memcpy(shared_at(to), from, 16) : memset(shared_at(to), 0, 16); });
+    current->copies.groups.back().push_back([=] {
+        inside ? memcpy(shared_at(to), from, 16) : memset(shared_at(to), 0, 16);
+    });
 }
 inline void commit_copies() { current->copies.commit(); }
 template <int LEFT> void await_copies() { current->copies.await(LEFT); }
@@ -177,7 +181,8 @@ extern "C" int launch(const Arguments* given, int width, int height, int ranks, 
         for (long before = -1; std::exchange(before, progress) != progress;)
             for (Thread& thread : all) {
                 if (thread.ended) continue;
-                current = &thread, threadIdx = {thread.index, 0}, blockIdx = {id % width, id / width * ranks + thread.rank};
+                current = &thread, threadIdx = {thread.index, 0},
+                    blockIdx = {id % width, id / width * ranks + thread.rank};
                 shared_memory = (char*)blocks[thread.rank].memory.data();
                 swapcontext(&scheduler, &thread.context);
             }

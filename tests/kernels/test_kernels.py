@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import trtdsl as td
-from tests.support import noise
+from tests.support import noise, relative_error
 from trtdsl.core.signature import leaves
 from trtdsl.plugins.program import compiled
 
@@ -83,6 +83,16 @@ def test_a_dynamic_batch_in_bf16(name):
     for batch in 1, 3:
         assert_equals_torch(network.simulate, name, "bf16", batch)
     assert network.build(cache=False, check=False).serialized.batch == "batch"
+
+
+@needs_a_compiler
+def test_a_stem_reads_a_uint8_picture_where_it_lies(runner):
+    model, x = CASES["normalised picture"].model(), np.random.default_rng(0).integers(0, 256, (2, 9, 11, 3), np.uint8)
+    network = td.trace(lambda x: model(x.float() / 255), td.Input("x", x.shape, "uint8"), precision="fp16")
+    network = forced(network, local() if runner.on_gpu else HOPPER)
+    (call,) = network._trace.graph.node_calls
+    assert [raw.name for raw in call.inputs] == ["x"]
+    assert relative_error(runner(network, check=False)(x), model(torch.from_numpy(x) / 255)) < 2e-3
 
 
 @pytest.mark.parametrize("capability", [80, 90, 120])

@@ -75,7 +75,9 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
             peaks[half] = highest[half], totals[half] *= shrink;
             UNROLL for (int d = 0; d < DV / 8; ++d) sums[d][2 * half] *= shrink, sums[d][2 * half + 1] *= shrink;
         }
-        each([&](int j, int e, int) { totals[e / 2] += scores[j][e] = quick_exp2((scores[j][e] - peaks[e / 2]) * LOG2E); });
+        each([&](int j, int e, int) {
+            totals[e / 2] += scores[j][e] = quick_exp2((scores[j][e] - peaks[e / 2]) * LOG2E);
+        });
         UP_TO(j, groups, 1, 4) {
             const float *s = scores[2 * j], *r = scores[2 * j + 1];
             const Words weights = {{pack(s[0], s[1]), pack(s[2], s[3]), pack(r[0], r[1]), pack(r[2], r[3])}};

@@ -1,6 +1,6 @@
 // What the kernels and the generated formulas share.
 #define UNROLL _Pragma("unroll")
-// For a bound that is a constant only once the function is inlined. Unrolled before that, arrays would leave the registers.
+// For a bound that is a constant only once the function is inlined. Otherwise arrays would leave the registers.
 #define UP_TO(i, bound, step, most) UNROLL for (int i = 0; i < most; i += step) if (i < (bound))
 #define INFINITE __uint_as_float(0x7f800000u)
 
@@ -74,6 +74,7 @@ template <class Operand> DEVICE const T* address(const Arguments& a, int n, int 
     return address<Operand>(a, Operand::column(a, channel >> 3), n, p) + (channel & 7);
 }
 
-template <class Formula> DEVICE void load_operands(const Arguments& a, Words* to, int n, int p, int channel, int words) {
+template <class Formula>
+DEVICE void load_operands(const Arguments& a, Words* to, int n, int p, int channel, int words) {
     UNROLL for (int i = 0; i < Formula::OPERANDS; ++i) to[i] = load(Formula::operand(a, i, n, p, channel), words);
 }

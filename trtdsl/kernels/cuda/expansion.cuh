@@ -24,7 +24,8 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
     if (threadIdx.x < THREADS / STORED * STORED)
         _Pragma("unroll 4") for (int i = quotient(threadIdx.x, STORED); i < PIXELS; i += THREADS / STORED) {
             const int p = chunk < CHUNKS ? source(i) : -1;
-            copy_async<CHUNKS % 2>(in_planes(base + PATCH_AT, chunk, i).at(0, 0), address<Input>(a, column, n, max(p, 0)), p >= 0);
+            copy_async<CHUNKS % 2>(in_planes(base + PATCH_AT, chunk, i).at(0, 0),
+                address<Input>(a, column, n, max(p, 0)), p >= 0);
         }
     commit_copies();
     await_copies<0>();

@@ -1,4 +1,4 @@
-// A convolution or a linear layer as a matrix product, whose rows are gathered into shared memory 64 channels at a time.
+// A convolution or a linear layer as a matrix product, whose rows go to shared memory 64 channels at a time.
 //
 // A block makes BM rows by BN channels. Where that gives too few blocks, the depth is cut into slices: one for each of
 // the TEAMS of a block, and each of the RANKS of a cluster. Their sums are added in a fixed order.
@@ -22,7 +22,8 @@ void kernel(ARGUMENTS a) {
     auto copy_right = [&](int t, int stage) {
         const u32 to = base + stage * STAGE + (1 + Prologue::OPERANDS) * LEFT + thread * 16;
         UNROLL for (int i = 0; i < RIGHT; i += TEAM * 16)
-            if (i + TEAM * 16 <= RIGHT || i + thread * 16 < RIGHT) copy_async<false>(to + i, weights + t * RIGHT + i, true);
+            if (i + TEAM * 16 <= RIGHT || i + thread * 16 < RIGHT)
+                copy_async<false>(to + i, weights + t * RIGHT + i, true);
     };
     UNROLL for (int t = 0; t < AHEAD; ++t) copy_right(t, t);
     Sums::share_vectors(a, VECTORS_AT, first);
@@ -109,7 +110,9 @@ void kernel(ARGUMENTS a) {
     await_products<0>();
     tile.pin_sums();
 
-    auto partial = [&](int slab, int half, int u, int i) { return ((((slab * UNITS + u) * 2 + half) * 2 + i) * TEAM + thread) * 16; };
+    auto partial = [&](int slab, int half, int u, int i) {
+        return ((((slab * UNITS + u) * 2 + half) * 2 + i) * TEAM + thread) * 16;
+    };
     if (SLICES > 1) {
         barrier(1 + team, TEAM);
         UNROLL for (int u = 0; u < UNITS; ++u)

@@ -16,7 +16,8 @@ KERNEL(THREADS, 1) void kernel(ARGUMENTS a) {
     }
     UNROLL for (int j = 0; j < 8; ++j) {
         UNROLL for (int mask = LANES; mask < 32; mask *= 2) sums[j] += shuffle_xor(sums[j], mask);
-        if (threadIdx.x % 32 < LANES) in_shared<float>(0)[(threadIdx.x / 32 * LANES + threadIdx.x % 32) * 8 + j] = sums[j];
+        if (threadIdx.x % 32 < LANES)
+            in_shared<float>(0)[(threadIdx.x / 32 * LANES + threadIdx.x % 32) * 8 + j] = sums[j];
     }
     __syncthreads();
     const int channel = blockIdx.x % BLOCKS * LANES * 8 + threadIdx.x * 2;

@@ -16,7 +16,9 @@ KERNEL(THREADS, 1) void kernel(ARGUMENTS a) {
         }
     };
     Terms<Epilogue> terms[TURNS];
-    auto load_vectors = [&](int i, int channel) { terms[i].load_vectors(constant<float>(a, Epilogue::AT) + channel, WIDTH, 4); };
+    auto load_vectors = [&](int i, int channel) {
+        terms[i].load_vectors(constant<float>(a, Epilogue::AT) + channel, WIDTH, 4);
+    };
     if (EARLY) each(load_vectors);
     await_inputs();
 
@@ -28,7 +30,9 @@ KERNEL(THREADS, 1) void kernel(ARGUMENTS a) {
     float values[TURNS][8], sum = 0, squares = 0;
     each([&](int i, int) { UNROLL for (int j = 0; j < 8; ++j) sum += values[i][j] = element(chunks[i], j); });
     const float mean = row_mean(sum);
-    each([&](int i, int) { UNROLL for (int j = 0; j < 8; ++j) values[i][j] -= mean, squares += values[i][j] * values[i][j]; });
+    each([&](int i, int) {
+        UNROLL for (int j = 0; j < 8; ++j) values[i][j] -= mean, squares += values[i][j] * values[i][j];
+    });
     const float scale = rsqrtf(row_mean(squares) + EPSILON);
     if (wanted > m) return;
     each([&](int i, int channel) {

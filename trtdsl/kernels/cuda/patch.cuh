@@ -25,7 +25,8 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
         copy_async<false>(base + i * 16, constant<Words>(a, WEIGHTS) + blockIdx.y * HELD + i, true);
     Last::share_vectors(a, VECTORS_AT, first);
 #if CHAINED
-    for (int turn = 0; turn < TURNS; ++turn) First::share_vectors(a, MIDDLE_AT + turn * Middle::VECTORS * BN * 4, turn * BN);
+    for (int turn = 0; turn < TURNS; ++turn)
+        First::share_vectors(a, MIDDLE_AT + turn * Middle::VECTORS * BN * 4, turn * BN);
 #endif
 
     auto copy_patch = [&](int t) {
@@ -54,11 +55,13 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
                 UNROLL for (int j = 0; j < 2; ++j)
                     UNROLL for (int c = 0; c < PICTURE; ++c) {
                         float k[Prologue::VECTORS + 1];
-                        UNROLL for (int i = 0; i < Prologue::VECTORS; ++i) k[i] = constant<float>(a, Prologue::AT)[i * 8 + c];
+                        UNROLL for (int i = 0; i < Prologue::VECTORS; ++i)
+                            k[i] = constant<float>(a, Prologue::AT)[i * 8 + c];
                         v[j][c] = Prologue::of(values[b][j][c], k, k);
                         if (Prologue::ACTIVE && !(u32(y) < IH && u32(x + j) < IW)) v[j][c] = 0;
                     }
-                const Words chunk = {{pack(v[0][0], v[0][1]), pack(v[0][2], v[0][3]), pack(v[1][0], v[1][1]), pack(v[1][2], v[1][3])}};
+                const Words chunk =
+                    {{pack(v[0][0], v[0][1]), pack(v[0][2], v[0][3]), pack(v[1][0], v[1][1]), pack(v[1][2], v[1][3])}};
                 if (wanted) *in_shared<Words>(place(0, py, px) - base) = chunk;
             });
         }
@@ -97,7 +100,9 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
             begin_products();
             UNROLL for (int k = 0; k < STEPS; ++k) {
                 const int tap = 2 * k / STORED, across = STORED > 1 ? 0 : offsets[tap + 1] - offsets[tap];
-                auto left = [&](int s) { return in_planes(patch, 2 * k % STORED, offsets[tap] + 8 * s, SY * PITCH, across); };
+                auto left = [&](int s) {
+                    return in_planes(patch, 2 * k % STORED, offsets[tap] + 8 * s, SY * PITCH, across);
+                };
                 tile.multiply(left, weights + k * BN * 32);
             }
             commit_products();
@@ -121,14 +126,17 @@ KERNEL(THREADS, RESIDENT) void kernel(ARGUMENTS a) {
                 Words results[SLABS][2];
                 UNROLL for (int i = 0; i < 2 * SLABS; ++i) {
                     results[i / 2][i % 2] = wide.result(terms, i / 2, i % 2, u);
-                    UP_TO(w, First::words(u), 1, 4) pin(left[2 * u + w / 2][i / 2].w[w % 2 * 2 + i % 2] = results[i / 2][i % 2].w[w]);
+                    UP_TO(w, First::words(u), 1, 4)
+                        pin(left[2 * u + w / 2][i / 2].w[w % 2 * 2 + i % 2] = results[i / 2][i % 2].w[w]);
                 }
                 if (KEEPS) wide.each(u, turn * BN, row_of, owns, [&](int s, int half, Row row, int channel) {
-                    store(KEPT + ((row.n * ROWS + row.p) * Middle::CHANNELS + channel), results[s][half], First::words(u));
+                    store(KEPT + ((row.n * ROWS + row.p) * Middle::CHANNELS + channel),
+                        results[s][half], First::words(u));
                 });
             }
             begin_products();
-            UNROLL for (int k = 0; k < BN / 16; ++k) tile.multiply_registers(left[k], base + SECOND_AT + (turn * BN / 16 + k) * WIDTH * 32);
+            UNROLL for (int k = 0; k < BN / 16; ++k)
+                tile.multiply_registers(left[k], base + SECOND_AT + (turn * BN / 16 + k) * WIDTH * 32);
             commit_products();
             await_products<0>();
             tile.pin_sums();

@@ -38,7 +38,8 @@ struct Stencil {
                     UNROLL for (int c = 0; c < TW; ++c) {
                         const Words pixel = pixels[py % (AHEAD + 1)][c * SX + kx * DX];
                         UNROLL for (int j = 0; j < 2 * WORDS; ++j) {
-                            if (KIND == WEIGHTED) sums[r][c][j] += element(pixel, j) * element(weights[dy / DY * KW + kx], j);
+                            if (KIND == WEIGHTED)
+                                sums[r][c][j] += element(pixel, j) * element(weights[dy / DY * KW + kx], j);
                             else if (KIND == AVERAGE) sums[r][c][j] += element(pixel, j);
                             else if (j < WORDS) best[r][c].w[j] = larger_pair(best[r][c].w[j], pixel.w[j]);
                         }

@@ -68,7 +68,8 @@ template <int N, class Formula> struct Tile {
         const int lane = threadIdx.x % 32;
         UNROLL for (int j = 0; j < N; j += 16) {
             const bool both = j + 8 < N;
-            const Words b = load_matrices<false>(right(weights).at(j + both * (lane / 16 * 8) + lane % 8, lane / 8 % 2));
+            const Words b =
+                load_matrices<false>(right(weights).at(j + both * (lane / 16 * 8) + lane % 8, lane / 8 % 2));
             UNROLL for (int s = 0; s < SLABS; ++s) {
                 mma(sums[s] + j / 2, rows[s], b.w[0], b.w[1]);
                 if (both) mma(sums[s] + j / 2 + 4, rows[s], b.w[2], b.w[3]);
@@ -80,7 +81,8 @@ template <int N, class Formula> struct Tile {
     static DEVICE Matrix right(u32 weights) { return {weights, 128, N * 16, 1}; }
 
     DEVICE void own_sums(int s, int half, int u, float* values) {
-        UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[s][start(u) / 2 + min(i / 2, words(u) - 1) * 4 + half * 2 + i % 2];
+        UNROLL for (int i = 0; i < 8; ++i)
+            values[i] = sums[s][start(u) / 2 + min(i / 2, words(u) - 1) * 4 + half * 2 + i % 2];
     }
 
     // Calls `work(slab, half, row, channel)` for those of this thread's parts of a unit that `owns` picks.
@@ -94,7 +96,8 @@ template <int N, class Formula> struct Tile {
     }
 
     template <class Rows, class Owns> DEVICE void fetch(const Arguments& a, int u, int first, Rows rows, Owns owns) {
-        UNROLL for (int i = 0; i < 2 * SLABS * Formula::OPERANDS; ++i) operands[i % SLABS][i / SLABS % 2][u][i / SLABS / 2] = {};
+        UNROLL for (int i = 0; i < 2 * SLABS * Formula::OPERANDS; ++i)
+            operands[i % SLABS][i / SLABS % 2][u][i / SLABS / 2] = {};
         each(u, first, rows, owns, [&](int s, int half, Row row, int at) {
             load_operands<Formula>(a, operands[s][half][u], row.n, row.p, at, words(u));
         });

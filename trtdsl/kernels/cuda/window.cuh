@@ -3,7 +3,8 @@ constexpr int LANES = WIDTH / (2 * WORDS), ACROSS = ceil_div(OW, TW), DOWN = cei
 
 KERNEL(THREADS, 1) void kernel(ARGUMENTS a) {
     const int id = blockIdx.x * THREADS + threadIdx.x, channel = modulo(id, LANES) * 2 * WORDS, t = quotient(id, LANES);
-    const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * TH, side = modulo(t, ACROSS) * TW;
+    const int n = quotient(t, ACROSS * DOWN), top = modulo(quotient(t, ACROSS), DOWN) * TH,
+        side = modulo(t, ACROSS) * TW;
     const Column column = Input::column(a, channel >> 3);
     const Stencil stencil(a, channel);
     await_inputs();
