@@ -12,10 +12,12 @@ import torch
 import trtdsl as td
 from tests.support import noise, python, relative_error
 from trtdsl import kernels
+from trtdsl.backend import trt
 from trtdsl.checking import locating
 from trtdsl.graph import View
 from trtdsl.kernels import formulas, scheduling
 from trtdsl.passes.rewrites import Judge, choose
+from trtdsl.passes.splitting import split
 from trtdsl.runtime import files, timing
 from trtdsl.tuning import bench, sites
 from trtdsl.tuning.kernels import selections
@@ -155,6 +157,14 @@ def test_a_result_can_be_joined_to_an_input_with_a_dynamic_batch():
         lambda x: td.cat([layer(x), x], 1), td.Input("x", (td.Dim("n", 1, 2, 9), 49, 64)), precision="bf16"
     )
     assert forced(network, HOPPER).build(cache=False, check=False).serialized.programs
+
+
+def test_an_input_keeps_its_format_whatever_its_name():
+    network = td.trace(stack(1), td.Input("x/channels_last", (1, 16, 8, 8), "float16"), precision="fp16")
+    graph = forced(network, HOPPER)._trace.graph
+    first = split(View(graph))[0].network(graph)
+    assert first.get_input(0).allowed_formats == graph.raw.get_input(0).allowed_formats
+    assert first.get_output(0).allowed_formats == 1 << int(trt.TensorFormat.HWC8)
 
 
 def test_a_bundle_holds_its_kernels_and_their_weights(tmp_path):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from . import trt
@@ -86,8 +86,8 @@ def settings(thing: Any) -> dict[str, Any]:
     return found
 
 
-def set_formats(network: Any) -> None:
-    """Gives the ports whose names ask for it their format."""
+def set_formats(network: Any, spared: Container[str] = ()) -> None:
+    """Gives the ports whose names ask for it their format. The user's own names ask for nothing, so they are spared."""
     for port in (*inputs(network), *outputs(network)):
-        if port.name.endswith(CHANNELS_LAST):
+        if port.name.endswith(CHANNELS_LAST) and port.name not in spared:
             port.allowed_formats = 1 << int(trt.TensorFormat.HWC8)

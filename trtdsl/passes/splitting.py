@@ -41,7 +41,7 @@ class Piece:
         for raw in [*own, *self.gives.values()]:
             if raw.allowed_formats != copies[raw].allowed_formats:  # the default is refused if it is set
                 copies[raw].allowed_formats = raw.allowed_formats
-        layers.set_formats(network)
+        layers.set_formats(network, {raw.name for raw in (*own, *layers.outputs(graph.raw))})
         for raw in filter(graph.raw.is_debug_tensor, (raw for node in self.nodes for raw in node.outputs)):
             network.mark_debug(copies[raw])
         return network
