@@ -7,10 +7,11 @@ import numpy as np
 from ..backend import layers
 from ..graph import Node, View
 from ..passes.rewrites.matching import operations
+from ..passes.workarounds.kinds import FLOATS
 from .attention import Attention, Numbers
 from .buffers import Buffer, Operand
 from .claims import Claims
-from .constants import FLOATS, constant_of, scalar_of
+from .constants import constant_of, scalar_of
 from .fusion import Fusion
 from .indexing import Shape, require
 

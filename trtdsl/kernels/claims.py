@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node, View
-from ..passes.rewrites.matching import is_16_bit, may_change
+from ..passes.rewrites.matching import is_16_bit, may_change, transposition
+from ..passes.workarounds.kinds import FLOATS
 from .buffers import Buffer, Operand, Reader, like
-from .constants import FLOATS
 from .formulas import Chain, Formula
 from .fusion import Fusion
-from .indexing import Lost, require, transposition
+from .indexing import Lost, require
 from .products import Picture
 from .shapes import Shapes
 

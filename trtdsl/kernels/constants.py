@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..graph import View
-
-FLOATS = ("FLOAT", "HALF", "BF16")
+from ..passes.workarounds.kinds import FLOATS
 
 
 def constant_of(view: View, raw: Any) -> np.ndarray | None:

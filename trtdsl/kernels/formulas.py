@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node, View
+from ..passes.rewrites.matching import transposition
+from ..passes.workarounds.kinds import FLOATS
 from ..plugins.source import float_literal
-from . import indexing
 from .buffers import Operand
-from .constants import FLOATS, constant_of
+from .constants import constant_of
 from .indexing import Lost
 
 _ACTIVATIONS = {
@@ -74,7 +75,7 @@ class Chain:
         if len(orders) != 1 or output.dtype.name not in (*FLOATS, *["BOOL"] * (node.kind == "ELEMENTWISE")):
             raise Lost
         (order,), formula, name = orders, self.formula, self.values[own[0]][0]
-        if (axes := indexing.transposition(node)) is not None:
+        if (axes := transposition(node)) is not None:
             order = tuple(map(axes.index, order))
         elif node.kind not in ("CAST", "IDENTITY"):
             formula = self._extended(view, node, order, read)

@@ -80,14 +80,6 @@ def _reshaped(index: Index, shape: Shape, other: Shape) -> Index:
     return found
 
 
-def transposition(node: Node) -> list[int] | None:
-    """For a layer that only reorders axes, the axis of its input that each of its own is."""
-    if node.kind != "SHUFFLE" or len(node.reads) > 1 or layers.dims(node.layer, "reshape_dims") is not None:
-        return None
-    axes = range(len(node.inputs[0].shape))
-    return [node.layer.first_transpose[node.layer.second_transpose[axis]] for axis in axes]
-
-
 def step_back(node: Node, index: Index, shape: Shape, source: Shape) -> Index | None:
     """The same elements in a layer's first input, of the shape `source`. None unless it is a layer that moves them."""
     layer: Any = node.layer

@@ -12,6 +12,7 @@ from ..errors import UnsupportedError
 from ..graph import Node, Tensor, Trace, View
 from ..graph.excerpt import copy_between
 from ..passes.rewrites import Choice
+from ..passes.rewrites.matching import is_16_bit
 from . import bench
 
 _ENDS = ("CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY")
@@ -59,7 +60,7 @@ class Surroundings:
     def _suffix(self, raw: Any) -> str:
         """Between convolutions a tensor lies channels-last, so that is how it comes and goes here."""
         shape, neighbours = self._shapes[raw], [self._view.makers.get(raw), *self._view.live_readers(raw)]
-        is_picture = len(shape) == 4 and shape[1] % 8 == 0 and raw.dtype.name in ("HALF", "BF16")
+        is_picture = len(shape) == 4 and shape[1] % 8 == 0 and is_16_bit(raw)
         return layers.CHANNELS_LAST * (is_picture and any(node and node.kind == "CONVOLUTION" for node in neighbours))
 
     def network(self, rewrites: Choice) -> Trace:

@@ -95,10 +95,15 @@ def operations(node: Node) -> tuple[str, str]:
     return node.layer.op0.name, node.layer.op1.name
 
 
+def transposition(node: Node) -> list[int] | None:
+    """For a layer that only reorders axes, the axis of its input that each of its own is."""
+    if node.kind != "SHUFFLE" or len(node.reads) > 1 or layers.dims(node.layer, "reshape_dims") is not None:
+        return None
+    axes = range(len(node.inputs[0].shape))
+    return [node.layer.first_transpose[node.layer.second_transpose[axis]] for axis in axes]
+
+
 def transposed(view: View, raw: Any) -> Any:
     """The tensor whose last two axes were swapped to make this one, if there is one."""
     node, axes = view.makers.get(raw), list(range(len(raw.shape)))
-    if not node or node.kind != "SHUFFLE" or len(node.reads) > 1 or layers.dims(node.layer, "reshape_dims") is not None:
-        return None
-    order = [node.layer.first_transpose[node.layer.second_transpose[axis]] for axis in axes]
-    return node.inputs[0] if order == axes[:-2] + axes[:-3:-1] else None
+    return node.inputs[0] if node and transposition(node) == axes[:-2] + axes[:-3:-1] else None

@@ -7,9 +7,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ...graph import Graph, Node, Tensor, View
+from ..workarounds.kinds import FLOATS
 
 _POINTWISE = {"ACTIVATION", "CAST", "ELEMENTWISE", "UNARY"}
-_FLOATS = {"FLOAT", "HALF", "BF16"}
 
 _found: WeakKeyDictionary[View, dict[Any, dict[Node, "Region"]]] = WeakKeyDictionary()
 
@@ -75,7 +75,7 @@ def connected(nodes: Sequence[Node], links: Callable[[Node], Iterable[Node | Non
 
 def is_pointwise(node: Node) -> bool:
     """Whether `pointwise` can emit it again."""
-    return node.kind in _POINTWISE and all(raw.dtype.name in _FLOATS for raw in (*node.inputs, *node.outputs))
+    return node.kind in _POINTWISE and all(raw.dtype.name in FLOATS for raw in (*node.inputs, *node.outputs))
 
 
 def is_scalar(raw: Any) -> bool:
