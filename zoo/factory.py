@@ -24,8 +24,16 @@ def create(name: str, **options: Any) -> nn.Module:
 
 def load(name: str, weights: Any = None, *, entry: str | None = None, **options: Any) -> nn.Module:
     """A loaded model, whose class count and the like come from the checkpoint. Some models have default weights."""
-    state = read(name, weights, entry)
-    return create(name, **options_in(name, state) | options).load(state)
+    return restore(name, read(name, weights, entry), **options)[0]
+
+
+def restore(name: str, checkpoint: Any, **options: Any) -> tuple[nn.Module, dict[str, Any]]:
+    """The model that a checkpoint holds, and the options that the checkpoint set."""
+    spec = registry.find(name)
+    if spec.restore and (restored := spec.restore(checkpoint, options)):
+        return restored
+    found = options_in(name, checkpoint)
+    return create(name, **found | options).load(checkpoint), found
 
 
 def read(name: str, weights: Any, entry: str | None) -> Mapping[str, np.ndarray]:

@@ -12,7 +12,8 @@ import trtdsl as td
 from tests.zoo.references import PHOTOS
 from zoo import registry
 from zoo.command import arguments
-from zoo.tasks import pictures, task_class
+from zoo.media import pictures
+from zoo.tasks import task_class
 from zoo.tasks.base import Sample, span
 
 PHOTO = Image.open(PHOTOS[0]).resize((60, 40))

@@ -1,8 +1,11 @@
 """The mapping that every reader's result ends up in."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
+
+from .saved_module import SavedModule
 
 
 class Checkpoint(Mapping[str, np.ndarray]):
@@ -10,7 +13,11 @@ class Checkpoint(Mapping[str, np.ndarray]):
 
     `source` says where they came from, and `entry` where in that source they lay (None for its top level).
     `flat` is true if the source stores no shapes, so that every array has one axis.
+    `module` describes the model, if it was saved whole, and `metadata` has the source's other top-level entries.
     """
+
+    module: SavedModule | None = None
+    metadata: Mapping[str, Any] = {}
 
     def __init__(self, arrays: Mapping[str, np.ndarray], source: str, entry: str | None = None, flat: bool = False):
         self._arrays = {key: array.view() for key, array in arrays.items()}

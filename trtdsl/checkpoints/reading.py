@@ -15,6 +15,7 @@ from .checkpoint import Checkpoint
 from .entries import choose_entry
 from .files import read_file
 from .folders import main_file, read_shards
+from .saved_module import module_at
 
 
 def read_checkpoint(source: Any, *, entry: str | None = None) -> Checkpoint:
@@ -43,7 +44,11 @@ def read_checkpoint(source: Any, *, entry: str | None = None) -> Checkpoint:
             "pass a path, a Hugging Face id, a mapping of arrays or a model with state_dict()"
         )
     found, tensors = choose_entry(tree, entry, name)
-    return Checkpoint({key: _array(key, tensor, name, copy) for key, tensor in tensors.items()}, name, found, flat)
+    result = Checkpoint({key: _array(key, tensor, name, copy) for key, tensor in tensors.items()}, name, found, flat)
+    result.module = module_at(tree, found)
+    if found and isinstance(tree, dict):
+        result.metadata = {key: value for key, value in tree.items() if key != found}
+    return result
 
 
 def _read(name: str, may_be_id: bool) -> tuple[Path, Any]:

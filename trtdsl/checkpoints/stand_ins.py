@@ -22,6 +22,7 @@ class StandIn(list[Any], metaclass=_EqualsDict):
     args: tuple[Any, ...]
     items: list[tuple[Any, Any]]
     state: Any = None
+    origin = ""  # the class that it stands for
 
     def __new__(cls, *args: Any) -> "StandIn":
         self = super().__new__(cls)
@@ -45,6 +46,16 @@ class StandIn(list[Any], metaclass=_EqualsDict):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
+class ModuleState(dict[str, Any]):
+    """A state dict that remembers the module that it is of."""
+
+    saved: Any
+
+
+def stand_in_for(name: str) -> type[StandIn]:
+    return type(StandIn)("StandIn", (StandIn,), {"origin": name})  # type: ignore[misc]
+
+
 def stand_in_class(*args: Any) -> type[StandIn]:
     return StandIn
 
@@ -53,17 +64,23 @@ def plain(value: Any, memo: dict[int, Any]) -> Any:
     """A loaded value with its modules turned into state dicts, and its other objects into dicts."""
     if id(value) in memo:
         return memo[id(value)]
-    if "_modules" in _attributes(value):
-        return _state_dict(value, "")
+    if "_modules" in attributes_of(value):
+        state = ModuleState(_state_dict(value, ""))
+        state.saved = value
+        return state
     items: Any
     if isinstance(value, StandIn):
         if (array := _numpy_array(value)) is not None:
             return array
-        items = [*_attributes(value).items(), *value.items, *enumerate(value)]
+        items = [*attributes_of(value).items(), *value.items, *enumerate(value)]
     elif isinstance(value, dict):
         items = value.items()
-    elif isinstance(value, list | tuple):
-        items = enumerate(value)
+    elif isinstance(value, tuple):
+        return tuple(plain(item, memo) for item in value)
+    elif isinstance(value, list):
+        values = memo[id(value)] = []
+        values.extend(plain(item, memo) for item in value)
+        return values
     else:
         return value
     result = memo[id(value)] = {}
@@ -71,8 +88,8 @@ def plain(value: Any, memo: dict[int, Any]) -> Any:
     return result
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    if isinstance(value, StandIn) and value.state is None and value.args and "_modules" in _attributes(value.args[0]):
+def attributes_of(value: Any) -> dict[str, Any]:
+    if isinstance(value, StandIn) and value.state is None and value.args and "_modules" in attributes_of(value.args[0]):
         return {"_modules": {"_orig_mod": value.args[0]}}  # torch.compile's wrapper is pickled as a call
     # Real objects occur too: those of classes that the program has passed to torch's add_safe_globals.
     state = value.state if isinstance(value, StandIn) else getattr(value, "__dict__", None)
@@ -80,7 +97,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _state_dict(module: Any, prefix: str) -> dict[str, Any]:
-    attributes = _attributes(module)
+    attributes = attributes_of(module)
     transient = attributes.get("_non_persistent_buffers_set", ())
     if isinstance(transient, StandIn):  # dill's spelling of a set
         transient = transient.args[0]

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import CheckpointError
 from .pickles import Op, appends_as_items, global_names, modernize, scan, without_views
-from .stand_ins import StandIn, plain, stand_in_class
+from .stand_ins import StandIn, plain, stand_in_class, stand_in_for
 
 # Pickles call these to look up a class, and then call the result.
 _CLASS_LOOKUPS = {"builtins.getattr", "dill._dill._load_type"}
@@ -78,7 +78,7 @@ def _load(path: Path, file: Any, ops: list[Op]) -> Any:
     import torch
 
     # torch consults its own list first, so tensors and plain containers are built as usual.
-    stand_ins = [(stand_in_class if name in _CLASS_LOOKUPS else StandIn, name) for name in global_names(ops)]
+    stand_ins = [(stand_in_class if name in _CLASS_LOOKUPS else stand_in_for(name), name) for name in global_names(ops)]
     try:
         with _SAFE_GLOBALS_LOCK, torch.serialization.safe_globals([(StandIn, "trtdsl.StandIn"), *stand_ins]):
             return plain(torch.load(file, map_location="cpu", weights_only=True, mmap=False), {})

@@ -87,8 +87,7 @@ def load(task: Base) -> nn.Module:
     if args.random_weights:
         return factory.create(task.name, **task.options()).init_random()
     state, source = factory.read(task.name, args.weights, args.entry), args.weights or task.spec.weights
-    task.found = factory.options_in(task.name, state)
-    model = factory.create(task.name, **task.found | task.options()).load(state)
+    model, task.found = factory.restore(task.name, state, **task.options())
     task.adapt_preprocessing(str(source), model)
     print(", ".join([f"Loaded {source}", *(f"{option}={value}" for option, value in task.found.items())]))
     return model

@@ -9,7 +9,7 @@ import xxhash
 
 from trtdsl.command import hub_id
 
-from ..tasks import pictures
+from ..media import pictures
 
 _ENDINGS = (".safetensors", ".pth", ".pt", ".ckpt", ".bin", ".tar", ".npz", ".wts", ".index.json", "config.json")
 _ON_THE_HUB = [name + index for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")]

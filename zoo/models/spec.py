@@ -37,6 +37,9 @@ class ModelSpec:
     size_option: str | None = None  # the option that --size sets, if a classifier is made for one square size
     # The options that a state dict's shapes tell. By default, `num_classes` is the size of the last bias.
     infer_options: Callable[[Mapping[str, np.ndarray]], dict[str, Any]] | None = None
+    # From a checkpoint that records its architecture, and the user's options: the loaded model, and what was found.
+    # None leaves it to `constructor` and `infer_options`.
+    restore: Callable[[Any, dict[str, Any]], tuple[nn.Module, dict[str, Any]] | None] | None = None
     # From the weights' source and the loaded model: their preprocessing, if they were trained with another.
     infer_preprocessing: Callable[[str, Any], Preprocessing | None] = lambda source, model: None
     # From the loaded model: what torchvision's model of the same name needs to match it, for --verify.

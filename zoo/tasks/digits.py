@@ -9,8 +9,8 @@ from PIL import Image
 
 import trtdsl as td
 
+from ..media import pictures
 from ..models.spec import ModelSpec
-from . import pictures
 from .base import Sample
 from .images import ImageTask, softmax
 

@@ -15,9 +15,9 @@ import trtdsl as td
 from trtdsl import nn
 from trtdsl.command import dim
 
+from ..media import pictures
 from ..models.spec import ModelSpec
 from ..uint8 import with_uint8_input
-from . import pictures
 from .base import Base, Sample, read_lines
 
 

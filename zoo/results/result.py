@@ -1,0 +1,72 @@
+"""What a model found in one input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+
+class MaskCrop(NamedTuple):
+    """The part of an object's mask that lies in its box: bool (height, width), and where that begins."""
+
+    left: int
+    top: int
+    pixels: np.ndarray
+
+
+@dataclass(eq=False, repr=False)
+class Result:
+    """What a model found in one picture, frame or sentence. Coordinates are the picture's own pixels.
+
+    Rows are objects, or a classifier's classes, best first. A field that the task doesn't give is None.
+    """
+
+    task: str  # classify, detect, segment, pose, obb, semantic or embed
+    source: str  # the file's path, the sentence, or a name for an array
+    image: np.ndarray | None = None  # uint8 RGB (height, width, 3)
+    frame: int | None = None  # its number in a video, from 0
+    time: float | None = None  # and its time there, in seconds
+    names: Sequence[str] = ()  # of all the model's classes
+    classes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    boxes: np.ndarray | None = None  # (n, 4): x1, y1, x2, y2. For oriented boxes, those around them
+    oriented_boxes: np.ndarray | None = None  # (n, 5): centre x and y, width, height, and radians clockwise
+    keypoints: np.ndarray | None = None  # (n, points, 2 or 3): x, y and, if the model gives one, a score
+    mask_crops: Sequence[MaskCrop] | None = None  # `masks`, in little memory
+    class_map: np.ndarray | None = None  # (height, width): each pixel's class
+    embedding: np.ndarray | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The picture's width and height."""
+        return (0, 0) if self.image is None else (self.image.shape[1], self.image.shape[0])
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each row's class."""
+        return [self.names[label] for label in self.classes]
+
+    @cached_property
+    def masks(self) -> np.ndarray | None:
+        """Each object's mask over the whole picture: bool (n, height, width)."""
+        if self.mask_crops is None:
+            return None
+        masks = np.zeros((len(self.mask_crops), *self.size[::-1]), bool)
+        for mask, (left, top, pixels) in zip(masks, self.mask_crops):
+            mask[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+        return masks
+
+    @property
+    def corners(self) -> np.ndarray | None:
+        """The corners of each oriented box, clockwise from its own top left: (n, 4, 2)."""
+        if self.oriented_boxes is None:
+            return None
+        x, y, width, height, angle = self.oriented_boxes.T[..., None]
+        along, across = width / 2 * np.array([-1, 1, 1, -1]), height / 2 * np.array([-1, -1, 1, 1])
+        cos, sin = np.cos(angle), np.sin(angle)
+        return np.stack([x + along * cos - across * sin, y + along * sin + across * cos], -1)
+
+    def __len__(self) -> int:
+        return len(self.scores)
