@@ -41,7 +41,7 @@ from .network import Network, build, calibrate, from_onnx, trace
 from .nn import Conv
 from .nn import ReLU as Relu
 from .nn.custom import CustomNode
-from .nn.nms import nms
+from .nn.nms import nms, nms_rotated
 from .nn.plugin import Plugin
 from .passes.calibration import Calibration
 from .plugins.description import Launch, Spec
@@ -57,8 +57,8 @@ __all__ = [
     "CheckpointError", "Conv", "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch",
     "Network", "Plugin", "PluginError", "Relu", "ShapeError", "Site", "Spec", "TraceError", "UnsupportedError",
     "autocast", "build", "calibrate", "check_node", "compare", "export_triton", "from_onnx", "functional", "has_gpu",
-    "is_autocast_enabled", "list_plugins", "load", "load_plugins", "nms", "nn", "pinned", "precision_report",
-    "read_checkpoint", "trace",
+    "is_autocast_enabled", "list_plugins", "load", "load_plugins", "nms", "nms_rotated", "nn", "pinned",
+    "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 

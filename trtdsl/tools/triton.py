@@ -11,8 +11,10 @@ from ..core import writing
 from ..core.paths import as_path
 from ..core.signature import Dim
 from ..errors import ArgumentError, EngineError, UnsupportedError
+from ..nn.nms import NonMaximumSuppression
 from ..runtime import Engine
 
+_PLAIN_NMS = "pass plain=True to td.nms or to zoo.load, or --plain to the zoo's command"
 _TYPES = {
     "float32": "FP32", "float16": "FP16", "bfloat16": "BF16", "int64": "INT64",
     "int32": "INT32", "int8": "INT8", "uint8": "UINT8", "bool": "BOOL",
@@ -45,10 +47,16 @@ def export_triton(
             "Triton loads one plain plan, but this engine has our own kernels; leave kernels=True out"
         )
     if serialized.is_bundle:
-        raise UnsupportedError(
-            f"this engine is split at the custom node {serialized.kernels[0].name}, but Triton loads one plain plan; "
-            "build it on standard TensorRT, with aot = True and no uint8 or bool on the node"
+        own = [kernel.name for kernel in serialized.kernels if kernel.name != NonMaximumSuppression.__name__]
+        advice = (
+            "build it on standard TensorRT, with aot = True and no uint8 or bool on the node" if own else _PLAIN_NMS
         )
+        raise UnsupportedError(
+            f"this engine is split at the custom node {(own or [serialized.kernels[0].name])[0]}, "
+            f"but Triton loads one plain plan; {advice}"
+        )
+    if any(kernel.name == NonMaximumSuppression.__name__ for kernel in serialized.kernels):
+        raise UnsupportedError(f"this engine's NMS is a Python plugin, which Triton can't run; {_PLAIN_NMS}")
     config = _config(engine, name, max_queue_delay_microseconds)
     folder = as_path(repository) / name
     # The plan first: a server that polls the repository acts on the config.

@@ -1,9 +1,14 @@
 """From a detector's candidates to its detections."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import trtdsl as td
 from trtdsl import Tensor
+from trtdsl import functional as F
+
+PLAIN_CANDIDATES = 1024
 
 
 @dataclass(frozen=True)
@@ -17,10 +22,33 @@ class Selection:
 
     def suppressed(self, boxes: Tensor, scores: Tensor, classes: Tensor, **more: Tensor) -> dict[str, Tensor]:
         """What NMS keeps. `boxes` is (batch, n, 4) or, if oriented, (batch, n, 5), and `more` are (batch, n, ...)."""
-        kept = td.nms(boxes, scores, classes, self.iou_threshold, self.score_threshold, self.max_detections)
-        return dict(zip(("count", "boxes", "scores", "classes"), kept))
+        # YOLO's oriented boxes are trained and evaluated with this form.
+        nms: Any = td.nms if boxes.shape[2] == 4 else partial(td.nms_rotated, probiou=True, greedy=False)
+        limits, cap = (self.iou_threshold, self.score_threshold, self.max_detections), self.max_candidates
+        kept = nms(boxes, scores, classes, *limits, return_indices=True, plain=self.plain, max_candidates=cap)
+        found = dict(zip(("count", "boxes", "scores", "classes"), kept))
+        for name, values in more.items():
+            rows = kept[4].clamp(min=0).long()[..., None]
+            picked = values.flatten(2).take_along_dim(rows, dim=1).masked_fill(kept[4][..., None] < 0, 0)
+            found[name] = picked.unflatten(2, values.shape[2:])
+        return found | ({"complete": kept[5]} if self.plain else {})
 
     def leading(self, boxes: Tensor, scores: Tensor, classes: Tensor, **more: Tensor) -> dict[str, Tensor]:
         """Likewise for a head that needs no NMS, whose rows are sorted already."""
-        count = (scores > self.score_threshold).sum(1).int()
-        return {"count": count, "boxes": boxes, "scores": scores, "classes": classes.int(), **more}
+        passes = scores > self.score_threshold
+
+        def filled(values: Tensor, filler: int = 0) -> Tensor:
+            values = values.masked_fill(~passes[(..., *[None] * (values.ndim - 2))], filler)
+            if isinstance(values.shape[1], int) and values.shape[1] == self.max_detections:
+                return values
+            padding = [*[0, 0] * (values.ndim - 2), 0, self.max_detections]
+            return F.pad(values, padding, value=filler)[:, : self.max_detections]
+
+        kept = {"boxes": filled(boxes), "scores": filled(scores), "classes": filled(classes.int(), -1)}
+        count = passes.sum(1).clamp(max=self.max_detections).int()
+        return {"count": count, **kept, **{name: filled(values) for name, values in more.items()}}
+
+    @property
+    def max_candidates(self) -> int:
+        """How many of the best candidates plain NMS looks at."""
+        return max(PLAIN_CANDIDATES, min(3 * self.max_detections, 3840))
