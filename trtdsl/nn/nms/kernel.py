@@ -81,7 +81,7 @@ class NonMaximumSuppression(CustomNode):
     greedy: bool
 
     @property
-    def cuda(self) -> str:
+    def cuda(self) -> str:  # type: ignore[override]
         return {"upright": _UPRIGHT, "rotated": _ROTATED, "probiou": _PROBIOU}[self.overlap] + self._SUPPRESS
 
     _SUPPRESS = """
