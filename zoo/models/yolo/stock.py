@@ -1,4 +1,4 @@
-"""YOLOv8 and YOLO11 detection, with the keys of an Ultralytics checkpoint. Height and width are multiples of 32."""
+"""The stock YOLOv8 and YOLO11 detectors, which need no checkpoint to describe them. The keys are Ultralytics'."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +11,9 @@ import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
-from .spec import UNIT, ModelSpec, Preprocessing
-from .spelling import stored
+from ..selection import Selection
+from ..spelling import stored
+from .decoding import Candidates, anchors, corners_around
 
 BINS = 16  # each side of a box is a distribution over so many distances
 
@@ -129,22 +130,21 @@ class Head(nn.Module):
         logits = td.cat([tower(x).flatten(2) for tower, x in zip(self.cv3, levels)], dim=2)
         # In fp16, coordinates past 512 would be rounded to half a pixel.
         distances = (bins.float().softmax(2) * self.dfl["conv"].weight.reshape(BINS, 1)).sum(2)
-        x, y, stride = td.cat([anchors(level, 8 << index) for index, level in enumerate(levels)], dim=1).float()
-        return td.stack([x, y, x, y]) + distances * td.stack([-stride, -stride, stride, stride]), logits
-
-
-def anchors(level: Tensor, stride: int) -> Tensor:
-    """The centre's x and y in pixels, and the stride, of each cell of a feature map: (3, cells)."""
-    height, width = level.shape[2:]
-    cell = td.arange(height * width)
-    return td.stack([cell % width * stride + stride // 2, cell // width * stride + stride // 2, cell * 0 + stride])
+        grid = td.cat([anchors(level, 8 << index) for index, level in enumerate(levels)], dim=1).float()
+        return corners_around(grid, distances), logits
 
 
 class YOLO(nn.Module):
     """Takes RGB from 0 to 1, and returns `td.nms`'s count, boxes, scores and classes as a dict.
 
     With `nms=False` it returns (batch, 4 + classes, anchors): centre x and y, width, height, and the class scores.
+    Height and width are multiples of 32.
     """
+
+    task, stride, channels, end_to_end = "detect", 32, 3, False
+    keypoint_shape: tuple[int, int] | None = None
+    names: list[str] | None = None  # these two come from a checkpoint
+    size: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -155,7 +155,11 @@ class YOLO(nn.Module):
         score_threshold: float = 0.25,
         iou_threshold: float = 0.7,
         max_detections: int = 300,
+        plain: bool = False,
+        end_to_end: bool | None = None,
     ) -> None:
+        if end_to_end:
+            raise td.ArgumentError("end_to_end=True needs a one-to-one head, which YOLOv8 and YOLO11 lack")
         if scale not in SCALES.get(version, ()):
             raise td.ArgumentError(f"YOLO is v8 or 11, in the scale n, s, m, l or x, but got {version!r} and {scale!r}")
         n, width, cap = SCALES[version][scale]
@@ -181,7 +185,8 @@ class YOLO(nn.Module):
         layers += [Conv(c3, c3, 3, 2), nn.Identity(), Stage(c3 + c4, c4, n, unit)]
         layers += [Conv(c4, c4, 3, 2), nn.Identity(), Stage(c4 + c5, c5, n, last)]
         self.model = nn.ModuleList([*layers, Head((c3, c4, c5), num_classes, separable=version == "11")])
-        self.nms, self.limits = nms, (iou_threshold, score_threshold, max_detections)
+        self.num_classes, self.nms = num_classes, nms
+        self.selection = Selection(score_threshold, iou_threshold, max_detections, plain)
 
     def backbone(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Features at the strides 8, 16 and 32."""
@@ -199,13 +204,8 @@ class YOLO(nn.Module):
         return p3, p4, merge(3, p4, p5)
 
     def forward(self, x: Tensor) -> Tensor | dict[str, Tensor]:
-        corners, logits = self.model[-1](*self.neck(*self.backbone(x)))
-        if not self.nms:
-            low, high = corners.chunk(2, dim=1)
-            return td.cat([(low + high) / 2, high - low, logits.float().sigmoid()], dim=1)
-        best, classes = logits.max(dim=1)
-        kept = td.nms(corners.mT, best.float().sigmoid(), classes, *self.limits)
-        return dict(zip(("count", "boxes", "scores", "classes"), kept))
+        found = Candidates(*self.model[-1](*self.neck(*self.backbone(x))))
+        return found.suppressed(self.selection) if self.nms else found.table()
 
 
 def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -216,22 +216,3 @@ def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
     deep = stored(state, "model.2.m.1.cv1.bn.bias") is not None
     scale = {16: "n", 32: "s", 48: "m", 64: "l" if deep else "m", 80: "x", 96: "x"}.get(stem.size)
     return {"num_classes": head.size} | ({"scale": scale} if scale else {})
-
-
-yolov8, yolo11 = partial(YOLO, "v8", scale="n"), partial(YOLO, "11", scale="n")
-yolov8n, yolov8s, yolov8m, yolov8l, yolov8x = (partial(YOLO, "v8", scale=scale) for scale in "nsmlx")
-yolo11n, yolo11s, yolo11m, yolo11l, yolo11x = (partial(YOLO, "11", scale=scale) for scale in "nsmlx")
-
-spec = partial(
-    ModelSpec,
-    preprocessing=Preprocessing(size=640, **UNIT),
-    task="letterbox_detection",
-    checkpoint_format="an Ultralytics .pt",
-    infer_options=options_in,
-)
-MODELS = {
-    "yolov8": spec(yolov8), "yolov8n": spec(yolov8n), "yolov8s": spec(yolov8s),
-    "yolov8m": spec(yolov8m), "yolov8l": spec(yolov8l), "yolov8x": spec(yolov8x),
-    "yolo11": spec(yolo11), "yolo11n": spec(yolo11n), "yolo11s": spec(yolo11s),
-    "yolo11m": spec(yolo11m), "yolo11l": spec(yolo11l), "yolo11x": spec(yolo11x),
-}  # fmt: skip
