@@ -12,7 +12,8 @@ import trtdsl as td
 from tests.support import ROOT
 from zoo import registry
 from zoo.command import arguments
-from zoo.tasks import task_class
+from zoo.tasks import task_of
+from zoo.tasks.info import ModelInfo
 
 DATA = ROOT / "tests" / "data"
 PHOTOS = [str(DATA / f"{name}.jpg") for name in ("cat", "coffee", "astronaut", "rocket")]
@@ -46,14 +47,10 @@ def real_weights(name):
 
 def task_for(name, *options, weights=None, model=None):
     """The pre- and post-processing of `python -m zoo NAME OPTIONS`."""
-    args, spec = arguments.parser(name).parse_args(options), registry.find(name)
-    args.size = args.size or str(spec.preprocessing.size)
-    task = task_class(spec)(name, spec, args)
-    if weights:
-        task.adapt_preprocessing(weights, model)
-    return task
+    info = weights and ModelInfo.of(model, registry.find(name), weights, {})
+    return task_of(name, arguments.parser(name).parse_args(list(map(str, options))), info)
 
 
 def prepared(task, *items):
     """The first input's array for these pictures."""
-    return next(task.batches(task.read(items)))[1][0]
+    return next(task.batches(items))[0]

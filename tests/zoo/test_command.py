@@ -213,7 +213,7 @@ def test_an_animation_is_noted_once(command):
         (f"yolo11n --build --weights {MNIST_WEIGHTS}", "doesn't fit the model"),
         ("resnet50 --build --run missing.jpg", "can't read missing.jpg: No such file"),
         ("mnist --run blank.png", "blank.png is blank"),
-        ("mnist --run .", "Is a directory"),
+        ("mnist --run .", "blank.png is blank"),
         (f"mnist --plan missing.plan --run {DIGIT}", "missing.plan"),
         (f"mnist --labels two.txt --run {DIGIT}", "but the model 10 classes"),
         ("all_minilm_l6_v2 --build --size 2:16:600", "at most 512 tokens"),

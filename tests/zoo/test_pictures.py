@@ -9,12 +9,11 @@ import pytest
 from PIL import ExifTags, Image
 
 import trtdsl as td
-from tests.zoo.references import PHOTOS
-from zoo import registry
-from zoo.command import arguments
+from tests.zoo.references import PHOTOS, task_for
+from zoo import Result
+from zoo.command.annotating import Annotator
 from zoo.media import pictures
-from zoo.tasks import task_class
-from zoo.tasks.base import Sample, span
+from zoo.tasks.base import span
 
 PHOTO = Image.open(PHOTOS[0]).resize((60, 40))
 GRAY = PHOTO.convert("L")
@@ -84,24 +83,18 @@ def test_a_damaged_picture_is_read_or_named(suffix, tmp_path):
     assert errors and all(path.name in error for error in errors)
 
 
-def task(name, *options):
-    spec = registry.find(name)
-    args = arguments.parser(None).parse_args([name, "--size", str(spec.preprocessing.size), *map(str, options)])
-    return task_class(spec)(name, spec, args)
-
-
 @pytest.mark.parametrize("name", ["resnet18", "vit_b_16", "yolov8n", "detr_resnet50", "unet", "mnist"])
 @pytest.mark.parametrize("size", [(20000, 4), (4, 20000)])
 def test_a_long_strip_is_never_enlarged_whole(name, size, tmp_path, monkeypatch):
     PHOTO.resize(size).save(tmp_path / "strip.png")
-    resize, reader = Image.Image.resize, task(name)
+    resize, reader = Image.Image.resize, task_for(name)
 
     def bounded(image, size, *args, **kwargs):
         assert size[0] * size[1] <= 1333**2
         return resize(image, size, *args, **kwargs)
 
     monkeypatch.setattr(Image.Image, "resize", bounded)
-    ((_, arrays),) = reader.batches(reader.read([str(tmp_path / "strip.png")]))
+    (arrays,) = reader.batches(tmp_path / "strip.png")
     for size, declared in zip(arrays[0].shape, reader.inputs()[0].shape):
         assert span(declared)[0] <= size <= span(declared)[2]
 
@@ -110,31 +103,32 @@ def test_a_long_strip_is_never_enlarged_whole(name, size, tmp_path, monkeypatch)
 def test_a_strip_is_cropped_as_torchvision_does(size):
     from torchvision.transforms import InterpolationMode, functional
 
-    strip, reader = Image.open(PHOTOS[0]).resize(size), task("resnet18")
+    strip, reader = Image.open(PHOTOS[0]).resize(size), task_for("resnet18")
     expected = functional.center_crop(
         functional.resize(strip, reader.preprocessing.resize, InterpolationMode(reader.preprocessing.interpolation)),
         224,
     )
-    assert np.abs(np.float32(reader.fit(strip)) - expected).max() <= 1
+    assert np.abs(np.float32(reader.fit(reader.sample(strip))) - expected).max() <= 1
 
 
-def test_an_inverted_box_is_listed_but_not_drawn(tmp_path, capsys):
-    boxes, reader = np.float32([[0.5, 0.5, -0.4, 0.4]]), task("detr_resnet50", "--save-to", tmp_path)
-    reader.report([(Sample("a.jpg", (), Image.new("RGB", (50, 50))), {"logits": np.float32([[9, 0]]), "boxes": boxes})])
-    assert "at (35, 15, 15, 35), which is inverted" in capsys.readouterr().out
-    assert not np.asarray(Image.open(tmp_path / "a.detr_resnet50.jpg")).any()
+def test_an_inverted_box_is_listed_but_not_drawn():
+    task = task_for("detr_resnet50")
+    sample = task.sample(Image.new("RGB", (50, 50)))
+    task.decode(sample, {"logits": np.float32([[9, 0]]), "boxes": np.float32([[0.5, 0.5, -0.4, 0.4]])})
+    assert "at (35, 15, 15, 35), which is inverted" in str(sample.result)
+    assert not np.asarray(sample.result.draw()).any()
 
 
 def test_an_annotated_picture_replaces_no_input_and_no_pipe(tmp_path):
     for name in "a.jpg", "a.unet.jpg":
         PHOTO.save(tmp_path / name)
-    reader = task("unet", "--save-to", tmp_path, "--run", *tmp_path.iterdir())
-    reader.save(Sample("a.jpg", ()), Image.new("RGB", (70000, 2)))
+    annotator = Annotator(tmp_path, "unet", set(map(pictures.identity, tmp_path.iterdir())))
+    annotator.write(Result("detect", "a.jpg", np.zeros((2, 70000, 3), np.uint8), boxes=np.zeros((0, 4))))
     assert (tmp_path / "a.unet.jpg").read_bytes() == (tmp_path / "a.jpg").read_bytes()
     assert Image.open(tmp_path / "a-2.unet.jpg").width == pictures.JPEG_SIDE
     os.mkfifo(tmp_path / "b.unet.jpg")
     with pytest.raises(td.ArgumentError, match="no ordinary file"):
-        reader.save(Sample("b.jpg", ()), PHOTO)
+        annotator.write(Result("detect", "b.jpg", np.asarray(PHOTO), boxes=np.zeros((0, 4))))
 
 
 def test_exif_rotation(tmp_path):

@@ -11,7 +11,7 @@ import zoo
 from tests.support import relative_error
 from tests.zoo.references import PHOTOS, prepared, real_weights, task_for
 from tests.zoo.seeded import check, images, seed
-from zoo.command import main
+from zoo.command import main, references
 from zoo.models.vit import VisionTransformer
 
 transformers = pytest.importorskip("transformers")
@@ -71,7 +71,7 @@ def test_real_vit(runner, tmp_path, record_property):
 
 def test_torchvisions_vit_gets_the_eps_of_transformers_weights():
     model = zoo.load("vit_b_16", real_weights("vit_b_16"))
-    reference = task_for("vit_b_16", "--verify").reference(model)()
+    reference = references.find("vit_b_16", model, td.read_checkpoint(real_weights("vit_b_16")), {})()
     assert {module.eps for module in reference.modules() if isinstance(module, torch.nn.LayerNorm)} == {1e-12}
 
 
@@ -94,13 +94,13 @@ def test_real_detr_finds_the_same_objects(runner, tmp_path, record_property):
     (expected,) = processor.post_process_object_detection(outputs, task.threshold, [photo.size[::-1]])
     order = expected["scores"].argsort(descending=True)
 
-    ((_, actual),) = task.results(runner(td.trace(zoo.load("detr_resnet50", weights), *task.inputs())), PHOTOS[1:2])
-    found = task.detections(photo, actual)
-    assert {"cup", "spoon"} <= {detection.name for detection in found}
-    assert [detection.label for detection in found] == expected["labels"][order].tolist()
+    run = runner(td.trace(zoo.load("detr_resnet50", weights), *task.inputs()))
+    found, actual = zoo.Predictor._of(task, run)(PHOTOS[1]), run(prepared(task, PHOTOS[1]))
+    assert {"cup", "spoon"} <= set(found.labels)
+    assert found.classes.tolist() == expected["labels"][order].tolist()
     boxes = expected["boxes"][order].numpy().clip(0, photo.size * 2)
-    record_property("pixels", pixels := float(np.abs([detection.box for detection in found] - boxes).max()))
-    record_property("error", error := relative_error(actual["logits"], outputs.logits[0]))
+    record_property("pixels", pixels := float(np.abs(found.boxes - boxes).max()))
+    record_property("error", error := relative_error(actual["logits"], outputs.logits))
     assert pixels < 0.07
     assert error < (2.5e-3 if runner.on_gpu else 1e-4)
 

@@ -129,6 +129,7 @@ def test_letterbox_and_boxes_are_ultralytics(size, auto):
     np.testing.assert_allclose(255 * prepared(task, PHOTOS[0])[0].transpose(1, 2, 0), expected, atol=1.01)
     box = np.float32([[40, 120, 200, 200]])
     outputs = {"count": 1, "boxes": box, "scores": np.float32([0.9]), "classes": np.int32([15])}
-    (found,) = task.detections(photo, outputs)
-    assert found.name == "cat"
-    np.testing.assert_allclose(found.box, ops.scale_boxes(expected.shape[:2], box.copy(), photo.size[::-1])[0], atol=1)
+    task.decode(sample := task.sample(photo), outputs)
+    assert sample.result.labels == ["cat"]
+    expected = ops.scale_boxes(expected.shape[:2], box.copy(), photo.size[::-1])
+    np.testing.assert_allclose(sample.result.boxes, expected, atol=1)

@@ -1,27 +1,26 @@
 """What `python -m zoo` does."""
 
 import argparse
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import trtdsl as td
-from trtdsl import nn
-from trtdsl.command import execute, guarded
+from trtdsl.command import guarded
 
-from .. import factory, registry
-from ..tasks import task_class
+from .. import registry
+from ..predictor import Predictor
+from ..tasks import task_of
 from ..tasks.base import Base, span
-from . import arguments, saved
-
-ACTIONS = ("build", "output", "summary", "verify", "bench", "profile")
+from ..tasks.info import ModelInfo
+from . import arguments, making, saved
+from .evaluating import Evaluation
+from .running import Run
 
 
 def main(argv: Sequence[str] | None = None, name: str | None = None) -> int:
     return guarded(lambda: start(arguments.parser(name), argv))
 
 
-def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
+def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int | None:
     args = parser.parse_args(argv)
     if args.name is None:
         return print(arguments.listing())
@@ -30,84 +29,51 @@ def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
     return perform(args, {option for option, value in vars(typed).items() if value is not None})
 
 
-def perform(args: argparse.Namespace, given: set[str]) -> None:
-    spec = registry.find(args.name)
-    kind = task_class(spec)
-    if unused := given.intersection(arguments.EXTRAS).difference(kind.extras):
-        raise td.ArgumentError(f"{args.name} has no use for {arguments.flag(min(unused))}")
-    acts = any(getattr(args, action) for action in ACTIONS)
-    if not acts and not args.run:
-        raise td.ArgumentError("say what to do: --build, --run INPUT, --summary, --verify, --bench or --profile")
+def perform(args: argparse.Namespace, given: set[str]) -> int | None:
+    arguments.check_use(task_of(args.name, args), given)
+    acts = any(getattr(args, action) for action in making.ACTIONS)
+    if not (acts or args.run or args.evaluate):
+        raise td.ArgumentError(
+            "say what to do: --build, --run INPUT, --evaluate FOLDER, --summary, --verify, --bench or --profile"
+        )
     if acts and args.plan:
-        raise td.ArgumentError("--plan goes with --run alone; --output says where --build saves")
-    args.size = args.size or str(spec.preprocessing.size)
+        raise td.ArgumentError("--plan goes with --run or --evaluate alone; --output says where --build saves")
+    if args.run and args.evaluate:
+        raise td.ArgumentError("give either --run or --evaluate")
 
     engine = None if acts else saved.find(args, given)
+    if args.no_nms and (args.run or args.evaluate):
+        raise td.ArgumentError("--run and --evaluate need what NMS keeps, so they can't use --no-nms or its engines")
     if args.random_weights:
         print("The weights are random, so the results mean nothing")
-    task = kind(args.name, spec, args)
-    for _ in task.read(args.run) if args.run else ():  # so that a mistyped path doesn't cost a download and a build
-        pass
-    if engine and td.has_gpu():
+    # Before any download or build, so that a mistyped path costs neither.
+    task = task_of(args.name, args)
+    job = Run(task) if args.run else Evaluation(task, given) if args.evaluate else None
+    if engine and job and td.has_gpu() and job.can_use_saved_engine:
         notes = engine.notes["zoo"]
-        task.preprocessing, task.found = (
-            dataclasses.replace(spec.preprocessing, **notes["preprocessing"]),
-            notes["found"],
-        )
-        return task.report(task.results(engine, args.run))
+        task = task_of(args.name, args, ModelInfo.from_notes(notes, registry.find(args.name)))
+        task.restore(notes)
+        task = job.prepare(task)
+        return job.perform(task, Predictor._of(task, engine))
 
-    network, engine = make(task, load(task))
-    if not args.run:
+    loaded = making.load(task, given)
+    if not args.random_weights:
+        found = (f"{option}={value}" for option, value in loaded.task.info.found.items())
+        print(", ".join([f"Loaded {args.weights or task.spec.weights}", *found]))
+    task = job.prepare(loaded.task) if job else loaded.task
+    network, engine = making.make(loaded, sample=job and job.sample(task))
+    if not job:
         return None
-    if not td.has_gpu():
-        print("There is no GPU, so this runs on the simulator, not on an engine")
-        if span(task.batch)[0] > len(args.run):  # filling the batch up would only cost time and memory
-            network = with_batch(task, network, len(args.run))
-    elif engine is None:
-        engine = network.build(
-            cache=not args.no_cache,
-            device=args.device,
-            workspace=args.workspace,
-            tune=args.tune,
-            kernels=args.kernels,
-            check=not args.no_check,
-        )
-    return task.report(task.results(engine if td.has_gpu() else network.simulate, args.run))
+    if task.options() != loaded.task.options():
+        network, engine = making.retrace(task, network, making.load(task).model), None
+    return job.perform(task, predictor(task, network, engine, job.count))
 
 
-def with_batch(task: Base, network: td.Network, batch: int) -> td.Network:
-    task.batch, modules = batch, dict(text.rsplit("=", 1) for text in task.args.module_precision)
-    kept: dict[str, Any] = {"precision": network.precision, "calibration": network.calibration}
-    return td.trace(network.model, *task.inputs(), module_precision=modules, **kept)
-
-
-def load(task: Base) -> nn.Module:
-    """The model with its weights. The task learns what they tell of the classes and the preprocessing."""
-    args = task.args
-    if args.random_weights:
-        return factory.create(task.name, **task.options()).init_random()
-    state, source = factory.read(task.name, args.weights, args.entry), args.weights or task.spec.weights
-    model, task.found = factory.restore(task.name, state, **task.options())
-    task.adapt_preprocessing(str(source), model)
-    print(", ".join([f"Loaded {source}", *(f"{option}={value}" for option, value in task.found.items())]))
-    return model
-
-
-def make(task: Base, model: nn.Module) -> tuple[td.Network, td.Engine | None]:
-    """Traces the model, and does what the shared options ask for."""
-    args = task.args
-    preprocessing = {field: getattr(task.preprocessing, field) for field in ("resize", "interpolation", "mean", "std")}
-    shared: dict[str, Any] = {
-        "name": task.name,
-        "batches": task.calibration,
-        "reference": task.reference(model),
-        "sample": next(task.batches(task.read(args.run)))[1] if args.verify and args.run else None,
-    }
-    if args.build or args.output:
-        shared["notes"] = saved.describe(args, preprocessing=preprocessing, found=task.found)
-    if args.verify and (checked := task.comparable(model)) is not model:
-        only_verify = argparse.Namespace(**vars(args) | {action: action == "verify" for action in ACTIONS})
-        execute(only_verify, task.wrap(checked), task.inputs(), **shared)
-        args = argparse.Namespace(**vars(args) | {"verify": False})
-    result = execute(args, task.wrap(model), task.inputs(), **shared)
-    return result.network, result.engine
+def predictor(task: Base, network: td.Network, engine: td.Engine | None, count: int) -> Predictor:
+    if td.has_gpu():
+        return Predictor._of(task, engine or making.engine_of(network, task.args))
+    print("There is no GPU, so this runs on the simulator, not on an engine")
+    if span(task.batch)[0] > count:  # filling the batch up would only cost time and memory
+        task.batch = count
+        network = making.retrace(task, network)
+    return Predictor._of(task, network.simulate)

@@ -2,13 +2,20 @@
 
 import argparse
 import textwrap
+from collections.abc import Collection
 
+import trtdsl as td
 from trtdsl.command import add_options
 
 from .. import registry
+from ..results.formats import FORMATS
+from ..tasks.base import Base
 
 # Those that only some tasks take.
-EXTRAS = ("uint8", "mean", "std", "labels", "threshold", "no_nms", "save_to")
+EXTRAS = (
+    "uint8", "mean", "std", "labels", "threshold", "iou", "max_detections", "no_nms", "plain", "save_to", "format",
+    "no_annotate", "evaluate",
+)  # fmt: skip
 
 
 def parser(name: str | None) -> argparse.ArgumentParser:
@@ -29,13 +36,27 @@ def parser(name: str | None) -> argparse.ArgumentParser:
     add("--mean", type=float, nargs="+", help="of each channel, for pixels from 0 to 1 (default: as trained)")
     add("--std", type=float, nargs="+", help="likewise")
     add = parser.add_argument_group("results").add_argument
-    add("--run", nargs="+", metavar="INPUT", help="pictures or sentences to run, on the simulator if there is no GPU")
-    add("--plan", metavar="FILE", help="the saved engine that --run uses (default: NAME.plan, if it fits)")
+    add("--run", nargs="+", metavar="INPUT", help="pictures, videos, folders or sentences; with no GPU, simulated")
+    add("--evaluate", metavar="FOLDER", help="measure top-1 or mAP on a labelled folder, a data.yaml or a COCO file")
+    add("--plan", metavar="FILE", help="the saved engine that they use (default: NAME.plan, if it fits)")
     add("--labels", metavar="FILE", help="the classes' names, one a line")
+    add("--save-to", metavar="FOLDER", help="where results and annotated pictures go (default: here)")
+    add("--format", nargs="+", choices=FORMATS, help="write the results in these formats too")
+    add("--no-annotate", action="store_true", help="write no annotated pictures or videos")
+    add = parser.add_argument_group("detectors").add_argument
     add("--threshold", type=float, metavar="SCORE", help="the least score of a detection")
     add("--no-nms", action="store_true", help="return a detector's raw predictions, without NMS")
-    add("--save-to", metavar="FOLDER", help="where annotated pictures go (default: here)")
+    add("--iou", type=float, metavar="OVERLAP", help="the overlap above which NMS drops the weaker box (default: 0.7)")
+    add("--max-detections", type=int, metavar="COUNT", help="the most for one picture (default: 300)")
+    add("--plain", action="store_true", help="make NMS of TensorRT's own layers: one plain plan, for Triton and C++")
     return parser
+
+
+def check_use(task: Base, given: Collection[str]) -> None:
+    if unused := set(given).intersection(EXTRAS).difference(task.extras):
+        raise td.ArgumentError(f"{task.name} has no use for {flag(min(unused))}")
+    if task.args.plain and task.args.kernels:
+        raise td.ArgumentError("--plain makes one plain plan, which can't hold our kernels; leave out --kernels")
 
 
 def flag(option: str) -> str:

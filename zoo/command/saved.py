@@ -9,13 +9,14 @@ from typing import Any
 import trtdsl as td
 
 from .. import registry
+from ..tasks.base import Base
 from . import stamps
 from .arguments import flag
 
 # The options that decide what an engine computes.
 SETTINGS = (
     "weights", "entry", "random_weights", "precision", "module_precision", "calibration", "batch", "size", "uint8",
-    "mean", "std", "threshold", "no_nms",
+    "mean", "std", "threshold", "no_nms", "iou", "max_detections", "plain",
 )  # fmt: skip
 
 
@@ -36,10 +37,10 @@ def checksums(name: str, chosen: dict[str, Any]) -> dict[str, str | None]:
     }
 
 
-def describe(args: argparse.Namespace, **more: Any) -> dict[str, Any]:
+def describe(task: Base) -> dict[str, Any]:
     """An engine's notes."""
-    chosen = settings(args)
-    return {"zoo": {"name": args.name, "settings": chosen, "checksums": checksums(args.name, chosen), **more}}
+    chosen = settings(task.args) | {"size": task.size}
+    return {"zoo": {"name": task.name, "settings": chosen, "checksums": checksums(task.name, chosen), **task.notes()}}
 
 
 def find(args: argparse.Namespace, given: Collection[str]) -> td.Engine | None:

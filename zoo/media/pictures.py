@@ -3,7 +3,8 @@
 import io
 import os
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image, ImageOps
 import trtdsl as td
 
 JPEG_SIDE = 65500  # the longest that the format allows
+_NO_PICTURES = {"BUFR", "GRIB", "HDF5", "MPEG"}  # Pillow recognises these, and can't decode them
 
 
 def read(path: str | Path, background: str = "white", note: Callable[[str], Any] = print) -> Image.Image:
@@ -23,14 +25,26 @@ def read(path: str | Path, background: str = "white", note: Callable[[str], Any]
     try:
         with open(os.path.expanduser(path), "rb") as file:
             image = _decoded(file if file.seekable() else io.BytesIO(file.read()), lambda text: note(f"{path} {text}"))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
-        return image.convert("RGB")
+        return _on_background(image, background)
     except Image.UnidentifiedImageError:
         raise td.ArgumentError(f"{path} is no picture that Pillow can read; use JPEG, PNG or the like") from None
     except Exception as error:  # a damaged file can make a decoder raise anything
         cause = getattr(error, "strerror", None) or f"it is damaged, or too large ({error})"
         raise td.ArgumentError(f"can't read {path}: {cause}") from None
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """Likewise for a picture that is open already."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _in_8_bits(np.asarray(image, np.float32), image.mode == "F", warnings.warn)
+    return _on_background(image, "white")
+
+
+def _on_background(image: Image.Image, background: str) -> Image.Image:
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def _decoded(file: Any, note: Callable[[str], Any]) -> Image.Image:
@@ -102,8 +116,9 @@ def write(image: Image.Image, path: Path) -> None:
         raise td.ArgumentError(f"can't write {path}: {error.strerror or error}; choose another --save-to") from None
 
 
-def in_folder(folder: Path) -> list[str]:
-    """The pictures in a folder, at any depth, without hidden files."""
-    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+def in_folder(folder: Path, others: Collection[str] = ()) -> list[str]:
+    """The pictures in a folder, and the files with these other suffixes: at any depth, without hidden ones."""
+    known = Image.registered_extensions().items()
+    suffixes = {suffix for suffix, kind in known if kind in Image.OPEN and kind not in _NO_PICTURES}.union(others)
     paths = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())
     return sorted(str(path) for path in paths if not any(p.startswith(".") for p in path.relative_to(folder).parts))

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 
 class MaskCrop(NamedTuple):
@@ -68,5 +69,22 @@ class Result:
         cos, sin = np.cos(angle), np.sin(angle)
         return np.stack([x + along * cos - across * sin, y + along * sin + across * cos], -1)
 
+    def draw(self) -> Image.Image:
+        """The picture, with what was found drawn on it."""
+        from .drawing import annotated
+
+        return annotated(self)
+
+    def as_dict(self) -> dict[str, Any]:
+        """As `--format json` writes it."""
+        from .records import as_dict
+
+        return as_dict(self)
+
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __repr__(self) -> str:
+        from .text import lines
+
+        return "\n  ".join([self.source + ("" if self.frame is None else f", frame {self.frame}"), *lines(self)])

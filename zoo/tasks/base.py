@@ -5,8 +5,9 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,20 @@ from trtdsl import nn
 from trtdsl.command import dim
 
 from ..models.spec import ModelSpec
+from ..results import Result
+from .info import ModelInfo
+
+OnError = Callable[[str, td.Error], Any] | None
 
 
-class Sample(NamedTuple):
-    name: str
-    arrays: tuple[np.ndarray, ...]  # one for each input, without the batch axis
-    source: Any = None  # whatever the report needs, such as the picture
+@dataclass
+class Sample:
+    """One input, on its way through a model."""
+
+    result: Result  # which `decode` fills in
+    arrays: tuple[np.ndarray, ...] = ()  # one for each input, without the batch axis; none if the GPU makes them
+    placement: Any = None
+    kind: Any = None  # samples of one kind can share a batch
 
 
 def span(size: int | td.Dim) -> tuple[int, int, int]:
@@ -37,41 +46,58 @@ def read_lines(path: str | Path) -> list[str]:
 
 
 class Base(ABC):
-    extras: tuple[str, ...] = ()  # the options that only some tasks take
+    kind: str  # a Result's `task`
+    extras: tuple[str, ...] = ("save_to", "format")  # the options that only some tasks take
 
-    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
-        self.name, self.spec, self.args, self.preprocessing = name, spec, args, spec.preprocessing
-        self.found: dict[str, Any] = {}  # the model's options that its checkpoint set
-        self.batch = dim("batch", args.batch)
-        self.noted: set[str] = set()
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
+        self.name, self.spec, self.args, self.info, self.preprocessing = name, spec, args, info, info.preprocessing
+        self.batch, self.size = dim("batch", args.batch), args.size or self.usual_size()
+        self.tell: Callable[[str], Any] = lambda text: print(f"Note: {text}")
+        self._noted: set[str] = set()
+
+    def usual_size(self) -> str:
+        """The default of --size."""
+        return str(self.preprocessing.size)
 
     def note(self, text: str) -> None:
         """Says something once, though an input is read several times."""
-        if text not in self.noted:
-            self.noted.add(text)
-            print(f"Note: {text}")
+        if text not in self._noted:
+            self._noted.add(text)
+            self.tell(text)
 
     @abstractmethod
     def inputs(self) -> list[td.Input]: ...
 
     @abstractmethod
-    def read(self, items: Iterable[str]) -> Iterator[Sample]: ...
+    def sample(self, source: Any, on_host: bool = True) -> Sample:
+        """One input. Unless it is to be prepared `on_host`, it may leave its arrays to the GPU."""
+
+    @abstractmethod
+    def samples(self, sources: Any, on_error: OnError = None, on_host: bool = True) -> Iterator[Sample]:
+        """Likewise for many. `on_error` is told of each that can't be read."""
 
     @abstractmethod
     def items_in(self, folder: Path) -> Sequence[str]:
         """What to calibrate on."""
 
     @abstractmethod
-    def report(self, results: Iterable[tuple[Sample, Any]]) -> None:
-        """Shows each sample's row of the outputs."""
+    def decode(self, sample: Sample, outputs: Any) -> None:
+        """Fills in a sample's result from its row of the outputs."""
+
+    def describe(self, results: Iterable[Result]) -> Iterator[str]:
+        """The text that --run prints."""
+        return map(str, results)
 
     def options(self) -> dict[str, Any]:
         """The model's options that the command line sets."""
         return {}
 
-    def adapt_preprocessing(self, source: str, model: nn.Module) -> None:
-        """Takes the preprocessing that the loaded weights were trained with."""
-        self.preprocessing = self.spec.infer_preprocessing(source, model) or self.spec.preprocessing
+    def notes(self) -> dict[str, Any]:
+        """What a saved engine has to hold for this task to run it."""
+        return self.info.notes()
+
+    def restore(self, notes: dict[str, Any]) -> None:  # noqa: B027
+        """Takes what `notes` added to the model's info."""
 
     def wrap(self, model: nn.Module) -> nn.Module:
         return model
@@ -80,29 +106,34 @@ class Base(ABC):
         """What --verify checks."""
         return model
 
-    def reference(self, model: nn.Module) -> Callable[[], Any] | None:
-        """A function that returns the torch model for --verify. None stands for the fp32 network."""
-        return None
+    def groups(self, samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+        """Batches of samples. A full one doesn't wait for the next sample, and a failure doesn't cost earlier ones."""
+        group: list[Sample] = []
+        try:
+            for sample in samples:
+                if group and sample.kind != group[0].kind:
+                    yield group
+                    group = []
+                group.append(sample)
+                if len(group) == span(self.batch)[2]:
+                    yield group
+                    group = []
+        except td.Error:
+            if group:
+                yield group
+            raise
+        if group:
+            yield group
 
-    def batches(self, samples: Iterable[Sample]) -> Iterator[tuple[list[Sample], tuple[np.ndarray, ...]]]:
-        """Runs of samples of one shape, and their arrays. A batch that would be too small repeats its samples."""
-        least, _, most = span(self.batch)
-        for _, alike in itertools.groupby(samples, key=lambda sample: sample.arrays[0].shape):
-            while group := list(itertools.islice(alike, most)):
-                filled = itertools.islice(itertools.cycle(group), max(least, len(group)))
-                yield group, tuple(np.stack(arrays) for arrays in zip(*(sample.arrays for sample in filled)))
+    def stacked(self, rows: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+        """The inputs for some samples' arrays. A batch that would be too small repeats them."""
+        filled = itertools.islice(itertools.cycle(rows), max(span(self.batch)[0], len(rows)))
+        return tuple(np.stack(arrays) for arrays in zip(*filled))
+
+    def batches(self, sources: Any) -> Iterator[tuple[np.ndarray, ...]]:
+        return (self.stacked([sample.arrays for sample in group]) for group in self.groups(self.samples(sources)))
 
     def calibration(self, folder: Path) -> Iterator[tuple[np.ndarray, ...]]:
         if not (items := self.items_in(folder)):
             raise td.CalibrationError(f"{folder} holds nothing to calibrate on; fill it with inputs like the real ones")
-        return (arrays for _, arrays in self.batches(self.read(items)))
-
-    def results(self, network: Any, items: Iterable[str]) -> Iterator[tuple[Sample, Any]]:
-        for group, arrays in self.batches(self.read(items)):
-            outputs = network(*arrays)
-            for row, sample in enumerate(group):
-                result = {k: v[row] for k, v in outputs.items()} if isinstance(outputs, dict) else outputs[row]
-                if not all(np.isfinite(v).all() for v in (result.values() if isinstance(result, dict) else [result])):
-                    advice = "" if self.args.precision == "fp32" else "; try --precision fp32"
-                    raise td.Error(f"the result for {sample.name} holds NaN or infinity{advice}")
-                yield sample, result
+        return self.batches(items)

@@ -1,26 +1,30 @@
 """What the tasks that take pictures share."""
 
 import argparse
-import itertools
+import dataclasses
+import functools
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 import trtdsl as td
 from trtdsl import nn
 from trtdsl.command import dim
+from trtdsl.frames import Placement
 
-from ..media import pictures
+from ..media import pictures, sources
 from ..models.spec import ModelSpec
+from ..results import Result
 from ..uint8 import with_uint8_input
-from .base import Base, Sample, read_lines
+from .base import Base, OnError, Sample, read_lines, span
+from .info import ModelInfo
 
 
+@functools.cache
 def known_names(data_set: str) -> list[str]:
     return read_lines(Path(__file__).parent / "labels" / f"{data_set}.txt")
 
@@ -31,69 +35,83 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 class ImageTask(Base):
-    extras: tuple[str, ...] = ("uint8", "labels", "mean", "std")
+    extras: tuple[str, ...] = (*Base.extras, "uint8", "labels", "mean", "std", "no_annotate", "evaluate")
+    planes: str | None = None  # the output from which masks are mixed. `decode` gets a function in its place
+    usual_names: Sequence[str] = ()
+    bgr = False  # whether arrays come in OpenCV's order
 
-    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
-        super().__init__(name, spec, args)
-        height, cross, width = args.size.lower().partition("x")
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
+        super().__init__(name, spec, args, info)
+        height, cross, width = self.size.lower().partition("x")
         self.height, self.width = dim("height", height), dim("width", width if cross else height)
-        self.labels = read_lines(args.labels) if args.labels else None
-        self.folder = Path(os.path.expanduser(args.save_to or "."))
-        if "save_to" in self.extras and args.run:
-            pictures.check_folder(self.folder)
-        given = [*(args.run or ()), args.labels, args.weights, args.calibration]
-        self.taken = {pictures.identity(path) for path in given if path} - {None}  # never written over
+        self.channels, self.labels = len(self.preprocessing.mean), args.labels
+        if isinstance(self.labels, str | os.PathLike):
+            self.labels = read_lines(os.fspath(self.labels))
 
     @abstractmethod
-    def fit(self, image: Image.Image) -> Image.Image:
-        """The picture in a size that the network takes."""
+    def placement(self, width: int, height: int) -> Placement | None:
+        """Where a picture of this size goes in the input. A task that gives none has a `fit` of its own."""
 
-    def resized(self, image: Image.Image, width: int, height: int, box: Any = None) -> Image.Image:
-        return image.resize((width, height), Image.Resampling[self.preprocessing.interpolation.upper()], box)
+    def stretched(self, width: int, height: int) -> Placement:
+        return Placement((width, height), (width, height), interpolation=self.preprocessing.interpolation)
 
+    def fit(self, sample: Sample) -> np.ndarray:
+        """The input's pixels: uint8 (height, width, channels)."""
+        return sample.placement.apply(sample.result.image, gray=self.channels == 1)
+
+    @functools.cached_property
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's mean and standard deviation."""
-        channels = len(self.preprocessing.mean)
         mean = np.array(self.args.mean or self.preprocessing.mean, np.float32)
         std = np.array(self.args.std or self.preprocessing.std, np.float32)
-        if not {mean.size, std.size} <= {1, channels} or not (np.isfinite(mean).all() and (std > 0).all()):
-            raise td.ArgumentError(f"--mean and --std take 1 or {channels} numbers each, and --std positive ones")
-        return np.resize(mean, channels), np.resize(std, channels)
+        if not {mean.size, std.size} <= {1, self.channels} or not (np.isfinite(mean).all() and (std > 0).all()):
+            raise td.ArgumentError(f"--mean and --std take 1 or {self.channels} numbers each, and --std positive ones")
+        return np.resize(mean, self.channels), np.resize(std, self.channels)
 
     def inputs(self) -> list[td.Input]:
-        channels = len(self.preprocessing.mean)
         if self.args.uint8:
-            return [td.Input("image", (self.batch, self.height, self.width, channels), "uint8")]
-        return [td.Input("image", (self.batch, channels, self.height, self.width))]
+            return [td.Input("image", (self.batch, self.height, self.width, self.channels), "uint8")]
+        return [td.Input("image", (self.batch, self.channels, self.height, self.width))]
 
     def wrap(self, model: nn.Module) -> nn.Module:
-        mean, std = self.statistics()
+        mean, std = self.statistics
         return with_uint8_input(model, mean.tolist(), std.tolist()) if self.args.uint8 else model
 
-    def open(self, path: str) -> Image.Image:
-        return pictures.read(path, note=self.note)
+    def notes(self) -> dict[str, Any]:
+        return dataclasses.replace(self.info, names=list(self.labels) if self.labels else self.info.names).notes()
 
-    def read(self, items: Iterable[str]) -> Iterator[Sample]:
-        mean, std = self.statistics()
-        for path in items:
-            image = self.open(path)
-            pixels = np.atleast_3d(np.asarray(self.fit(image)))
-            array = pixels if self.args.uint8 else ((pixels / np.float32(255) - mean) / std).transpose(2, 0, 1)
-            yield Sample(path, (array,), image)
+    def open(self, path: str) -> np.ndarray:
+        return np.asarray(pictures.read(path, note=self.note))
+
+    def _reader(self, on_host: bool) -> sources.Reader[Sample]:
+        def prepare(frame: sources.Frame) -> Sample:
+            result = Result(self.kind, frame.name, frame.pixels, frame.number, frame.time)
+            if self.channels not in (1, frame.pixels.shape[2]):
+                raise td.ArgumentError(f"the model takes arrays of {self.channels} channels, and {frame.name} has 3")
+            placement = self.placement(*result.size)
+            sample = Sample(result, (), placement, placement and placement.size)
+            if on_host or not placement:
+                pixels, (mean, std) = self.fit(sample), self.statistics
+                array = pixels if self.args.uint8 else ((pixels / np.float32(255) - mean) / std).transpose(2, 0, 1)
+                sample.arrays = (array,)
+            return sample
+
+        return sources.Reader(self.open, prepare, self.channels, self.bgr, keeps=span(self.batch)[2] > 1)
+
+    def sample(self, source: Any, on_host: bool = True) -> Sample:
+        return self._reader(on_host).one(source)
+
+    def samples(self, sources: Any, on_error: OnError = None, on_host: bool = True) -> Iterator[Sample]:
+        return self._reader(on_host).many(sources, on_error)
 
     def items_in(self, folder: Path) -> Sequence[str]:
         return pictures.in_folder(folder)
 
-    def class_names(self, count: int, usual: Sequence[str] = ()) -> Sequence[str]:
-        """Those from --labels, or the usual data set's if it has as many."""
+    def class_names(self, count: int | None = None) -> Sequence[str]:
+        """Those from --labels, or the checkpoint's own, or the usual data set's if it has as many."""
+        count = count or self.info.num_classes or len(self.usual_names)
         if self.labels is not None and len(self.labels) != count:
-            raise td.ArgumentError(f"{self.args.labels} has {len(self.labels)} names, but the model {count} classes")
-        return self.labels or (usual if len(usual) == count else [f"class {label}" for label in range(count)])
-
-    def save(self, sample: Sample, annotated: Image.Image) -> None:
-        stem = Path(sample.name).stem
-        numbered = (self.folder / f"{stem}{f'-{n}' * (n > 1)}.{self.name}.jpg" for n in itertools.count(1))
-        path = next(path for path in numbered if pictures.identity(path) not in self.taken)
-        pictures.write(annotated, path)
-        self.taken.add(pictures.identity(path))
-        print(f"  Wrote {path}")
+            given = "labels" if self.labels is self.args.labels else self.args.labels
+            raise td.ArgumentError(f"{given} has {len(self.labels)} names, but the model {count} classes")
+        fitting = (names for names in (self.labels, self.info.names, self.usual_names) if names and len(names) == count)
+        return next(fitting, None) or [f"class {label}" for label in range(count)]

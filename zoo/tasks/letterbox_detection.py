@@ -2,36 +2,49 @@
 
 import argparse
 import copy
-from collections.abc import Sequence
+import functools
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 import trtdsl as td
 from trtdsl import nn
+from trtdsl.frames import Placement
 
 from ..models.spec import ModelSpec
-from .base import span
+from ..results import MaskCrop
+from .base import Sample, span
 from .detection import DetectionTask
 from .images import known_names
-
-STRIDE = 32
+from .info import ModelInfo
 
 
 class Task(DetectionTask):
-    extras = (*DetectionTask.extras, "no_nms")
+    extras = (*DetectionTask.extras, "no_nms", "iou", "max_detections", "plain")
     threshold = 0.25
+    has_threshold_built_in = True
+    usual_names = [name for name in known_names("coco") if name != "N/A"]
 
-    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
-        super().__init__(name, spec, args)
-        if any(size % STRIDE for size in (*span(self.height), *span(self.width))):
-            raise td.ArgumentError(f"{name} takes sizes that are multiples of {STRIDE}, but got --size {args.size}")
-        if args.no_nms and args.run:
-            raise td.ArgumentError("--run draws what NMS keeps, so it can't use an engine built with --no-nms")
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
+        super().__init__(name, spec, args, info)
+        self.kind, self.planes = info.task or "detect", "prototypes" if info.task == "segment" else None
+        if args.iou is not None and not 0 <= args.iou <= 1:
+            raise td.ArgumentError(f"--iou is an overlap from 0 to 1, but got {args.iou}")
+        if args.max_detections is not None and not 1 <= args.max_detections <= 30000:
+            raise td.ArgumentError(f"--max-detections goes from 1 to 30000, but got {args.max_detections}")
+
+    def inputs(self) -> list[td.Input]:
+        if any(size % self.info.stride for size in (*span(self.height), *span(self.width))):
+            raise td.ArgumentError(
+                f"{self.name} takes sizes that are multiples of {self.info.stride}, but got --size {self.size}"
+            )
+        return super().inputs()
 
     def options(self) -> dict[str, Any]:
-        return {"score_threshold": self.threshold, "nms": not self.args.no_nms}
+        args = self.args
+        limits = {"score_threshold": args.threshold, "iou_threshold": args.iou, "max_detections": args.max_detections}
+        switches = {"nms": False if args.no_nms else None, "plain": args.plain or None}
+        return {option: value for option, value in (limits | switches).items() if value is not None}
 
     def comparable(self, model: nn.Module) -> nn.Module:
         """Without NMS, where a rounding error can swap two rows."""
@@ -39,24 +52,44 @@ class Task(DetectionTask):
         vars(raw)["nms"] = False
         return raw
 
-    def layout(self, image: Image.Image) -> list[tuple[int, int, int]]:
-        """For x, then y: the scaled size, the padding before it, and the whole size. A dynamic axis is padded less."""
-        axes = list(zip(image.size, map(span, (self.width, self.height))))
-        scale = min(opt / size for size, (_, opt, _) in axes)
-        inner = [max(1, round(size * scale)) for size, _ in axes]
-        outer = [max(least, size + -size % STRIDE) for size, (_, (least, _, _)) in zip(inner, axes)]
-        return [(size, (whole - size) // 2, whole) for size, whole in zip(inner, outer)]
+    def placement(self, width: int, height: int) -> Placement:
+        return _letterbox(width, height, span(self.width), span(self.height), self.info.stride)
 
-    def fit(self, image: Image.Image) -> Image.Image:
-        inner, corner, outer = zip(*self.layout(image))
-        canvas = Image.new("RGB", outer, (114, 114, 114))
-        # Unlike `resize`, this doesn't smooth as it shrinks, and nor does the OpenCV call that is used in training.
-        whole = (0, 0, *image.size)
-        canvas.paste(image.transform(inner, Image.Transform.EXTENT, whole, Image.Resampling.BILINEAR), corner)
-        return canvas
+    def decode(self, sample: Sample, outputs: Any) -> None:
+        result, placement, count = sample.result, sample.placement, outputs["count"]
+        rows: Any = slice(np.count_nonzero(outputs["scores"][:count] > np.float32(self.threshold)))
+        boxes, size = outputs["boxes"][rows], result.size
+        if not outputs.get("complete", True):
+            self.note("a picture has more candidates than plain NMS can settle, so its weakest objects may be missing")
+        if self.kind == "obb":
+            centres, gain = placement.to_frame(boxes[:, :2], *size), np.divide(size, placement.scaled, dtype="f")
+            result.oriented_boxes = np.hstack([centres, boxes[:, 2:4] * gain.mean(), boxes[:, 4:]])
+            corners = np.asarray(result.corners, np.float32)
+            boxes = np.stack([corners.min(1), corners.max(1)], 1)
+        else:
+            boxes = placement.to_frame(boxes.reshape(-1, 2, 2), *size)
+        result.boxes = _inside(boxes, size).reshape(-1, 4)
+        if self.kind == "pose":
+            result.keypoints = points = outputs["keypoints"][rows].astype(np.float32)
+            points[..., :2] = _inside(placement.to_frame(points[..., :2], *size), size)
+        if self.planes:
+            regions = np.ceil(result.boxes).astype(int).tolist()
+            masks = outputs[self.planes](outputs["coefficients"][rows], regions)
+            rows = [row for row, mask in enumerate(masks) if mask.any()]
+            result.mask_crops = [MaskCrop(regions[row][0], regions[row][1], masks[row]) for row in rows]
+            result.boxes = result.boxes[rows]
+        result.scores, result.classes = outputs["scores"][rows], outputs["classes"][rows]
+        result.names = self.class_names()
 
-    def decode(self, image: Image.Image, outputs: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, Sequence[str]]:
-        boxes, scores, classes = (outputs[key][: outputs["count"]] for key in ("boxes", "scores", "classes"))
-        inner, corner, _ = zip(*self.layout(image))
-        names = self.class_names(self.found.get("num_classes", 80), [n for n in known_names("coco") if n != "N/A"])
-        return (boxes - corner * 2) * (image.size * 2) / (inner * 2), scores, classes, names
+
+def _inside(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.minimum(np.maximum(points, 0), np.array(size, np.float32))
+
+
+@functools.lru_cache(maxsize=64)
+def _letterbox(width: int, height: int, widths: tuple[int, ...], heights: tuple[int, ...], stride: int) -> Placement:
+    """A dynamic axis is padded only up to a multiple of the stride."""
+    scale = min(widths[1] / width, heights[1] / height)
+    wide, high = max(1, round(width * scale)), max(1, round(height * scale))
+    size = max(widths[0], wide + -wide % stride), max(heights[0], high + -high % stride)
+    return Placement(size, (wide, high), ((size[0] - wide) // 2, (size[1] - high) // 2))

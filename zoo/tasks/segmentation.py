@@ -1,34 +1,30 @@
 """A class for every pixel."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from trtdsl.frames import Placement
+
 from .base import Sample, span
-from .drawing import with_mask
 from .images import ImageTask
 
 
 class Task(ImageTask):
-    extras = (*ImageTask.extras, "save_to")
+    kind = "semantic"
+    extras = tuple(extra for extra in ImageTask.extras if extra != "evaluate")
 
-    def fit(self, image: Image.Image) -> Image.Image:
+    def placement(self, width: int, height: int) -> Placement:
         """A picture keeps its size as far as the network's range allows."""
-        axes = zip(image.size, map(span, (self.width, self.height)))
-        return self.resized(image, *(min(max(size, least), most) for size, (least, _, most) in axes))
+        axes = zip((width, height), map(span, (self.width, self.height)))
+        return self.stretched(*(min(max(size, least), most) for size, (least, _, most) in axes))
 
-    def report(self, results: Iterable[tuple[Sample, Any]]) -> None:
-        for sample, logits in results:
-            # A single logit is for the foreground, against a background of 0.
-            planes = [np.zeros_like(logits[0]), *logits] if len(logits) == 1 else logits
-            names, size = self.class_names(len(planes)), sample.source.size
-            labels, best = np.zeros(size[::-1], np.int32), np.full(size[::-1], -np.inf, np.float32)
-            for label, plane in enumerate(planes):  # one at a time, since the picture may be large
-                scaled = np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
-                labels[scaled > best], best = label, np.maximum(best, scaled)
-            print(sample.name)
-            for found, count in zip(*np.unique(labels, return_counts=True)):
-                print(f"  {count / labels.size:6.1%}  {names[found]}")
-            self.save(sample, with_mask(sample.source, labels))
+    def decode(self, sample: Sample, outputs: Any) -> None:
+        # A single logit is for the foreground, against a background of 0.
+        planes, size = [np.zeros_like(outputs[0]), *outputs] if len(outputs) == 1 else outputs, sample.result.size
+        labels, best = np.zeros(size[::-1], np.int32), np.full(size[::-1], -np.inf, np.float32)
+        for label, plane in enumerate(planes):  # one at a time, since the picture may be large
+            scaled = np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
+            labels[scaled > best], best = label, np.maximum(best, scaled)
+        sample.result.class_map, sample.result.names = labels, self.class_names(len(planes))

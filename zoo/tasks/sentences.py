@@ -1,6 +1,7 @@
 """Sentence embeddings."""
 
 import argparse
+import contextlib
 import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,17 +14,21 @@ import trtdsl as td
 from trtdsl.command import dim, hub_id
 
 from ..models.spec import ModelSpec
-from .base import Base, Sample, read_lines, span
+from ..results import Result
+from .base import Base, OnError, Sample, read_lines, span
+from .info import ModelInfo
 
 POSITIONS = 512
 
 
 class Task(Base):
-    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace) -> None:
-        super().__init__(name, spec, args)
-        self.length = dim("length", args.size)
+    kind = "embed"
+
+    def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
+        super().__init__(name, spec, args, info)
+        self.length = dim("length", self.size)
         if span(self.length)[2] > POSITIONS:
-            raise td.ArgumentError(f"{name} takes at most {POSITIONS} tokens, but got --size {args.size}")
+            raise td.ArgumentError(f"{name} takes at most {POSITIONS} tokens, but got --size {self.size}")
 
     def inputs(self) -> list[td.Input]:
         return [td.Input(name, (self.batch, self.length), "int64") for name in ("input_ids", "attention_mask")]
@@ -46,25 +51,45 @@ class Task(Base):
             cause = str(error).partition("\n")[0][:120]
             raise td.CheckpointError(f"can't get tokenizer.json ({cause}); put it beside the weights") from None
 
-    def read(self, items: Iterable[str]) -> Iterator[Sample]:
-        least, _, most = span(self.length)
+    def notes(self) -> dict[str, Any]:
+        with contextlib.suppress(td.CheckpointError):  # the engine is of use without it
+            return super().notes() | ({} if self.args.random_weights else {"tokenizer": self.tokenizer.to_str()})
+        return super().notes()
+
+    def restore(self, notes: dict[str, Any]) -> None:
+        from tokenizers import Tokenizer
+
+        if "tokenizer" in notes:
+            self.tokenizer = Tokenizer.from_str(notes["tokenizer"])
+
+    def sample(self, source: Any, on_host: bool = True) -> Sample:
+        if not isinstance(source, str):
+            raise td.ArgumentError(f"{self.name} takes a sentence, but got a {type(source).__name__}; map takes many")
         self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(most)
-        texts = [text.encode(errors="replace").decode() for text in items]
-        encodings = self.tokenizer.encode_batch(texts)
-        length = max(least, *map(len, encodings))
-        for text, encoding in zip(texts, encodings):
-            encoding.pad(length)
-            yield Sample(text, (np.array(encoding.ids), np.array(encoding.attention_mask)))
+        self.tokenizer.enable_truncation(span(self.length)[2])
+        encoding = self.tokenizer.encode(text := source.encode(errors="replace").decode())
+        return Sample(Result(self.kind, text), (np.array(encoding.ids), np.array(encoding.attention_mask)))
+
+    def samples(self, sources: Any, on_error: OnError = None, on_host: bool = True) -> Iterator[Sample]:
+        return map(self.sample, [sources] if isinstance(sources, str) else sources)
+
+    def stacked(self, rows: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+        length = max(span(self.length)[0], *(len(ids) for ids, _ in rows))
+        return super().stacked([tuple(np.pad(array, (0, length - len(array))) for array in row) for row in rows])
 
     def items_in(self, folder: Path) -> Sequence[str]:
         return [line for path in sorted(folder.rglob("*.txt")) for line in read_lines(path)]
 
-    def report(self, results: Iterable[tuple[Sample, Any]]) -> None:
-        samples, vectors = zip(*results)
-        for number, (sample, vector) in enumerate(zip(samples, vectors), 1):
-            print(f"{number}: {sample.name}\n  [{', '.join(f'{v:.4f}' for v in vector[:5])}, ...] of {len(vector)}")
+    def decode(self, sample: Sample, outputs: Any) -> None:
+        sample.result.embedding = outputs
+
+    def describe(self, results: Iterable[Result]) -> Iterator[str]:
+        vectors = []
+        for number, result in enumerate(results, 1):
+            vector = np.asarray(result.embedding)
+            vectors.append(vector / np.linalg.norm(vector))
+            yield f"{number}: {result}"
         if len(vectors) > 1:
-            print("Cosine similarity")
+            yield "Cosine similarity"
             for number, row in enumerate(np.inner(vectors, vectors), 1):
-                print(f"{number:3}: {' '.join(f'{value:6.3f}' for value in row)}")
+                yield f"{number:3}: {' '.join(f'{value:6.3f}' for value in row)}"
