@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,11 @@ from .graph.weights import unsound
 from .network import Network, trace
 from .runtime import Engine, files
 from .runtime.timing import sample_inputs
-from .tools import compare
+from .tools.comparison import Comparison, compare
 
-__all__ = ["Result", "add_options", "dim", "execute", "guarded", "hub_id"]
+__all__ = ["Result", "add_options", "dim", "execute", "guarded", "hub_id", "renaming"]
 _ONCE = ("tune", "kernels", "check", "store_expected")  # not for the engine that --verify builds to see inside
+_FLAGS = {"entry=": "entry= is --entry NAME", "rename=": "rename= is --rename REGEX=NEW, or --drop REGEX"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="SOURCE", help="a checkpoint file, a folder or a Hugging Face id")
     add("--random-weights", action="store_true", help="use seeded random weights, for timing")
     weights.add_argument("--entry", metavar="NAME", help="which state dict of the checkpoint to use, such as ema")
+    add = weights.add_argument
+    add("--drop", action="append", default=[], metavar="REGEX", help="leave out the keys that match; may be repeated")
+    add(
+        "--rename",
+        action="append",
+        default=[],
+        metavar="REGEX=NEW",
+        help="replace a part of the checkpoint's keys, as in '^head=fc'; may be repeated",
+    )
 
     add = parser.add_argument_group("network").add_argument
     add("--precision", choices=[*FLOATS, *QUANTIZED], default="fp16", help="default: %(default)s")
@@ -84,6 +94,26 @@ def dim(name: str, text: str | int) -> int | Dim:
     return int(parts[0]) if len(parts) == 1 else Dim(name, *map(int, parts))
 
 
+def renaming(args: argparse.Namespace) -> Callable[[str], str | None] | None:
+    """The `rename` for loading weights that --drop and --rename stand for, or None if neither is given."""
+    if wrong := [text for text in args.rename if "=" not in text]:
+        raise ArgumentError(f"--rename takes REGEX=NEW, such as '^head=fc', but got {wrong[0]!r}")
+
+    def rename(key: str) -> str | None:
+        try:
+            if any(re.search(pattern, key) for pattern in args.drop):
+                return None
+            for pattern, _, new in (text.rpartition("=") for text in args.rename):
+                key = re.sub(pattern, new, key)
+        except re.error as error:
+            raise ArgumentError(
+                f"--drop and --rename take regular expressions; {error.pattern!r} has: {error}"
+            ) from None
+        return key
+
+    return rename if args.drop or args.rename else None
+
+
 def execute(
     args: argparse.Namespace,
     model: Callable[..., Any],
@@ -98,7 +128,8 @@ def execute(
     """Traces a model whose weights are loaded, then does what the options of `add_options` ask for.
 
     `batches(folder)` yields calibration batches. `--verify` runs the arrays in `sample`, or noise, and compares with
-    the torch model that `reference()` returns, or else with the fp32 network. `notes` are saved with the engine.
+    the torch model that `reference()` returns, or else with the fp32 network, and then says that this checks neither
+    the architecture nor the weights. `notes` are saved with the engine.
     """
     options: dict[str, Any] = {
         "workspace": args.workspace,
@@ -202,9 +233,24 @@ def _verify(network: Network, reference: Any, sample: Sequence[Any], options: di
         expected = reference()
     on = "engine" if cuda.has_gpu() else "simulator"
     comparison = compare(network, expected, *sample, on=on, build=options | dict.fromkeys(_ONCE, False))
+    if reference is None:
+        comparison = replace(comparison, verdict=_without_reference(comparison, network.precision))
     print(comparison)
     if not comparison.ok:
         raise Error(f"verification failed at {comparison.first or 'the output'}")
+
+
+def _without_reference(comparison: Comparison, precision: str) -> list[str]:
+    """The verdict on a network that was held against itself, which mustn't read as if the model were right."""
+    lines = list(comparison.verdict)
+    if comparison.ok:
+        output = comparison.rows[-1].error
+        lines[0] = f"Precision and rewrites change the output by {output:.1e}, which is within the tolerance"
+    return [
+        f"There is no independent reference, so the {precision} network was compared with its own plain fp32 form",
+        *lines,
+        "NOT VERIFIED: the architecture and the weights. A mistake in either would be on both sides",
+    ]
 
 
 def guarded(function: Callable[[], Any]) -> int:
@@ -227,7 +273,7 @@ def guarded(function: Callable[[], Any]) -> int:
         _drop_output()
         return _failed(f"Can't write {error.filename or 'the output'}: {error.strerror}")
     except Error as error:
-        return _failed(f"{type(error).__name__}: {error}")
+        return _failed(f"{type(error).__name__}: {error}{_as_flags(error)}")
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not re.search("(can't allocate|out of|not enough) memory", str(error)):
             raise  # torch has no class for it on the host
@@ -236,6 +282,12 @@ def guarded(function: Callable[[], Any]) -> int:
         print("Interrupted", file=sys.stderr)
         return 130
     return code if isinstance(code, int) else 0
+
+
+def _as_flags(error: Error) -> str:
+    """Advice on loading names Python's arguments."""
+    named = [text for word, text in _FLAGS.items() if isinstance(error, CheckpointError) and word in str(error)]
+    return f"\nOn the command line, {'; '.join(named)}" if named else ""
 
 
 def _failed(message: str) -> int:

@@ -30,6 +30,25 @@ def test_download_and_then_the_cache_alone(monkeypatch):
         np.testing.assert_array_equal(read_checkpoint(name)["fc.bias"], checkpoint["fc.bias"])
 
 
+def test_files_beside_the_weights_are_those_of_their_commit(offline, monkeypatch):
+    (snapshot := Path("cache/models--me--net/snapshots", commit := "c" * 40)).mkdir(parents=True)
+    save_file({"a": np.zeros(1)}, snapshot / "model.safetensors")
+    (snapshot / "cached.json").touch()
+    checkpoint = read_checkpoint(f"me/net@{commit}")
+    assert checkpoint.beside("cached.json") == snapshot.absolute() / "cached.json"
+    with pytest.warns(UserWarning, match="can't fetch config.json of me/net"):
+        assert checkpoint.beside("config.json") is None
+
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs/main").write_text(commit)
+    info = SimpleNamespace(siblings=[SimpleNamespace(rfilename="config.json")])
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda repo, revision, timeout: info)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, file, revision: f"{revision}/{file}")
+    checkpoint = read_checkpoint("me/net").renamed(str.upper)
+    assert (checkpoint.beside("config.json"), checkpoint.beside("other.json")) == (Path(commit, "config.json"), None)
+    assert checkpoint.renames == {"a": "A"}
+
+
 def test_offline_without_the_file(offline):
     with pytest.raises(CheckpointError, match="can't be fetched from Hugging Face") as caught:
         read_checkpoint("timm/resnet18.a1_in1k")

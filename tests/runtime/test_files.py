@@ -91,6 +91,19 @@ def test_a_damaged_plan_is_named_as_such(path, damage, message):
         td.load(path)
 
 
+def test_a_plan_behind_ultralytics_header(path):
+    metadata, plan = {"author": "Ultralytics", "names": {"0": "crate"}}, path.read_bytes()
+    header = json.dumps(metadata).encode().ljust(int.from_bytes(b"PK", "little"))  # its length reads as a zip's mark
+    (best := path.with_name("best.bin")).write_bytes(content := len(header).to_bytes(4, "little") + header + plan)
+    engine = td.load(best)
+    assert (engine.notes, engine.serialized.plans) == ({"ultralytics": metadata}, [plan])
+    assert files.is_engine(best)
+    for size, message in (20, "Ultralytics header is cut off"), (len(content) - 9, "cut off after"):
+        best.write_bytes(content[:size])
+        with pytest.raises(td.EngineError, match=message):
+            td.load(best)
+
+
 def flipped(content, place):
     return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
 

@@ -84,7 +84,9 @@ def test_summary_alone_needs_no_weights_and_builds_nothing(cli, tmp_path):
 
 def test_verify_passes_against_fp32_and_against_torch(cli):
     np.save("x.npy", noise(1, 16))
-    assert "2 modules and the output agree" in cli(f"{BUILD} --verify")
+    alone = cli(f"{BUILD} --verify")
+    assert "no independent reference" in alone and "NOT VERIFIED: the architecture and the weights" in alone
+    assert "agree" not in alone
     assert "2 modules and the output agree" in cli(f"{BUILD} --verify --reference mlp.py:original --sample x.npy")
 
 

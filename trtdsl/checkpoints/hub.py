@@ -3,11 +3,12 @@
 import os
 import posixpath
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from ..errors import CheckpointError
+from ..errors import CheckpointError, outside_level
 from .files import SUFFIXES
 from .folders import USUAL_FILES
 from .report import some
@@ -42,9 +43,8 @@ def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
     repo, revision, chosen = hub_id(name)
 
     def failure(error: Exception) -> CheckpointError:
-        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
         return CheckpointError(
-            f"{name} is no local path, and can't be fetched from Hugging Face ({cause}). "
+            f"{name} is no local path, and can't be fetched from Hugging Face ({_cause(error)}). "
             "Check the name, your connection and, for a gated model, your login"
         )
 
@@ -75,3 +75,35 @@ def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
         raise CheckpointError(f"{repo} on Hugging Face has no {wanted[0]}; {fix}")
     folder = posixpath.dirname(main)
     return fetch(main), lambda shard: fetch(posixpath.join(folder, shard))
+
+
+class Neighbours:
+    """The files that lie with a repository's weights, as they were at the weights' own commit."""
+
+    def __init__(self, name: str, weights: Path) -> None:
+        self.name, (self.repo, _, chosen) = name, hub_id(name)
+        self.folder, self.local = posixpath.dirname(chosen), weights.parent
+        self.commit = weights.parents[chosen.count("/")].name  # the cache keeps each commit's files in a folder
+        self.listed: list[str] | None = None
+
+    def find(self, name: str) -> Path | None:
+        import huggingface_hub
+
+        if (self.local / name).is_file():
+            return self.local / name
+        file = posixpath.join(self.folder, name)
+        try:
+            if self.listed is None:
+                self.listed = []  # after a failure, the hub isn't asked again
+                info = huggingface_hub.model_info(self.repo, revision=self.commit, timeout=10)
+                self.listed = [sibling.rfilename for sibling in info.siblings or ()]
+            if file in self.listed:
+                return Path(huggingface_hub.hf_hub_download(self.repo, file, revision=self.commit))
+        except Exception as error:  # cached weights must go on working without a network
+            text = f"can't fetch {name} of {self.name} ({_cause(error)}), so what it may record is not followed"
+            warnings.warn(text, stacklevel=outside_level())
+        return None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:120] or type(error).__name__

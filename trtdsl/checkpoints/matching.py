@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import ArgumentError, CheckpointError, outside_level
+from ..errors import CheckpointError, outside_level
 from . import forms
 from .causes import find_causes, spoil_weights
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, new_names
 from .extras import describe_extras, find_extras
 from .prefixes import pair_keys
 from .report import describe_causes, describe_mismatch
@@ -44,7 +44,9 @@ def match(
     if isinstance(checkpoint, Checkpoint):
         source = checkpoint.source + (f" (entry {checkpoint.entry!r})" if checkpoint.entry else "")
         flat = checkpoint.flat
-    stored = checkpoint if rename is None else _renamed(checkpoint, rename)
+    stored = checkpoint
+    if rename is not None:
+        stored = {name: checkpoint[key] for key, name in new_names(checkpoint, rename).items()}
     groups, optional = [list(group) for group in tied], set(optional)
     extras, converter = find_extras(stored), forms.Converter(expected, stored, flat)
     # Extras would hide the prefix that the weights share. A model that has such keys itself needs them paired.
@@ -108,19 +110,3 @@ def _pair_forms(
 
 def _equal(a: np.ndarray, b: np.ndarray) -> bool:
     return a.tobytes() == b.tobytes() if a.dtype == b.dtype else np.array_equal(a.astype(float), b.astype(float))
-
-
-def _renamed(checkpoint: Mapping[str, np.ndarray], rename: Callable[[str], str | None]) -> dict[str, np.ndarray]:
-    if not callable(rename):
-        raise ArgumentError("rename must be a function of a key; for a dict, pass lambda key: names.get(key, key)")
-    origins: dict[str, str] = {}
-    for key in checkpoint:
-        name = rename(key)
-        if name is None:
-            continue
-        if not isinstance(name, str):
-            raise ArgumentError(f"rename returned {name!r} for {key!r}; return a name, or None to drop the key")
-        if name in origins:
-            raise CheckpointError(f"rename turns both {origins[name]!r} and {key!r} into {name!r}; drop one with None")
-        origins[name] = key
-    return {name: checkpoint[key] for name, key in origins.items()}

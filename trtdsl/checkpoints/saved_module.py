@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import to_numpy
-from .stand_ins import StandIn, attributes_of, plain
+from .stand_ins import ModuleState, StandIn, attributes_of, plain
 
 
 class SavedModule:
@@ -32,8 +32,16 @@ class SavedModule:
     @cached_property
     def tensors(self) -> dict[str, np.ndarray]:
         """Its own parameters and buffers."""
+        return {name: to_numpy(tensor) for name, tensor in self._own().items()}
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of `tensors`, without reading their values."""
+        return {name: tuple(tensor.shape) for name, tensor in self._own().items()}
+
+    def _own(self) -> dict[str, Any]:
         found = {**self._fields.get("_parameters", {}), **self._fields.get("_buffers", {})}
-        return {name: to_numpy(tensor) for name, tensor in found.items() if tensor is not None}
+        return {name: tensor for name, tensor in found.items() if tensor is not None}
 
     def __repr__(self) -> str:
         return f"<SavedModule {self.package}.{self.kind}>"
@@ -45,7 +53,16 @@ _REGISTRIES = "_modules", "_parameters", "_buffers"
 def module_at(tree: Any, entry: str | None) -> SavedModule | None:
     """The module whose state dict has this dotted name in a checkpoint's contents."""
     for step in entry.split(".") if entry else ():
+        if module := _described(tree):
+            tree = module.children.get(step)
+            continue
         items = enumerate(tree) if isinstance(tree, list | tuple) else tree.items() if hasattr(tree, "items") else ()
         tree = next((item for key, item in items if str(key) == step), None)
-    module = getattr(tree, "saved", tree)
+    return _described(tree)
+
+
+def _described(value: Any) -> SavedModule | None:
+    if isinstance(value, SavedModule):
+        return value
+    module = value.saved if isinstance(value, ModuleState) else value
     return SavedModule(module) if "_modules" in attributes_of(module) else None

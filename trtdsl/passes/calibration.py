@@ -49,7 +49,13 @@ class Calibration:
         """Reads what `save` wrote, in this release or an earlier one."""
         file = as_path(path)
         try:
-            data = json.loads(file.read_bytes())
+            content = file.read_bytes()
+            if content.startswith(b"TRT-"):
+                raise CalibrationError(
+                    f"{path} is TensorRT's own calibration cache, whose scales are for the tensors of another network. "
+                    "Calibrate again: give real inputs in its place"
+                )
+            data = json.loads(content)
             if data["format"] != FORMAT:
                 raise KeyError("format")
             if data["version"] > VERSION:

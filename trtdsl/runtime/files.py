@@ -43,8 +43,25 @@ def _is_ours(beside: Path) -> bool:
 def is_engine(path: Path) -> bool:
     """Whether a file begins as a plan or is a bundle. torch's files are zips too."""
     with contextlib.suppress(OSError, *_DAMAGED), path.open("rb") as file:
+        head = file.read(28)
+        file.seek(_ultralytics_start(head))
         return bool(backend.describe_plan(file.read(28))) or "engine.json" in zipfile.ZipFile(file).namelist()
     return False
+
+
+def _ultralytics_start(content: bytes) -> int:
+    """Where the plan starts behind Ultralytics' header, which is a length and then JSON. 0 if there is none."""
+    length = int.from_bytes(content[:4], "little")
+    return 4 + length if content[4:6] in (b'{"', b"{}") and length < 2**24 else 0
+
+
+def _from_ultralytics(content: bytes, start: int) -> SerializedEngine:
+    try:
+        metadata = json.loads(content[4:start])
+    except ValueError:
+        raise EngineError("its Ultralytics header is cut off or damaged; copy or export it again") from None
+    _check_whole(content[start:] or content)
+    return SerializedEngine([content[start:]], notes={"ultralytics": metadata})
 
 
 def _zip(file: BinaryIO, plans: list[bytes], data: Any, programs: Mapping[int, Program] = {}) -> None:
@@ -151,6 +168,8 @@ def read(path: Path) -> SerializedEngine:
     """The engine in a file, whichever TensorRT built it."""
     try:
         content = path.read_bytes()
+        if start := _ultralytics_start(content):  # first, since a length may read as "PK"
+            return _from_ultralytics(content, start)
         if content.startswith(b"PK"):
             plans, data, constants = _unzip(content)
             return SerializedEngine.from_json(data, plans, constants)

@@ -10,8 +10,16 @@ import xxhash
 from trtdsl.command import hub_id
 
 from ..media import pictures
+from ..models.records.finding import is_a_librarys
 
 _ENDINGS = (".safetensors", ".pth", ".pt", ".ckpt", ".bin", ".tar", ".npz", ".wts", ".index.json", "config.json")
+_CONFIGS = (
+    "config.json",
+    "preprocessor_config.json",
+    "sentence_bert_config.json",
+    "modules.json",
+    "*_Pooling/config.json",
+)
 _ON_THE_HUB = [name + index for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")]
 
 
@@ -31,11 +39,13 @@ def _contents(paths: Iterable[Path]) -> str | None:
 
 
 def weight_files(path: Path) -> list[Path]:
-    """A checkpoint's file, or the checkpoints and configs in a folder or beside an index of shards."""
-    if path.is_file() and path.suffix.lower() != ".json":
-        return [path]
-    found = (path if path.is_dir() else path.parent).glob("[!.]*")
-    return [file for file in found if file.is_file() and (file == path or file.name.lower().endswith(_ENDINGS))]
+    """A checkpoint's file, or the checkpoints in a folder or beside an index of shards, and the configs with them."""
+    folder, found = path if path.is_dir() else path.parent, {path}
+    if path.is_dir() or path.suffix.lower() == ".json":
+        found.update(file for file in folder.glob("[!.]*") if file.name.lower().endswith(_ENDINGS))
+    if (config := folder / "config.json").is_file() and is_a_librarys(config):
+        found.update(file for pattern in _CONFIGS for file in folder.glob(pattern))
+    return sorted(filter(Path.is_file, found))
 
 
 def of_weights(source: str | None) -> str | None:

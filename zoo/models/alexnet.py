@@ -8,9 +8,9 @@ from .spec import ModelSpec
 class AlexNet(nn.Module):
     """A classifier of five convolutions and three linear layers. Height and width are static."""
 
-    def __init__(self, num_classes: int = 1000) -> None:
+    def __init__(self, num_classes: int = 1000, in_channels: int = 3) -> None:
         self.features = nn.Sequential(
-            nn.Conv2d(3, 64, 11, 4, 2), nn.ReLU(), nn.MaxPool2d(3, 2),
+            nn.Conv2d(in_channels, 64, 11, 4, 2), nn.ReLU(), nn.MaxPool2d(3, 2),
             nn.Conv2d(64, 192, 5, 1, 2), nn.ReLU(), nn.MaxPool2d(3, 2),
             nn.Conv2d(192, 384, 3, 1, 1), nn.ReLU(),
             nn.Conv2d(384, 256, 3, 1, 1), nn.ReLU(),

@@ -1,11 +1,48 @@
 """Blocks that several families share, with torchvision's keys."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import trtdsl as td
 from trtdsl import Tensor, nn
 from trtdsl import functional as F
 
 Activation = Callable[[], nn.Module]
+
+
+class Inline:
+    """A layer that upstream keeps as a module. Here it is plain code, until an instance gets a module of its name.
+
+    Until then, one that is `like` another is whatever that is.
+    """
+
+    def __init__(self, layer: nn.Module, code: Callable[[Tensor], Tensor] | None = None, like: str = "") -> None:
+        self.layer, self.code, self.like = layer, code or layer.forward, like
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else vars(instance).get(self.like, self.code)
+
+
+class QuickGELU(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (1.702 * x).sigmoid()
+
+
+_TANH_GELUS = "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_tanh"
+# By the names that transformers and timm give them.
+ACTIVATIONS: dict[str, Activation] = {
+    "relu": nn.ReLU, "relu6": nn.ReLU6, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "silu": nn.SiLU, "swish": nn.SiLU,
+    "mish": nn.Mish, "hardswish": nn.Hardswish, "hard_swish": nn.Hardswish, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid,
+    "gelu": nn.GELU, "gelu_python": nn.GELU, "quick_gelu": QuickGELU,
+    **dict.fromkeys(_TANH_GELUS, partial(nn.GELU, "tanh")),
+}  # fmt: skip
+
+
+def activation(name: str) -> nn.Module:
+    if name not in ACTIVATIONS:
+        raise td.ArgumentError(f"the zoo has no activation {name!r}; it has {', '.join(ACTIVATIONS)}")
+    return ACTIVATIONS[name]()
 
 
 def conv_bn_act(
@@ -63,6 +100,6 @@ class Permute(nn.Module):
         return x.permute(self.order)
 
 
-def mlp(width: int) -> nn.Sequential:
+def mlp(width: int, act: str = "gelu") -> nn.Sequential:
     """A transformer's feed-forward block."""
-    return nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Dropout(), nn.Linear(4 * width, width))
+    return nn.Sequential(nn.Linear(width, 4 * width), activation(act), nn.Dropout(), nn.Linear(4 * width, width))

@@ -33,8 +33,8 @@ class Block(nn.Module):
 class ConvNeXt(nn.Module):
     """A classifier with `depths` blocks in its stages, whose channels start at `width` and double."""
 
-    def __init__(self, width: int, depths: Sequence[int], num_classes: int = 1000) -> None:
-        self.features = nn.Sequential(nn.Sequential(nn.Conv2d(3, width, 4, 4), ChannelNorm(width)))
+    def __init__(self, width: int, depths: Sequence[int], num_classes: int = 1000, in_channels: int = 3) -> None:
+        self.features = nn.Sequential(nn.Sequential(nn.Conv2d(in_channels, width, 4, 4), ChannelNorm(width)))
         for stage, depth in enumerate(depths):
             if stage:
                 self.features.append(nn.Sequential(ChannelNorm(width), nn.Conv2d(width, 2 * width, 2, 2)))

@@ -40,9 +40,9 @@ class DenseNet(Respelling):
 
     spellings = {r"(denselayer\d+\.(?:norm|conv))\.([12])": r"\1\2"}  # the published files have `norm.1` for `norm1`
 
-    def __init__(self, growth: int, depths: Sequence[int], num_classes: int = 1000) -> None:
+    def __init__(self, growth: int, depths: Sequence[int], num_classes: int = 1000, in_channels: int = 3) -> None:
         width = 2 * growth
-        stem = nn.Conv2d(3, width, 7, 2, 3, bias=False)
+        stem = nn.Conv2d(in_channels, width, 7, 2, 3, bias=False)
         self.features = named(conv0=stem, norm0=norm(width), relu0=nn.ReLU(), pool0=nn.MaxPool2d(3, 2, 1))
         for number, depth in enumerate(depths, 1):
             self.features.add_module(f"denseblock{number}", DenseBlock(width, growth, depth))

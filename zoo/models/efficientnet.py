@@ -30,9 +30,11 @@ def mbconv(inputs: int, outputs: int, expansion: int, size: int, stride: int, ep
 class EfficientNet(nn.Module):
     """A classifier with B0's channels scaled by `width`, and its numbers of blocks by `depth`."""
 
-    def __init__(self, width: float, depth: float, num_classes: int = 1000, eps: float = 1e-5) -> None:
+    def __init__(
+        self, width: float, depth: float, num_classes: int = 1000, eps: float = 1e-5, in_channels: int = 3
+    ) -> None:
         inputs = round_channels(32 * width)
-        self.features = nn.Sequential(conv_bn_act(3, inputs, 3, 2, act=nn.SiLU, eps=eps))
+        self.features = nn.Sequential(conv_bn_act(in_channels, inputs, 3, 2, act=nn.SiLU, eps=eps))
         for expansion, size, stride, channels, repeats in STAGES:
             outputs = round_channels(channels * width)
             rest = (mbconv(outputs, outputs, expansion, size, 1, eps) for _ in range(math.ceil(repeats * depth) - 1))

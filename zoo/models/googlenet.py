@@ -4,8 +4,8 @@ from typing import Any
 
 import trtdsl as td
 from trtdsl import Tensor, nn
-from trtdsl import functional as F
 
+from .blocks import Inline
 from .spec import SIGNED, ModelSpec, Preprocessing
 from .spelling import Respelling
 
@@ -43,10 +43,12 @@ class GoogLeNet(Respelling):
     """A classifier that takes pixels from -1 to 1 or, with `transform_input`, normalised as for ImageNet."""
 
     spellings = {r"\baux[12]\.": None}
+    maxpool1 = maxpool2 = maxpool3 = Inline(nn.MaxPool2d(3, 2, ceil_mode=True))
+    maxpool4 = Inline(nn.MaxPool2d(2, 2, ceil_mode=True))
 
-    def __init__(self, num_classes: int = 1000, transform_input: bool = False) -> None:
+    def __init__(self, num_classes: int = 1000, transform_input: bool = False, in_channels: int = 3) -> None:
         self.transform_input = transform_input
-        self.conv1, self.conv2, self.conv3 = Conv(3, 64, 7, 2), Conv(64, 64), Conv(64, 192, 3)
+        self.conv1, self.conv2, self.conv3 = Conv(in_channels, 64, 7, 2), Conv(64, 64), Conv(64, 192, 3)
         self.inception3a = Inception(192, 64, (96, 128), (16, 32), 32)
         self.inception3b = Inception(256, 128, (128, 192), (32, 96), 64)
         self.inception4a = Inception(480, 192, (96, 208), (16, 48), 64)
@@ -60,19 +62,19 @@ class GoogLeNet(Respelling):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv1(to_signed(x) if self.transform_input else x)
-        x = self.conv3(self.conv2(F.max_pool2d(x, 3, 2, ceil_mode=True)))
-        x = self.inception3b(self.inception3a(F.max_pool2d(x, 3, 2, ceil_mode=True)))
-        x = self.inception4b(self.inception4a(F.max_pool2d(x, 3, 2, ceil_mode=True)))
+        x = self.conv3(self.conv2(self.maxpool1(x)))
+        x = self.inception3b(self.inception3a(self.maxpool2(x)))
+        x = self.inception4b(self.inception4a(self.maxpool3(x)))
         x = self.inception4e(self.inception4d(self.inception4c(x)))
-        x = self.inception5b(self.inception5a(F.max_pool2d(x, 2, 2, ceil_mode=True)))
+        x = self.inception5b(self.inception5a(self.maxpool4(x)))
         return self.fc(x.mean(dim=(2, 3)))
 
 
 googlenet = GoogLeNet
 
 
-def without_aux(model: nn.Module) -> dict[str, Any]:
-    return {"aux_logits": False, "init_weights": False}
+def without_aux(model: Any) -> dict[str, Any]:
+    return {"aux_logits": False, "init_weights": False, "transform_input": model.transform_input}
 
 
 MODELS = {"googlenet": ModelSpec(googlenet, Preprocessing(**SIGNED), torchvision_options=without_aux)}

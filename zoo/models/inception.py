@@ -73,9 +73,9 @@ class InceptionV3(Respelling):
 
     spellings = {r"\bAuxLogits\.": None}
 
-    def __init__(self, num_classes: int = 1000, transform_input: bool = False) -> None:
+    def __init__(self, num_classes: int = 1000, transform_input: bool = False, in_channels: int = 3) -> None:
         self.transform_input = transform_input
-        self.Conv2d_1a_3x3, self.Conv2d_2a_3x3 = halve(3, 32), Conv(32, 32, 3, pad=False)
+        self.Conv2d_1a_3x3, self.Conv2d_2a_3x3 = halve(in_channels, 32), Conv(32, 32, 3, pad=False)
         self.Conv2d_2b_3x3, self.maxpool1 = Conv(32, 64, 3), nn.MaxPool2d(3, 2)
         self.Conv2d_3b_1x1, self.Conv2d_4a_3x3 = Conv(64, 80), Conv(80, 192, 3, pad=False)
         self.maxpool2 = nn.MaxPool2d(3, 2)

@@ -26,9 +26,9 @@ def inverted(inputs: int, outputs: int, expansion: int, size: int, stride: int) 
 class MNASNet(nn.Module):
     """A classifier of inverted residual blocks, whose channels `alpha` scales."""
 
-    def __init__(self, alpha: float, num_classes: int = 1000) -> None:
+    def __init__(self, alpha: float, num_classes: int = 1000, in_channels: int = 3) -> None:
         stem, inputs = round_channels(32 * alpha), round_channels(16 * alpha)
-        self.layers = nn.Sequential(*conv(3, stem, 3, 2), *separable(stem, inputs, 3, 1))
+        self.layers = nn.Sequential(*conv(in_channels, stem, 3, 2), *separable(stem, inputs, 3, 1))
         for expansion, size, stride, channels, repeats in STAGES:
             outputs = round_channels(channels * alpha)
             rest = (inverted(outputs, outputs, expansion, size, 1) for _ in range(repeats - 1))

@@ -30,10 +30,10 @@ V3_SMALL: list[Row] = [
 class MobileNetV2(nn.Module):
     """A classifier of inverted residual blocks, whose channels `width_mult` scales."""
 
-    def __init__(self, num_classes: int = 1000, width_mult: float = 1.0) -> None:
+    def __init__(self, num_classes: int = 1000, width_mult: float = 1.0, in_channels: int = 3) -> None:
         conv = partial(conv_bn_act, act=nn.ReLU6, eps=1e-5)
         inputs, last = round_channels(32 * width_mult), round_channels(1280 * max(1, width_mult))
-        self.features = nn.Sequential(conv(3, inputs, 3, 2))
+        self.features = nn.Sequential(conv(in_channels, inputs, 3, 2))
         for expansion, channels, repeats, first_stride in V2:
             for stride in [first_stride] + [1] * (repeats - 1):
                 hidden, outputs = inputs * expansion, round_channels(channels * width_mult)
@@ -51,9 +51,9 @@ class MobileNetV2(nn.Module):
 class MobileNetV3(nn.Module):
     """A classifier with an inverted residual block for each of `rows`, and a head of `last` hidden units."""
 
-    def __init__(self, rows: Sequence[Row], last: int, num_classes: int = 1000) -> None:
+    def __init__(self, rows: Sequence[Row], last: int, num_classes: int = 1000, in_channels: int = 3) -> None:
         conv, inputs = partial(conv_bn_act, eps=1e-3), 16
-        self.features = nn.Sequential(conv(3, inputs, 3, 2, act=HS))
+        self.features = nn.Sequential(conv(in_channels, inputs, 3, 2, act=HS))
         for size, hidden, outputs, stride, excite, act in rows:
             layers: list[nn.Module] = [conv(inputs, hidden, act=act)] if hidden != inputs else []
             layers.append(conv(hidden, hidden, size, stride, hidden, act))

@@ -30,8 +30,8 @@ class Unit(nn.Module):
 class ShuffleNetV2(nn.Module):
     """A classifier of three stages with `widths` channels, and a final convolution with `last`."""
 
-    def __init__(self, widths: Sequence[int], last: int, num_classes: int = 1000) -> None:
-        self.conv1, self.maxpool = conv(3, 24, 3, 2), nn.MaxPool2d(3, 2, 1)
+    def __init__(self, widths: Sequence[int], last: int, num_classes: int = 1000, in_channels: int = 3) -> None:
+        self.conv1, self.maxpool = conv(in_channels, 24, 3, 2), nn.MaxPool2d(3, 2, 1)
         self.stage2, self.stage3, self.stage4 = (
             nn.Sequential(Unit(inputs, outputs, 2), *(Unit(outputs, outputs, 1) for _ in range(depth - 1)))
             for inputs, outputs, depth in zip((24, *widths), widths, (4, 8, 4))

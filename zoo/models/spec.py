@@ -8,6 +8,8 @@ import numpy as np
 
 from trtdsl import nn
 
+from .records.config import Config, Reader
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -44,3 +46,7 @@ class ModelSpec:
     infer_preprocessing: Callable[[str, Any], Preprocessing | None] = lambda source, model: None
     # From the loaded model: what torchvision's model of the same name needs to match it, for --verify.
     torchvision_options: Callable[[Any], dict[str, Any]] = lambda model: {}
+    transformers: Reader | None = None  # how it reads the configs of transformers, if it loads that library's files
+    # From timm's model_args and the name of one of them: the options that it sets. By default it is refused.
+    timm_options: Callable[[Config, str], dict[str, Any]] = lambda arguments, field: arguments.refuse(field, "lacks it")
+    hand_written: bool = False  # whether upstream's classes are in no library, so that a file's own are to be expected

@@ -11,6 +11,11 @@ import trtdsl as td
 from trtdsl import nn
 
 
+def count(state: Mapping[str, np.ndarray], pattern: str) -> int:
+    """How many different things the pattern matches in the keys, such as numbered layers."""
+    return len({found[0] for key in state if (found := re.search(pattern, key))})
+
+
 def stored(state: Mapping[str, np.ndarray], key: str) -> np.ndarray | None:
     """The array under a key, whatever prefix leads it."""
     return next((state[name] for name in state if f".{name}".endswith(f".{key}")), None)

@@ -79,8 +79,8 @@ class PatchMerging(nn.Module):
 class SwinTransformer(nn.Module):
     """A classifier that attends within shifted windows, with `depths` blocks in its stages."""
 
-    def __init__(self, width: int, depths: Sequence[int], num_classes: int = 1000) -> None:
-        stem = nn.Sequential(nn.Conv2d(3, width, 4, 4), Permute(0, 2, 3, 1), nn.LayerNorm(width, eps=1e-5))
+    def __init__(self, width: int, depths: Sequence[int], num_classes: int = 1000, in_channels: int = 3) -> None:
+        stem = nn.Sequential(nn.Conv2d(in_channels, width, 4, 4), Permute(0, 2, 3, 1), nn.LayerNorm(width, eps=1e-5))
         self.features = nn.Sequential(stem)
         for stage, depth in enumerate(depths):
             if stage:

@@ -38,11 +38,13 @@ class Up(nn.Module):
 class UNet(nn.Module):
     """Takes RGB from 0 to 1, at least 16 pixels a side, and returns logits (batch, classes, height, width)."""
 
-    def __init__(self, num_classes: int = 2, bilinear: bool = False, width: int = 64, bias: bool = False) -> None:
+    def __init__(
+        self, num_classes: int = 2, bilinear: bool = False, width: int = 64, bias: bool = False, in_channels: int = 3
+    ) -> None:
         widths = [width << level for level in range(5)]
         # Bilinear upsampling keeps the channels, so whatever feeds it has half as many.
         returned = [width, *(n // 2 if bilinear else n for n in widths[1:])]
-        self.inc = double_conv(3, width, width, bias)
+        self.inc = double_conv(in_channels, width, width, bias)
         self.down1, self.down2, self.down3, self.down4 = map(
             partial(down, bias=bias), widths, [*widths[1:4], returned[4]]
         )
@@ -77,5 +79,6 @@ MODELS = {
         task="segmentation",
         checkpoint_format="a Pytorch-UNet .pth",
         infer_options=options_in,
+        hand_written=True,
     )
 }

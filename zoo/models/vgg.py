@@ -11,8 +11,10 @@ from .spec import ModelSpec
 class VGG(nn.Module):
     """A classifier of five stages, with `depths` 3x3 convolutions in each. Height and width are static."""
 
-    def __init__(self, depths: Sequence[int], num_classes: int = 1000, batch_norm: bool = False) -> None:
-        self.features, inputs = nn.Sequential(), 3
+    def __init__(
+        self, depths: Sequence[int], num_classes: int = 1000, batch_norm: bool = False, in_channels: int = 3
+    ) -> None:
+        self.features, inputs = nn.Sequential(), in_channels
         for outputs, depth in zip((64, 128, 256, 512, 512), depths):
             for _ in range(depth):
                 norm = [nn.BatchNorm2d(outputs, eps=1e-5)] if batch_norm else []
