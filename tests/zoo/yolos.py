@@ -10,6 +10,7 @@ import torch
 
 from tests.support import noise
 
+SPREAD = 3  # before an activation. Near 1, SiLU's curve would amplify rounding from layer to layer
 MODELS = {"Segment": "SegmentationModel", "Pose": "PoseModel", "OBB": "OBBModel", "Classify": "ClassificationModel"}
 
 
@@ -27,16 +28,19 @@ def pictures(count=2, height=64, width=96, channels=3):
 
 
 def make_lively(model, x):
-    """Seeds a YOLO's weights, so that each layer's output on `x` has a spread near 1 and depends on the picture.
+    """Seeds a YOLO's weights, so that each layer's output on `x` keeps its spread and depends on the picture.
 
     Scores lie around 0.5 without saturating. Both branches of a head are scaled, and differ from each other.
     """
     torch.manual_seed(0)
+    blocks = [m for m in model.modules() if not isinstance(getattr(m, "act", torch.nn.Identity()), torch.nn.Identity)]
+    activated = {getattr(block, "conv", None) for block in blocks}
+    activated |= {getattr(getattr(block, name, None), "conv", None) for block in blocks for name in ("conv1", "conv2")}
 
     def rescale(layer, inputs, output):
         if not output.std() > 0:
             return output
-        scale = output.std()
+        scale = output.std() / (SPREAD if layer in activated else 1)
         layer.weight /= scale
         if layer.bias is not None:
             layer.bias /= scale

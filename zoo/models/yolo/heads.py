@@ -45,10 +45,10 @@ class BoxHead(Block):
 
     @property
     def strides(self) -> list[int]:
-        return [int(stride) for stride in self.stride.tolist()]
+        return [int(stride) for stride in self.stride]
 
     def fault(self) -> str | None:
-        strides = [] if self.stride is None else self.stride.tolist()
+        strides = [float(stride) for stride in self.stride]
         if len(strides) != self.nl or any(stride <= 0 or stride % 2 for stride in strides):
             return f"has the strides {strides}, where each of its {self.nl} levels needs an even one"
         if any(len(child) != self.nl for child in self.children() if isinstance(child, nn.ModuleList)):

@@ -63,22 +63,7 @@ def _walk(saved: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def rebuild(root: Any, source: str) -> DescribedYOLO:
     """The unloaded model that `root` describes. What it can't reproduce is refused."""
-    *_, head = root.children["model"].children.values()
-    for saved in head, root:
-        for start, what in UNSUPPORTED.items():
-            if saved.package.startswith("ultralytics.") and saved.kind.startswith(start):
-                raise td.CheckpointError(
-                    f"{source} is a model for {what} ({saved.kind}), which the zoo doesn't build; {_TRACE_IT}"
-                )
-    for saved, bases, stock in (root, DescribedYOLO, "DetectionModel"), (head, _HEADS, "Detect"):
-        if not issubclass(class_for(saved) or object, bases):
-            role = "model" if saved is root else "head"
-            stock = saved.kind if f"ultralytics.nn.modules.{saved.kind}" in STOCK and saved is head else stock
-            raise td.CheckpointError(
-                f"the {role} in {source} is a {full_name(saved)}, which is no stock {role}. If it has a stock one's "
-                f"forward, name that one, as in zoo.register_block({full_name(saved)!r}, {stock!r}). "
-                f"Otherwise {_TRACE_IT}"
-            )
+    _check_kind(root, source)
     unknown: dict[str, str] = {}
     for path, saved in _walk(root):
         if class_for(saved) is None:
@@ -91,6 +76,27 @@ def rebuild(root: Any, source: str) -> DescribedYOLO:
             "If it has a stock block's forward, pass that block's name, such as 'C2f', in place of a class"
         )
     return _rebuild(root, "", source)
+
+
+def _check_kind(root: Any, source: str) -> None:
+    """The model and its head decide what the outputs mean, so only stock ones will do."""
+    *_, head = root.children["model"].children.values()
+    for saved in head, root:
+        for start, what in UNSUPPORTED.items():
+            if saved.package.startswith("ultralytics.") and saved.kind.startswith(start):
+                raise td.CheckpointError(
+                    f"{source} is a {what} model ({saved.kind}), which the zoo doesn't build; {_TRACE_IT}"
+                )
+    like = head.kind if issubclass(STOCK.get(f"ultralytics.nn.modules.{head.kind}", object), _HEADS) else "Detect"
+    like = f"models.yolo.{like}" if "anchors" in head.tensors else like
+    for role, saved, bases, stock in ("model", root, DescribedYOLO, "DetectionModel"), ("head", head, _HEADS, like):
+        cls, name = class_for(saved), full_name(saved)
+        if not (cls and issubclass(cls, bases)):
+            vouch = f"If it has a stock one's forward, name that one, as in zoo.register_block({name!r}, {stock!r}). "
+            raise td.CheckpointError(
+                f"the {role} in {source} is a {name}, which is no stock {role}. "
+                f"{'' if cls else vouch}To build any other, {_TRACE_IT}"
+            )
 
 
 def _rebuild(saved: Any, path: str, source: str) -> Any:

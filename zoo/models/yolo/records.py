@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import trtdsl as td
 from trtdsl import nn
 
 from ..spec import Preprocessing
@@ -48,13 +49,19 @@ def input_channels(root: Any, model: DescribedYOLO) -> int:
     return config.get("channels") or config.get("ch") or 3
 
 
+def _step_fields(step: Any) -> Mapping[str, Any]:
+    """torchvision's transforms are modules, which a file gives as state dicts."""
+    module = td.read_checkpoint(step).module if isinstance(step, Mapping) and not step else None
+    return module.attributes if module else fields(step)
+
+
 def classifier_preprocessing(root: Any, model: DescribedYOLO) -> Preprocessing:
     """The centre square of a picture, normalised as upstream's predictor does it."""
     height, width = model.size or (224, 224)
     statistics: dict[str, Any] = {}  # the original YOLOv5 always uses ImageNet's
     if model.gives_probabilities:
         statistics = {"mean": (0.0,) * model.channels, "std": (1.0,) * model.channels}
-        for step in map(fields, fields(root.attributes.get("transforms")).get("transforms", ())):
+        for step in map(_step_fields, fields(root.attributes.get("transforms")).get("transforms", ())):
             if "mean" in step and "std" in step:
                 statistics = {name: tuple(round(float(value), 6) for value in step[name]) for name in statistics}
     if height != width:

@@ -34,9 +34,8 @@ def restore_any(checkpoint: Any, options: dict[str, Any]) -> Restored:
             f"{checkpoint.source} describes no YOLO, and its keys aren't a stock YOLOv8 or YOLO11 detector's; {advice}"
         )
     _check_agreement(options, found, checkpoint.source)
-    merged: dict[str, Any] = options | found
     try:
-        model = YOLO(**merged).load(checkpoint)
+        model = YOLO(**{**options, **found}).load(checkpoint)
     except td.CheckpointError as error:
         raise td.CheckpointError(
             f"{checkpoint.source} holds only weights, and not a stock detector's; {advice}.\n{error}"
