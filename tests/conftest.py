@@ -6,6 +6,8 @@ from PIL import Image
 
 import trtdsl as td
 
+_open_image = Image.open
+
 # Set before anything builds, and inherited by the processes that tests start.
 _cache = tempfile.TemporaryDirectory(prefix="trtdsl-tests-")
 os.environ["TRTDSL_CACHE_DIR"] = _cache.name
@@ -22,9 +24,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _restore_pillow(monkeypatch):
+def _restore_pillow():
     """Importing Ultralytics replaces `Image.open`, which would change the errors that later tests see."""
-    monkeypatch.setattr(Image, "open", Image.open)
+    Image.open = _open_image
 
 
 @pytest.fixture(params=["simulator", pytest.param("engine", marks=pytest.mark.gpu)])

@@ -35,8 +35,7 @@ def test_the_host_resizes_as_opencv_and_pillow_do(size, scaled, corner, method):
     else:
         resized = Image.fromarray(pixels).resize(scaled, Image.Resampling[method.upper()])
     expected.paste(resized, corner)
-    gap = np.abs(np.int32(Placement((64, 48), scaled, corner, method).apply(pixels)) - expected)
-    assert gap.max() <= (method == "linear") and gap.mean() < 0.1
+    assert np.array_equal(Placement((64, 48), scaled, corner, method).apply(pixels), expected)
 
 
 @pytest.mark.parametrize("method", METHODS[1:])

@@ -32,7 +32,7 @@ def taps(length: int, scaled: int, kept: range, interpolation: str) -> Taps:
     step = length / scaled
     centres = (np.arange(kept.start, kept.stop) + 0.5) * step
     if interpolation == "linear":
-        first, fraction = np.divmod((centres - 0.5).astype(np.float32).clip(0, length - 1), 1)
+        first, fraction = np.divmod((centres - 0.5).astype(np.float32), 1)
         weights = np.rint(np.stack([1 - fraction, fraction], 1) * 2**OPENCV_BITS)
     else:
         (kernel, reach), stretch = _FILTERS[interpolation], max(step, 1)
@@ -41,7 +41,7 @@ def taps(length: int, scaled: int, kept: range, interpolation: str) -> Taps:
         weights = kernel(np.abs(places + 0.5 - centres[:, None]) / stretch) * (places < length)
         weights = weights / weights.sum(1, keepdims=True) * 2**PILLOW_BITS
         weights = np.trunc(weights + np.copysign(0.5, weights))
-    indices = first[:, None] + np.arange(weights.shape[1])
+    indices = (first[:, None] + np.arange(weights.shape[1])).clip(0, length - 1)
     # A tap that counts for nothing names a pixel that is read anyway.
     heaviest = np.take_along_axis(indices, weights.argmax(1, keepdims=True), 1)
     return Taps(np.where(weights != 0, indices, heaviest).astype(np.int32), weights.astype(np.int32))

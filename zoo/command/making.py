@@ -11,6 +11,7 @@ from trtdsl.command import execute
 from .. import factory
 from ..tasks import task_of
 from ..tasks.base import Base
+from ..tasks.images import ImageTask
 from ..tasks.info import ModelInfo
 from . import arguments, references, saved
 
@@ -34,6 +35,8 @@ def load(task: Base, given: Collection[str] = ()) -> Loaded:
     source = str(args.weights or task.spec.weights) if checkpoint else ""
     task = task_of(task.name, args, ModelInfo.of(model, task.spec, source, found))
     arguments.check_use(task, given)
+    if isinstance(task, ImageTask) and task.labels and task.info.num_classes:
+        task.class_names()  # so that names which don't fit are never saved
     return Loaded(task, model, checkpoint)
 
 

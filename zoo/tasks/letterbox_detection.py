@@ -63,7 +63,7 @@ class Task(DetectionTask):
             self.note("a picture has more candidates than plain NMS can settle, so its weakest objects may be missing")
         if self.kind == "obb":
             centres, gain = placement.to_frame(boxes[:, :2], *size), np.divide(size, placement.scaled, dtype="f")
-            result.oriented_boxes = np.hstack([centres, boxes[:, 2:4] * gain.mean(), boxes[:, 4:]])
+            result.oriented_boxes = np.hstack([centres, boxes[:, 2:4] * gain, boxes[:, 4:]])
             corners = np.asarray(result.corners, np.float32)
             boxes = np.stack([corners.min(1), corners.max(1)], 1)
         else:
