@@ -7,6 +7,8 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torch.nn.utils import prune
+from torchvision.models.resnet import BasicBlock
 
 import trtdsl as td
 import zoo
@@ -94,6 +96,13 @@ def test_a_head_of_one_layer(name, path, head):
     check(model, references.find(name, model, checkpoint, {})().requires_grad_(False))
     assert found["num_classes"] == 3 and found["head"].startswith(path)
     assert not hasattr(model, "names") and not hasattr(model, "preprocessing")
+
+
+def test_a_pruned_head_tells_its_classes():
+    reference = small()
+    for name in "weight", "bias":
+        prune.l1_unstructured(reference.fc, name, 0.5)
+    assert np.array_equal(zoo.load("resnet18", reference.state_dict()).fc.bias.numpy(), reference.fc.bias.detach())
 
 
 def test_a_deeper_head_is_refused_with_advice_that_works(tmp_path):
@@ -210,6 +219,7 @@ class Swish(nn.Module):
 REFUSED = {
     "own layer": ("resnet18", {"layer2.0.relu": Swish()}, "a Swish at layer2.0.relu, where .* has ReLU"),
     "extra layer": ("resnet18", {"layer1.0.blur": nn.AvgPool2d(2)}, r"AvgPool2d.* at layer1.0.blur, where .* has none"),
+    "extra block": ("resnet18", {"layer1.2": BasicBlock(64, 64)}, "a BasicBlock at layer1.2, where .* has none"),
     "no pool": ("resnet18", {"maxpool": None}, "has no maxpool"),
     "other pool": ("mobilenet_v3_small", {"avgpool": nn.AdaptiveMaxPool2d(1)}, "AdaptiveMaxPool2d.* at avgpool"),
 }

@@ -52,7 +52,7 @@ def test_a_new_family_takes_one_file_and_one_line(tmp_path):
     ran = printed("-m", "zoo", "tint", "--build", "--verify", "--run", "yellow.png")
     assert "Loaded tint.safetensors, num_classes=3" in ran
     assert "(1, 3, 8, 8)" in ran
-    assert "agree" in ran
+    assert "NOT VERIFIED" in ran
     assert "57.6%  class 1" in ran  # less the family's mean, yellow is (0, 1, 0), and e / (e + 2) is 0.576
 
 

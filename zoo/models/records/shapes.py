@@ -65,12 +65,13 @@ class Head:
         self.ours, self.theirs = (
             [path for path in paths if _within(path, self.holder)] for paths in (ours, _layers(arrays))
         )
-        self.theirs.sort(key=lambda path: [part.zfill(8) for part in path.split(".")])
+        self.theirs.sort(key=lambda path: [int(part) for part in path.split(".") if part.isdecimal()])
         self.is_linear = isinstance(model.get_submodule(self.path), nn.Linear)
 
     def classes(self) -> int | None:
         last = self.theirs[-1] if self.theirs else self.path
-        bias, weight = self.arrays.get(f"{last}.bias"), self.arrays.get(f"{last}.weight")
+        bias = self.arrays.get(f"{last}.bias", self.arrays.get(f"{last}.bias_orig"))  # the latter, if it was pruned
+        weight = self.arrays.get(f"{last}.weight")
         return bias.size if bias is not None else len(weight) if weight is not None and weight.ndim > 1 else None
 
     def fit(self, model: nn.Module, name: str, source: str) -> str | None:
@@ -78,7 +79,10 @@ class Head:
         if not self.is_linear or not self.theirs or (classes := self.classes()) is None:
             return None
         last = self.theirs[-1]
-        weight, has_bias = self.arrays.get(f"{last}.weight"), f"{last}.bias" in self.arrays
+        weight, has_bias = (
+            self.arrays.get(f"{last}.weight"),
+            not self.arrays.keys().isdisjoint([f"{last}.bias", f"{last}.bias_orig"]),
+        )
         if weight is None or (self.theirs == self.ours and has_bias):
             return None
         if self.theirs[:-1] == self.ours[:-1] and _within(last, self.path):

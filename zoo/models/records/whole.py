@@ -124,6 +124,8 @@ class _Walk:
                 self._place(path, nn.Sequential({name: kept.get(name, nn.Identity()) for name in saved.children}))
         elif is_layer:
             self.doubts[path] = f"has a {saved.kind} at {stored}, where the zoo's {self.name} has {self._shown(ours)}"
+            if isinstance(ours, nn.Identity):
+                self.refuse(self.doubts[path])
         for theirs, name in _ATTRIBUTES.items():
             if theirs in saved.attributes and name in vars(ours):
                 value = saved.attributes[theirs]
