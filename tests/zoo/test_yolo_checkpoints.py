@@ -13,6 +13,7 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import save_file
+from torch.nn.utils import prune
 
 import trtdsl as td
 import zoo
@@ -110,11 +111,11 @@ def assert_equal(model, source=None, name="yolo", x=X):
 
 
 @pytest.mark.parametrize(
-    "name", ["yolov5n", "yolov8n-seg", "yolov9t", "yolov10n", "yolo11n-pose", "yolo12n-obb", "yolo26n", "yolo11n-cls"]
+    "name", ["yolov5n", "yolov8n-seg", "yolov9t", "yolov10n", "yolo11n-pose", "yolo12n-cls", "yolo26n-obb"]
 )
 def test_each_version_and_task_builds_with_dynamic_sizes(name, runner, record_property, saved):
     model = shallow(name)
-    if name in ("yolov10n", "yolo26n"):
+    if name in ("yolov10n", "yolo26n-obb"):
         model.end2end = True
     ours = zoo.load("yolo", saved(model), nms=False)
     assert list(ours.state_dict()) == list(model.state_dict())
@@ -124,7 +125,7 @@ def test_each_version_and_task_builds_with_dynamic_sizes(name, runner, record_pr
 
 
 OTHERS = """yolov3-tiny yolov6n yolov8n-pose yolov8n-obb yolov8n-cls yolov8n-ghost-p2 yolov8n-p6 yolov9c-seg yolo11n-seg
-yolo11n-obb yolo12n yolo12n-seg yolo12n-pose yolo12n-cls yolo26n-seg yolo26n-pose yolo26n-obb yolo26n-cls"""
+yolo11n-obb yolo11n-cls yolo12n yolo12n-seg yolo12n-pose yolo12n-obb yolo26n yolo26n-seg yolo26n-pose yolo26n-cls"""
 
 
 @pytest.mark.parametrize("name", OTHERS.split())
@@ -236,6 +237,12 @@ def test_one_channel_in_half_precision_under_ema(saved):
     assert (ours.channels, ours.size, ours.stride) == (1, (64, 128), 16)
 
 
+def test_pruning_masks_are_applied(saved):
+    model = small()
+    prune.l1_unstructured(model.model[1].conv, "weight", 0.5)
+    assert_equal(model, saved(model))
+
+
 HEADS = {
     "Detect": (), "Segment": (8, 16), "Pose": ([5, 2],), "OBB": (1,),
     "Segment26": (8, 16), "Pose26": ([4, 3],), "OBB26": (1,),
@@ -310,6 +317,7 @@ def test_ultralytics_predictor_takes_the_same_branch_by_default(saved):
     model.end2end = True
     path = saved(model, train_args={})
     theirs = ultralytics("models").YOLO(path)
+    assert_equal(model, theirs)
     theirs.predict(torch.tensor(X), verbose=False)
     assert theirs.predictor.model.end2end == zoo.load("yolo", path).end_to_end
 

@@ -35,7 +35,7 @@ def restore_any(checkpoint: Any, options: dict[str, Any]) -> Restored:
         )
     _check_agreement(options, found, checkpoint.source)
     try:
-        model = YOLO(**{**options, **found}).load(checkpoint)
+        model = _stock(options, found).load(checkpoint)
     except td.CheckpointError as error:
         raise td.CheckpointError(
             f"{checkpoint.source} holds only weights, and not a stock detector's; {advice}.\n{error}"
@@ -50,11 +50,16 @@ def restore_named(checkpoint: Any, options: dict[str, Any]) -> Restored | None:
     _check_names(options)
     described, found = _described(root, checkpoint, options)
     if fitting := stock_options(checkpoint):
-        model = YOLO(**options | fitting | {"end_to_end": None})
+        model = _stock(options, fitting | {"end_to_end": None})
         if is_stock(described, model):
             model.names, model.size = described.names, described.size
             return model.load(checkpoint), {name: fitting[name] for name in _CHECKED}
     return described, found
+
+
+def _stock(options: dict[str, Any], found: dict[str, Any]) -> YOLO:
+    """An unloaded stock detector. What was found overrides the options, which agree with it or are None."""
+    return YOLO(**found, **{name: value for name, value in options.items() if name not in found})
 
 
 def _check_names(options: dict[str, Any]) -> None:
