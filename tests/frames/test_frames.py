@@ -38,8 +38,8 @@ def test_the_host_resizes_as_opencv_and_pillow_do(size, scaled, corner, method):
     assert np.array_equal(Placement((64, 48), scaled, corner, method).apply(pixels), expected)
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
-@pytest.mark.parametrize(("length", "scaled"), [(1001, 99), (5, 64), (1, 9), (48, 48), (30, 1)])
+@pytest.mark.parametrize("method", taps.INTERPOLATIONS[1:])
+@pytest.mark.parametrize(("length", "scaled"), [(1001, 99), (5, 64), (1, 9), (48, 48), (30, 1), (60, 40), (500, 224)])
 def test_the_weights_are_pillows(length, scaled, method):
     pixels, (indices, weights) = frame(length, 9, 1)[..., 0], taps.taps(length, scaled, range(scaled), method)
     expected = Image.fromarray(pixels).resize((scaled, 9), Image.Resampling[method.upper()])

@@ -183,6 +183,13 @@ def test_nan_weights_are_not_saved(cli, tmp_path):
     assert "272 parameters" in cli(f"{BUILD} --summary") and not list(tmp_path.glob("*.plan"))
 
 
+def test_keys_can_be_renamed_and_dropped(cli):
+    state = {key.replace("fc", "head"): array for key, array in WEIGHTS.items()} | {"aux.bias": np.ones(2)}
+    save_file(state, "w.safetensors")
+    assert "--rename REGEX=NEW" in cli(BUILD, code=1)
+    assert "Saved" in cli(f"{BUILD} --rename ^head=fc --drop ^aux")
+
+
 def test_inspect_lists_a_checkpoint(cli):
     text = cli("inspect w.safetensors")
     assert "fc.weight  float32  (16, 16)" in text and "2 tensors, 272 numbers" in text

@@ -60,7 +60,8 @@ def test_verify_gives_torchvision_the_familys_options(command, name):
 
 
 def test_yolo_is_verified_without_nms_and_saved_with_it(command):
-    assert "agree" in command("yolov8n --random-weights --size 64 --uint8 --verify --build")
+    printed = command("yolov8n --random-weights --size 64 --uint8 --verify --build").partition("Saved")[0]
+    assert "NOT VERIFIED" in printed and "agree" not in printed
     assert [output.name for output in td.load("yolov8n.plan").outputs] == ["count", "boxes", "scores", "classes"]
 
 
@@ -125,6 +126,14 @@ def test_run_notices_new_weights_of_the_same_size_and_time(command, source, repe
     assert "command that built it again" in command(f"{line} --plan mnist.plan --run", DIGIT, code=1)
     command(f"mnist --weights {source} --build")
     assert "Digit: 9" in command(f"{line} --plan mnist.plan --run", DIGIT)
+
+
+def test_advice_to_rename_can_be_followed(command):
+    state = {key.replace("fc2", "out"): array for key, array in td.read_checkpoint(MNIST_WEIGHTS).items()}
+    save_file(state | {"aux.weight": np.ones(3)}, "other.safetensors")
+    assert "--rename REGEX=NEW" in command("mnist --weights other.safetensors --build", code=1)
+    command("mnist --weights other.safetensors --rename ^out=fc2 --drop ^aux --build")
+    assert "Digit: 7" in command("mnist --run", DIGIT)
 
 
 def test_a_stale_plan_names_its_weights(command):

@@ -42,14 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     inputs = _inputs(args)
     model = user_code.create(args.model)
+    if (rename := command.renaming(args)) and not args.weights:
+        raise ArgumentError("--drop and --rename change the keys of --weights, which is missing")
     if args.entry and not args.weights:
         raise ArgumentError("--entry chooses a part of --weights, which is missing")
     if (args.weights or args.random_weights) and not tree.is_module(model):
         raise ArgumentError(f"only a Module takes weights, but {args.model} gives a {type(model).__name__}")
     if args.weights and isinstance(model, Module):
-        model.load(args.weights, entry=args.entry)
+        model.load(args.weights, entry=args.entry, rename=rename)
     elif args.weights:
-        tree.fill(model, read_checkpoint(args.weights, entry=args.entry))
+        checkpoint = read_checkpoint(args.weights, entry=args.entry)
+        tree.fill(model, checkpoint.renamed(rename) if rename else checkpoint)
     modules = [module for _, module in tree.walk(model)] if tree.is_module(model) else []
     for module in modules:
         if tree.is_torch(module):

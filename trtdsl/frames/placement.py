@@ -17,7 +17,7 @@ class Placement:
     """A frame is resized to `scaled`, and laid with its corner at `corner` on an input of `size`. Each is (x, y).
 
     What sticks out is cropped, and what stays bare gets the value `fill`. The `interpolation` "linear" is OpenCV's,
-    which doesn't smooth as it shrinks. "bilinear" and "bicubic" are Pillow's, which do.
+    which doesn't smooth as it shrinks. The others are Pillow's, such as "bilinear" and "bicubic", which do.
     """
 
     size: tuple[int, int]

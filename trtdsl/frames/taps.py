@@ -1,5 +1,6 @@
 """Resizing along one axis, as integer weights. With them, the GPU gives the very pixels of Pillow or of OpenCV."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +15,21 @@ class Taps(NamedTuple):
     weights: np.ndarray
 
 
-def _triangle(x: np.ndarray) -> np.ndarray:
-    return np.maximum(1 - x, 0)
-
-
 def _cubic(x: np.ndarray) -> np.ndarray:
     """Keys' kernel, with a = -0.5."""
-    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
+    x = np.abs(x)
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
 
 
-_FILTERS = {"bilinear": (_triangle, 1), "bicubic": (_cubic, 2)}  # and how far each reaches
-INTERPOLATIONS = ("linear", *_FILTERS)
+# Each filter's weight at an offset, and how far it reaches.
+_FILTERS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], float]] = {
+    "bilinear": (lambda x: 1 - np.abs(x), 1),
+    "bicubic": (_cubic, 2),
+    "lanczos": (lambda x: np.sinc(x) * np.sinc(x / 3), 3),
+    "hamming": (lambda x: np.sinc(x) * (0.54 + 0.46 * np.cos(np.pi * x)), 1),
+    "box": (lambda x: (x > -0.5) & (x <= 0.5), 0.5),
+}
+INTERPOLATIONS = ("linear", *_FILTERS, "nearest")
 
 
 def taps(length: int, scaled: int, kept: range, interpolation: str) -> Taps:
@@ -34,11 +39,16 @@ def taps(length: int, scaled: int, kept: range, interpolation: str) -> Taps:
     if interpolation == "linear":
         first, fraction = np.divmod((centres - 0.5).astype(np.float32), 1)
         weights = np.rint(np.stack([1 - fraction, fraction], 1) * 2**OPENCV_BITS)
+    elif interpolation == "nearest":
+        # Pillow adds up its steps, and the rounding decides where a centre falls on an edge.
+        first = np.cumsum([step / 2, *[step] * (kept.stop - 1)])[kept.start :] // 1
+        weights = np.full((len(kept), 1), 2**PILLOW_BITS)
     else:
         (kernel, reach), stretch = _FILTERS[interpolation], max(step, 1)
         first = np.floor(centres - reach * stretch + 0.5).clip(0)
         places = first[:, None] + np.arange(min(2 * int(np.ceil(reach * stretch)) + 1, length))
-        weights = kernel(np.abs(places + 0.5 - centres[:, None]) / stretch) * (places < length)
+        end = np.minimum(np.floor(centres + reach * stretch + 0.5), length)
+        weights = kernel((places - centres[:, None] + 0.5) * (1 / stretch)) * (places < end[:, None])
         weights = weights / weights.sum(1, keepdims=True) * 2**PILLOW_BITS
         weights = np.trunc(weights + np.copysign(0.5, weights))
     indices = (first[:, None] + np.arange(weights.shape[1])).clip(0, length - 1)

@@ -19,6 +19,8 @@ def build(
     weights: str | os.PathLike[str] | None = None,
     *,
     entry: str | None = None,
+    rename: Sequence[str] = (),
+    drop: Sequence[str] = (),
     precision: str = "fp16",
     module_precision: Mapping[str, str] | None = None,
     calibration: str | os.PathLike[str] | None = None,
@@ -45,9 +47,12 @@ def build(
         raise td.ArgumentError(f"weights is a path or a Hugging Face id, but got a {type(weights).__name__}; save it")
     if unknown := set(options) - {field.name for field in dataclasses.fields(td.BuildOptions)}:
         raise td.ArgumentError(f"zoo.build has no option {min(unknown)!r}")
+    if not isinstance(rename, list | tuple) or not isinstance(drop, list | tuple):
+        raise td.ArgumentError("rename and drop are lists, as in rename=['^head=fc'] and drop=['^aux']")
     sizes = [] if size is None else size if isinstance(size, tuple | list) else [size]
     settings = {
         "weights": weights and os.fspath(weights), "entry": entry, "precision": precision,
+        "rename": list(rename), "drop": list(drop),
         "module_precision": [f"{pattern}={kind}" for pattern, kind in (module_precision or {}).items()],
         "calibration": calibration and os.fspath(calibration), "batch": _text(batch),
         "size": "x".join(map(_text, sizes)) or None, "uint8": uint8, "mean": _floats(mean), "std": _floats(std),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import trtdsl as td
 from trtdsl import nn
-from trtdsl.command import execute
+from trtdsl.command import execute, renaming
 
 from .. import factory
 from ..tasks import task_of
@@ -30,7 +30,7 @@ def load(task: Base, given: Collection[str] = ()) -> Loaded:
     if args.random_weights:
         model, found = factory.create(task.name, **task.options()).init_random(), dict[str, Any]()
     else:
-        checkpoint = factory.read(task.name, args.weights, args.entry)
+        checkpoint = factory.read(task.name, args.weights, args.entry, renaming(args))
         model, found = factory.restore(task.name, checkpoint, **task.options())
     source = str(args.weights or task.spec.weights) if checkpoint else ""
     task = task_of(task.name, args, ModelInfo.of(model, task.spec, source, found))

@@ -17,6 +17,7 @@ from .arguments import flag
 SETTINGS = (
     "weights", "entry", "random_weights", "precision", "module_precision", "calibration", "batch", "size", "uint8",
     "mean", "std", "threshold", "no_nms", "iou", "max_detections", "plain",
+    "rename", "drop",
 )  # fmt: skip
 
 
