@@ -48,7 +48,7 @@ def names():
     yield "trtdsl.backend:trt"
     for family in zoo.models.FAMILIES:
         for name, value in vars(importlib.import_module(f"zoo.models.{family}")).items():
-            own = inspect.isclass(value) and value.__module__.endswith(family) and not name.startswith("_")
+            own = inspect.isclass(value) and family in value.__module__.split(".") and not name.startswith("_")
             if own or name in zoo.names():
                 yield from (f"{package}.{family}:{name}" for package in ("zoo", "zoo.models"))
 

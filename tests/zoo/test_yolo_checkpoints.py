@@ -289,6 +289,27 @@ def test_detections_are_those_of_ultralytics_nms(head):
     assert ("prototypes" in found) == (head == "Segment")
 
 
+@pytest.mark.parametrize("head", ["Detect", "Pose"])
+def test_runner_up_classes_are_those_of_ultralytics_validation(head, runner):
+    model = small(head=head, arguments=[[4, 3]] * (head == "Pose"))
+    table = model(torch.tensor(X))[0]
+    suppress = ultralytics("utils.nms").non_max_suppression
+    found = runner(td.trace(zoo.load("yolo", model, multi_label=True, score_threshold=0.6), STATIC))(X)
+    for row, expected in enumerate(suppress(table.clone(), 0.6, 0.7, multi_label=True, nc=3)):
+        assert len(expected) > len(suppress(table.clone(), 0.6, 0.7, nc=3)[row])
+        parts = [found[key][row, : found["count"][row]] for key in found if key != "count"]
+        ours = np.hstack([part.reshape(len(part), -1) for part in parts])
+        near = np.abs(ours[:, None] - expected.numpy()).max(2) < (0.5 if runner.on_gpu else 1e-2)
+        assert min(near.any(0).mean(), near.any(1).mean()) >= (0.9 if runner.on_gpu else 1)
+
+
+def test_a_stock_name_takes_a_subclassed_model_with_a_warning():
+    model = reference("yolov8n")
+    model.__class__ = type("WithMyLoss", (type(model),), {})
+    with pytest.warns(UserWarning, match="WithMyLoss are built without any forward"):
+        assert isinstance(assert_equal(model, name="yolov8n"), YOLO)
+
+
 def test_which_branch_runs():
     def chosen(model, **options):
         return zoo.load("yolo", model, **options).end_to_end
@@ -413,7 +434,7 @@ class OurGate(nn.Module):
 def advice(source, match):
     """The arguments of the call that a refusal proposes."""
     with pytest.raises(td.CheckpointError, match=match) as refusal:
-        zoo.load("yolov8n", source)
+        zoo.load("yolo", source)
     return re.search(r"zoo\.register_block\('([\w.]+)', '?(\w+)'?\)", str(refusal.value)).groups()
 
 
@@ -606,7 +627,7 @@ def test_anchor_boxes_of_early_releases_and_of_forks(original, saved):
 def test_the_original_classifier_gives_logits_of_normalised_pictures(original, saved):
     model = original("Classify")
     ours = assert_equal(model, saved(model, opt={"imgsz": 96}))
-    assert (ours.gives_probabilities, ours.preprocessing) == (False, Preprocessing(96, 96))
+    assert (ours.gives_probabilities, ours.preprocessing) == (False, Preprocessing(96, 96, "linear"))
 
 
 WRITE_YOLOV5 = """

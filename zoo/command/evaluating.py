@@ -23,17 +23,19 @@ class Evaluation:
         self.args = args = task.args
         if not os.path.exists(os.path.expanduser(args.evaluate)):
             raise td.ArgumentError(f"can't read {args.evaluate}: there is no such file or folder")
+        self.changes: dict[str, Any] = {} if "threshold" in given else {"threshold": LOW_THRESHOLD}
         is_built_in = isinstance(task, DetectionTask) and task.has_threshold_built_in
-        self.lowers = "threshold" not in given and not (args.plan and is_built_in)
-        self.can_use_saved_engine = not (self.lowers and is_built_in) or args.threshold == LOW_THRESHOLD
+        if is_built_in:
+            self.changes = {} if args.plan else self.changes | {"multi_label": True}
+        self.can_use_saved_engine = not (is_built_in and self.changes)
 
     def prepare(self, task: Base) -> Base:
         """Reads the labels, and returns the task to evaluate."""
         assert isinstance(task, ImageTask)
         self.labelled = evaluation.load(self.args.evaluate, task.kind, task.class_names())
         self.count = len(self.labelled.pictures)
-        if self.lowers and isinstance(task, DetectionTask):
-            return task_of(task.name, argparse.Namespace(**vars(task.args) | {"threshold": LOW_THRESHOLD}), task.info)
+        if isinstance(task, DetectionTask):
+            return task_of(task.name, argparse.Namespace(**vars(task.args) | self.changes), task.info)
         return task
 
     def sample(self, task: Base) -> Any:

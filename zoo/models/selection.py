@@ -19,16 +19,20 @@ class Selection:
     iou_threshold: float = 0.7
     max_detections: int = 300
     plain: bool = False
+    multi_label: bool = False  # whether a box's runner-up classes are candidates too, as is usual for measuring mAP
 
     def suppressed(self, boxes: Tensor, scores: Tensor, classes: Tensor, **more: Tensor) -> dict[str, Tensor]:
-        """What NMS keeps. `boxes` is (batch, n, 4) or, if oriented, (batch, n, 5), and `more` are (batch, n, ...)."""
+        """What NMS keeps. `boxes` is (batch, n, 4) or, if oriented, (batch, n, 5).
+
+        `more` are (batch, n, ...), or hold each anchor once where the others run through the anchors several times.
+        """
         # YOLO's oriented boxes are trained and evaluated with this form.
         nms: Any = td.nms if boxes.shape[2] == 4 else partial(td.nms_rotated, probiou=True, greedy=False)
-        limits, cap = (self.iou_threshold, self.score_threshold, self.max_detections), self.max_candidates
+        limits, cap = (self.iou_threshold, self.score_threshold, self.max_detections), self._max_candidates
         kept = nms(boxes, scores, classes, *limits, return_indices=True, plain=self.plain, max_candidates=cap)
         found = dict(zip(("count", "boxes", "scores", "classes"), kept))
         for name, values in more.items():
-            rows = kept[4].clamp(min=0).long()[..., None]
+            rows = (kept[4].clamp(min=0) % values.shape[1]).long()[..., None]
             picked = values.flatten(2).take_along_dim(rows, dim=1).masked_fill(kept[4][..., None] < 0, 0)
             found[name] = picked.unflatten(2, values.shape[2:])
         return found | ({"complete": kept[5]} if self.plain else {})
@@ -49,6 +53,6 @@ class Selection:
         return {"count": count, **kept, **{name: filled(values) for name, values in more.items()}}
 
     @property
-    def max_candidates(self) -> int:
+    def _max_candidates(self) -> int:
         """How many of the best candidates plain NMS looks at."""
         return max(PLAIN_CANDIDATES, min(3 * self.max_detections, 3840))

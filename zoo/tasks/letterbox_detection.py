@@ -44,6 +44,7 @@ class Task(DetectionTask):
         args = self.args
         limits = {"score_threshold": args.threshold, "iou_threshold": args.iou, "max_detections": args.max_detections}
         switches = {"nms": False if args.no_nms else None, "plain": args.plain or None}
+        switches["multi_label"] = getattr(args, "multi_label", None)  # which --evaluate sets
         return {option: value for option, value in (limits | switches).items() if value is not None}
 
     def comparable(self, model: nn.Module) -> nn.Module:

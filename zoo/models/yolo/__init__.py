@@ -30,6 +30,7 @@ def yolo(
     end_to_end: bool | None = None,
     num_classes: int | None = None,
     scale: str | None = None,
+    multi_label: bool = False,
 ) -> NoReturn:
     """The options of `zoo.load("yolo", ...)`. Without a checkpoint there is nothing to create, so it raises."""
     raise td.ArgumentError(

@@ -7,6 +7,8 @@ from trtdsl import Tensor
 
 from ..selection import Selection
 
+LABELS_PER_BOX = 8  # with `multi_label`. Every class would take gigabytes where there are a thousand
+
 
 def anchors(level: Tensor, stride: int) -> Tensor:
     """The centre's x and y in pixels, and the stride, of each cell of a feature map: (3, cells)."""
@@ -52,12 +54,15 @@ class Candidates(NamedTuple):
 
     def suppressed(self, selection: Selection) -> dict[str, Tensor]:
         """The detections that NMS leaves."""
-        best, classes = self.logits.max(dim=1)
+        num_classes: Any = self.logits.shape[1]
+        count = min(num_classes, LABELS_PER_BOX) if selection.multi_label else 1
+        best, classes = self.logits.topk(count, dim=1) if count > 1 else self.logits.max(dim=1, keepdim=True)
         scores = best.float().sigmoid()
         if self.objectness is not None:
-            scores = scores * self.objectness[:, 0].float().sigmoid()
+            scores = scores * self.objectness.float().sigmoid()
+        boxes = self.boxes.mT if count == 1 else self.boxes.mT.repeat(1, count, 1)
         more = {name: x.movedim(-1, 1) for name, x in self._more().items()}
-        return selection.suppressed(self.boxes.mT, scores, classes, **more)
+        return selection.suppressed(boxes, scores.flatten(1), classes.flatten(1), **more)
 
     def leading(self, selection: Selection) -> dict[str, Tensor]:
         """The detections of a one-to-one head."""

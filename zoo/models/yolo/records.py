@@ -58,7 +58,7 @@ def _step_fields(step: Any) -> Mapping[str, Any]:
 def classifier_preprocessing(root: Any, model: DescribedYOLO) -> Preprocessing:
     """The centre square of a picture, normalised as upstream's predictor does it."""
     height, width = model.size or (224, 224)
-    statistics: dict[str, Any] = {}  # the original YOLOv5 always uses ImageNet's
+    statistics: dict[str, Any] = {"interpolation": "linear"}  # the original YOLOv5's: OpenCV, and ImageNet's statistics
     if model.gives_probabilities:
         statistics = {"mean": (0.0,) * model.channels, "std": (1.0,) * model.channels}
         for step in map(_step_fields, fields(root.attributes.get("transforms")).get("transforms", ())):

@@ -1,5 +1,6 @@
 """From a checkpoint and a user's options to a loaded YOLO."""
 
+import copy
 import dataclasses
 import warnings
 from typing import Any
@@ -10,7 +11,7 @@ from trtdsl import nn
 from ..selection import Selection
 from . import heads, records
 from .described import DescribedYOLO
-from .rebuilding import full_name, rebuild
+from .rebuilding import class_for, full_name, rebuild
 from .resemblance import is_stock, stock_options
 from .stock import YOLO
 
@@ -48,6 +49,11 @@ def restore_named(checkpoint: Any, options: dict[str, Any]) -> Restored | None:
     if not (root := _root(checkpoint)):
         return None
     _check_names(options)
+    if class_for(root) is None and not root.package.startswith("ultralytics."):
+        # Such a subclass mostly changes the loss, and released programs load it under these names.
+        warnings.warn(f"the layers of the {full_name(root)} are built without any forward of its own", stacklevel=2)
+        root = copy.copy(root)
+        root.package, root.kind = "ultralytics.nn.tasks", "DetectionModel"
     described, found = _described(root, checkpoint, options)
     if fitting := stock_options(checkpoint):
         model = _stock(options, fitting | {"end_to_end": None})

@@ -157,6 +157,7 @@ class YOLO(nn.Module):
         max_detections: int = 300,
         plain: bool = False,
         end_to_end: bool | None = None,
+        multi_label: bool = False,
     ) -> None:
         if end_to_end:
             raise td.ArgumentError("end_to_end=True needs a one-to-one head, which YOLOv8 and YOLO11 lack")
@@ -186,7 +187,7 @@ class YOLO(nn.Module):
         layers += [Conv(c4, c4, 3, 2), nn.Identity(), Stage(c4 + c5, c5, n, last)]
         self.model = nn.ModuleList([*layers, Head((c3, c4, c5), num_classes, separable=version == "11")])
         self.num_classes, self.nms = num_classes, nms
-        self.selection = Selection(score_threshold, iou_threshold, max_detections, plain)
+        self.selection = Selection(score_threshold, iou_threshold, max_detections, plain, multi_label)
 
     def backbone(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Features at the strides 8, 16 and 32."""
