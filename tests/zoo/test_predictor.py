@@ -113,6 +113,13 @@ def test_plain_gives_the_defaults_detections(name, saved, simulate):
                 pairs(table(ours), table(theirs), 2, 0.9)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_an_overflow_is_not_taken_for_an_empty_picture(saved, plain):
+    predictor = zoo.build("yolo", saved("yolov8n"), size=32, std=[1e-5], plain=plain, simulate=True)
+    with pytest.raises(td.Error, match="holds NaN or infinity; try --precision fp32"):
+        predictor(FRAMES[0])
+
+
 def test_plain_warns_where_its_cap_cuts_results_short(saved):
     predictor = zoo.build("yolo", saved("yolov8n"), size=256, plain=True, threshold=0, iou=0.1, simulate=True)
     with pytest.warns(UserWarning, match="more candidates than plain NMS can settle"):
