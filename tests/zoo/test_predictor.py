@@ -32,6 +32,8 @@ def saved(tmp_path_factory):
             model = yolos.make_lively(yolos.untrained(name), letterboxed)
             model.names = dict(enumerate(["ant", "bee", "wasp"]))
             if fused:
+                for tower in model.model[-1].one2one_cv2:
+                    tower[-1].bias += 2  # it predicts distances directly, and seeded ones would invert most boxes
                 model.end2end = True
                 model.fuse(verbose=False)
             kind = {"seg": "segment", "pose": "pose", "obb": "obb", "cls": "classify"}.get(name.partition("-")[2])
@@ -55,7 +57,7 @@ def pairs(ours, theirs, reach, share):
     """The rows of the same objects, from each's table of a box, a score and a class."""
     gaps = (np.abs(ours[:, None] - theirs) / [*[reach] * (ours.shape[1] - 2), reach / 100, 0.5]).max(2)
     mine = np.flatnonzero(gaps.min(1) < 1)
-    assert len(theirs) > 2 and min(len(mine) / len(ours), (gaps.min(0) < 1).mean()) >= share
+    assert len(theirs) > 3 and min(len(mine) / len(ours), (gaps.min(0) < 1).mean()) >= share
     return mine, gaps.argmin(1)[mine]
 
 
@@ -71,7 +73,7 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
     # On a GPU, TF32 moves the boxes of seeded weights, and may settle a near tie the other way.
     reach, share = (0.05, 1) if simulate else (2, 0.9)
     for frame, result in zip(FRAMES, predictor.map(FRAMES), strict=True):
-        theirs = by_ultralytics(path, frame, iou=0.5, conf=0.5, max_det=200)
+        theirs = by_ultralytics(path, frame, iou=0.5, conf=limits["threshold"], max_det=200)
         assert (result.task, list(result.names)) == (predictor.task, ["ant", "bee", "wasp"])
         mine, its = pairs(
             table(result), (theirs.boxes if theirs.obb is None else theirs.obb).data.numpy(), reach, share
@@ -142,7 +144,8 @@ def detector(request, saved):
 
 
 def same(result, other):
-    return len(result) > 0 and np.array_equal(table(result), table(other))
+    """The last bit may depend on a picture's row in the batch."""
+    return len(result) == len(other) > 0 and np.allclose(table(result), table(other), rtol=1e-6, atol=0)
 
 
 def test_every_form_of_a_picture_gives_the_same(detector, tmp_path):
@@ -219,7 +222,7 @@ def test_what_is_no_picture_is_refused(detector, source, message):
     ("call", "message"),
     [
         (lambda path: zoo.build("mnist", iou=0.5), "no use for --iou"),
-        (lambda path: zoo.build("mnist", conf=0.5), "no option 'conf'"),
+        (lambda path: zoo.build("mnist", conf=limits["threshold"]), "no option 'conf'"),
         (lambda path: zoo.build("yolo", path, size=100), "multiples of 32"),
         (lambda path: zoo.build("yolo", path, max_detections=0), "from 1 to"),
         (lambda path: zoo.build("yolo", path, labels=["a"], simulate=True), "1 names, but the model 3"),

@@ -9,7 +9,7 @@ import numpy as np
 import trtdsl as td
 from trtdsl import Tensor, nn
 
-from . import blocks, resnet
+from . import blocks, resnet_variants
 from .blocks import Inline, attend
 from .records.config import Config, Reader
 from .resnet import Bottleneck, ResNet
@@ -82,7 +82,7 @@ class DETR(Respelling):
         r"\.o_proj\.": ".out_proj.",
         r"\.mlp\.(?=fc|activation_fn)": ".",
         r"\bmodel\.(backbone\.)?position_embedding\.": "position_embedding.",
-        **resnet.SPELLINGS,
+        **resnet_variants.SPELLINGS,
     }
 
     def __init__(
