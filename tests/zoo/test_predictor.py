@@ -75,9 +75,10 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
     for frame, result in zip(FRAMES, predictor.map(FRAMES), strict=True):
         theirs = by_ultralytics(path, frame, iou=0.5, conf=limits["threshold"], max_det=200)
         assert (result.task, list(result.names)) == (predictor.task, ["ant", "bee", "wasp"])
-        mine, its = pairs(
-            table(result), (theirs.boxes if theirs.obb is None else theirs.obb).data.numpy(), reach, share
-        )
+        # Where the padding isn't whole cells of the prototypes, Ultralytics interpolates twice. That blurs the masks,
+        # and empties a few tiny ones, whose objects it then drops.
+        blurs, rows = theirs.masks and frame is not FRAMES[0], theirs.boxes if theirs.obb is None else theirs.obb
+        mine, its = pairs(table(result), rows.data.numpy(), reach, min(share, 0.95) if blurs else share)
         record_property("matched", f"{len(mine)} of {len(theirs)}")
         if theirs.obb:
             gaps = np.abs(result.corners[mine, :, None] - theirs.obb.xyxyxyxy.numpy()[its, None]).max(3)
@@ -86,8 +87,7 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
             assert np.abs(result.keypoints[mine] - theirs.keypoints.data.numpy()[its]).max() < reach
         if theirs.masks:
             masks, expected = result.masks[mine], theirs.masks.data.numpy()[its] > 0
-            # Where the padding isn't whole cells of the prototypes, Ultralytics interpolates twice, and so blurs.
-            least = 0.95 if frame is not FRAMES[0] else 0.9999 if simulate else 0.98
+            least = 0.95 if blurs else 0.9999 if simulate else 0.98
             assert (masks & expected).sum() / (masks | expected).sum() > least
 
 
