@@ -60,6 +60,15 @@ def test_masks_are_torchs_interpolation():
         assert np.array_equal(mask, whole[top:bottom, left:right])
 
 
+def test_masks_lie_right_where_the_padding_splits_a_cell():
+    planes, placement = noise(1, 12, 16), Placement((64, 48), (64, 37), (0, 5))
+    centres = np.stack(np.meshgrid(np.arange(200), np.arange(115)), -1) + 0.5
+    grid = torch.tensor((centres * [64 / 200, 37 / 115] + [0, 5]) / [32, 24] - 1, dtype=torch.float32)
+    expected = torch.nn.functional.grid_sample(torch.tensor(planes)[None], grid[None], align_corners=False)[0, 0] > 0
+    (mask,) = placement.masks(planes, np.ones((1, 1)), [(7, 7, 193, 108)], 200, 115)
+    assert np.array_equal(mask, expected[7:108, 7:193])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8"])
 def test_the_kernels_compile(dtype):
     assert all(kernels.compiled(source, dtype, 89) for source in (kernels.PLACE, kernels.MIX, kernels.THRESHOLD))

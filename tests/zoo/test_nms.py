@@ -102,7 +102,7 @@ def polygon_overlaps(boxes):
 
 def test_rotated_overlap_is_the_polygons():
     boxes = torch.tensor(rectangles(100)[0][0])
-    np.testing.assert_allclose(overlaps.rotated(boxes[:, None], boxes), polygon_overlaps(boxes), atol=1e-5)
+    np.testing.assert_allclose(overlaps.rotated(boxes.T[..., None], boxes.T), polygon_overlaps(boxes), atol=1e-5)
 
 
 @pytest.mark.parametrize("plain", [False, True])

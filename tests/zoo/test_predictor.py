@@ -53,12 +53,18 @@ def shapes(result):
     return result.boxes if result.oriented_boxes is None else result.oriented_boxes
 
 
-def pairs(ours, theirs, reach, share):
+def pairs(ours, theirs, reach):
     """The rows of the same objects, from each's table of a box, a score and a class."""
     gaps = (np.abs(ours[:, None] - theirs) / [*[reach] * (ours.shape[1] - 2), reach / 100, 0.5]).max(2)
-    mine = np.flatnonzero(gaps.min(1) < 1)
-    assert len(theirs) > 3 and min(len(mine) / len(ours), (gaps.min(0) < 1).mean()) >= share
+    mine = np.flatnonzero((gaps.min(1) < 1) & (gaps.argmin(0)[gaps.argmin(1)] == np.arange(len(ours))))
     return mine, gaps.argmin(1)[mine]
+
+
+def matched(tables, reach):
+    """The share of all pictures' objects that both sides found."""
+    total = sum(max(len(ours), len(theirs)) for ours, theirs in tables)
+    assert total > 15
+    return sum(len(pairs(*both, reach)[0]) for both in tables) / total
 
 
 def table(result):
@@ -68,18 +74,18 @@ def table(result):
 @both_ways
 @pytest.mark.parametrize(("name", "fused"), [*((name, False) for name in MODELS), ("yolo26n-seg", True)])
 def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
-    path, limits = saved(name, fused), {"iou": 0.5, "threshold": 0.5, "max_detections": 200}
+    path, limits = saved(name, fused), {"iou": 0.6, "threshold": 0.5, "max_detections": 200}
     predictor = zoo.build("yolo", path, precision="fp32", batch="1:2:2", simulate=simulate, **limits)
     # On a GPU, TF32 moves the boxes of seeded weights, and may settle a near tie the other way.
-    reach, share = (0.05, 1) if simulate else (2, 0.9)
-    for frame, result in zip(FRAMES, predictor.map(FRAMES), strict=True):
-        theirs = by_ultralytics(path, frame, iou=0.5, conf=limits["threshold"], max_det=200)
+    (reach, share), tables = (0.05, 1) if simulate else (2, 0.9), []
+    # Unless the padding is whole cells of the prototypes, Ultralytics interpolates masks twice, which blurs them.
+    frames = [FRAMES[0], FRAMES[1][:, :125], FRAMES[2][:48, :96]] if "seg" in name else FRAMES
+    for frame, result in zip(frames, predictor.map(frames), strict=True):
+        theirs = by_ultralytics(path, frame, iou=0.6, conf=limits["threshold"], max_det=200)
         assert (result.task, list(result.names)) == (predictor.task, ["ant", "bee", "wasp"])
-        # Where the padding isn't whole cells of the prototypes, Ultralytics interpolates twice. That blurs the masks,
-        # and empties a few tiny ones, whose objects it then drops.
-        blurs, rows = theirs.masks and frame is not FRAMES[0], theirs.boxes if theirs.obb is None else theirs.obb
-        mine, its = pairs(table(result), rows.data.numpy(), reach, min(share, 0.95) if blurs else share)
-        record_property("matched", f"{len(mine)} of {len(theirs)}")
+        rows = theirs.boxes if theirs.obb is None else theirs.obb
+        tables.append((table(result), rows.data.numpy()))
+        mine, its = pairs(*tables[-1], reach)
         if theirs.obb:
             gaps = np.abs(result.corners[mine, :, None] - theirs.obb.xyxyxyxy.numpy()[its, None]).max(3)
             assert np.median(gaps.min(2)) < reach
@@ -87,8 +93,10 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
             assert np.abs(result.keypoints[mine] - theirs.keypoints.data.numpy()[its]).max() < reach
         if theirs.masks:
             masks, expected = result.masks[mine], theirs.masks.data.numpy()[its] > 0
-            least = 0.95 if blurs else 0.9999 if simulate else 0.98
-            assert (masks & expected).sum() / (masks | expected).sum() > least
+            overlaps = (masks & expected).sum((1, 2)) / (masks | expected).sum((1, 2))
+            assert np.quantile(overlaps, 1 - share) > (0.99 if simulate else 0.9) and np.median(overlaps) > 0.98
+    record_property("matched", found := matched(tables, reach))
+    assert found >= share
 
 
 @both_ways
@@ -104,15 +112,14 @@ def test_a_classifier_is_ultralytics(saved, simulate):
 @both_ways
 @pytest.mark.parametrize("name", MODELS)
 def test_plain_gives_the_defaults_detections(name, saved, simulate):
-    options = {"precision": "fp32", "iou": 0.4, "threshold": 0.5, "simulate": simulate}
+    options = {"precision": "fp32", "iou": 0.6, "threshold": 0.5, "simulate": simulate}
     usual, plain = (zoo.build("yolo", saved(name), plain=plain, **options) for plain in (False, True))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        for ours, theirs in zip(plain.map(FRAMES), usual.map(FRAMES), strict=True):
-            if simulate:
-                assert len(ours) > 3 and ours.as_dict() == theirs.as_dict()
-            else:  # two engines round apart
-                pairs(table(ours), table(theirs), 2, 0.9)
+        both = list(zip(plain.map(FRAMES), usual.map(FRAMES), strict=True))
+    # Two engines round apart.
+    assert matched([(table(ours), table(theirs)) for ours, theirs in both], 2) >= (1 if simulate else 0.9)
+    assert not simulate or all(ours.as_dict() == theirs.as_dict() for ours, theirs in both)
 
 
 @pytest.mark.parametrize("plain", [False, True])

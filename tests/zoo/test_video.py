@@ -22,7 +22,7 @@ def noise(count=30):
 def encode(path, frames, codec="libx264", options=None, prepare=lambda stream: None, **conversion):
     with av.open(str(path), "w", container_options=options or {}) as container:
         stream = container.add_stream(codec, 10)
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         prepare(stream)
         for rgb in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb).reformat(format="yuv420p", **conversion)))
@@ -141,7 +141,11 @@ def test_odd_sizes_and_a_variable_rate_survive_writing(tmp_path, monkeypatch):
     assert abs(quarters(frames[-1][0]) - COLOURS).max() <= 5
     with av.open(str(tmp_path / name)) as container:
         stream = container.streams.video[0]
-        assert (stream.codec_context.name, stream.pix_fmt, container.duration) == ("h264", "yuv420p", 580_000)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt, container.duration) == (
+            "h264",
+            "yuv420p",
+            580_000,
+        )
 
 
 def test_the_rate_is_kept_though_sizes_and_times_jump(tmp_path):

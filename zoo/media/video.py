@@ -55,8 +55,10 @@ class Reader:
 
     def _open(self, decoder_options: dict[str, str]) -> None:
         av = _av()
+        # Before release 19, a title that isn't UTF-8 is an error unless this is given.
+        lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
         try:
-            self._container = av.open(f"file:{self._local}", container_options=dict(LOCAL), metadata_errors="replace")
+            self._container = av.open(f"file:{self._local}", container_options=dict(LOCAL), **lenient)
         except av.FFmpegError:
             cause = "is cut off" if self._is_cut else "is damaged, or is no video"
             raise td.ArgumentError(f"{self.path} {cause}; use a whole MP4, MKV, AVI or the like") from None
@@ -68,7 +70,8 @@ class Reader:
             self.close()
             raise td.ArgumentError(f"{self.path} holds no video that PyAV can decode")
         self._stream = streams[0]
-        self._stream.thread_type, self._stream.codec_context.options = "AUTO", decoder_options
+        codec = self._stream.codec_context
+        codec.thread_type, codec.options = "AUTO", decoder_options
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, float]]:
         av, count, seconds = _av(), 0, 0.0
@@ -183,8 +186,8 @@ class Writer:
                 self._start = seconds
             frame = self._converter.reformat(
                 self._av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), "rgb24"),
-                self._stream.width,
-                self._stream.height,
+                self._stream.codec_context.width,
+                self._stream.codec_context.height,
                 "yuv420p",
                 dst_colorspace="ITU709",
                 dst_color_range="MPEG",

@@ -228,7 +228,7 @@ class NonMaximumSuppression(CustomNode):
         for start in range(0, len(boxes), _CHUNK):
             mine = list(range(start, min(start + _CHUNK, len(boxes))))
             others = [*(kept if self.greedy else range(start)), *mine]
-            overlap = overlaps.BY_NAME[self.overlap](boxes[others], boxes[mine, None])
+            overlap = overlaps.BY_NAME[self.overlap](boxes[others].unbind(-1), boxes[mine, None].unbind(-1))
             rivals = ((overlap > self.iou_threshold) & (classes[others] == classes[mine, None])).cpu().numpy()
             for row, (index, own) in enumerate(zip(mine, rivals), len(others) - len(mine)):
                 if not own[:row].any():

@@ -1,4 +1,4 @@
-"""How much two boxes overlap. The functions take torch's tensors or ours, whose leading axes broadcast."""
+"""How much two boxes overlap. Each is a sequence of its coordinates: torch's tensors or ours, which broadcast."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ _TINY = 1e-7
 
 def upright(a: Any, b: Any) -> Any:
     """The IoU of boxes that are given as x1, y1, x2, y2."""
-    (ax, ay, az, aw), (bx, by, bz, bw) = a.unbind(-1), b.unbind(-1)
+    (ax, ay, az, aw), (bx, by, bz, bw) = a, b
     both = (az.minimum(bz) - ax.maximum(bx)).clamp(min=0) * (aw.minimum(bw) - ay.maximum(by)).clamp(min=0)
     return _ratio(both, (az - ax) * (aw - ay) + (bz - bx) * (bw - by) - both)
 
@@ -19,7 +19,7 @@ def rotated(a: Any, b: Any) -> Any:
     Seen from `a`, their intersection is the outline of `b` with every point clamped into `a`. So its area is a sum over
     the four edges, with no special case for edges that coincide.
     """
-    (ax, ay, aw, ah, angle), (bx, by, bw, bh, other) = a.unbind(-1), b.unbind(-1)
+    (ax, ay, aw, ah, angle), (bx, by, bw, bh, other) = a, b
     x = (bx - ax) * angle.cos() + (by - ay) * angle.sin()
     y = (by - ay) * angle.cos() - (bx - ax) * angle.sin()
     cos, sin = (other - angle).cos() / 2, (other - angle).sin() / 2
@@ -43,7 +43,7 @@ def _under(start: Any, end: Any, width: Any, height: Any) -> Any:
 def probiou(a: Any, b: Any) -> Any:
     """One minus the Hellinger distance of the Gaussians that have the same moments as two rotated rectangles."""
     (axx, ayy, axy, spread), (bxx, byy, bxy, other) = _moments(a), _moments(b)
-    xx, yy, xy, x, y = axx + bxx, ayy + byy, axy + bxy, a[..., 0] - b[..., 0], a[..., 1] - b[..., 1]
+    xx, yy, xy, x, y = axx + bxx, ayy + byy, axy + bxy, a[0] - b[0], a[1] - b[1]
     determinant = (xx * yy - xy * xy).clamp(min=_TINY)
     apart = (xx * y * y + yy * x * x - 2 * xy * x * y) / (4 * determinant)
     alike = (4 * spread * other / determinant).sqrt() * (-apart).exp()
@@ -52,7 +52,7 @@ def probiou(a: Any, b: Any) -> Any:
 
 def _moments(box: Any) -> tuple[Any, Any, Any, Any]:
     """The covariance's three elements, and the root of its determinant."""
-    _, _, width, height, angle = box.unbind(-1)
+    _, _, width, height, angle = box
     along, across, cos, sin = width * width / 12, height * height / 12, angle.cos(), angle.sin()
     xx, yy = along * cos * cos + across * sin * sin, along * sin * sin + across * cos * cos
     return xx, yy, (along - across) * cos * sin, (width * height).abs() / 12

@@ -23,10 +23,12 @@ def suppress(
     ranked, order = ranked.topk(size, dim=1)
     is_candidate = ranked > _LOWEST
     order = order.masked_fill(~is_candidate, 0)
+    # The maximum of two copies ends a kernel. RTX would otherwise gather again for every pair, at five times the cost.
+    sides = [side.gather(1, order)[..., None].repeat(1, 1, 2).amax(2) for side in boxes.unbind(2)]
     boxes, classes = _rows(boxes, order), classes.gather(1, order)
 
     rank = arange(size, dtype=dtypes.int32)
-    overlap = overlaps.BY_NAME[rule.overlap](boxes[:, None], boxes[:, :, None])
+    overlap = overlaps.BY_NAME[rule.overlap]([x[:, None] for x in sides], [x[:, :, None] for x in sides])
     rivals = (overlap > rule.iou_threshold) & (classes[:, None] == classes[:, :, None]) & (rank < rank[:, None])
     kept = before = is_candidate
     for _ in range(ROUNDS if rule.greedy else 1):
