@@ -4,6 +4,7 @@ import pickle
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,18 +19,30 @@ from zoo.media import video
 
 FRAMES = [np.asarray(Image.open(path).resize(size)) for path, size in zip(PHOTOS, [(320, 240), (150, 250), (97, 64)])]
 MODELS = ["yolov8n", "yolo11n-seg", "yolov8n-pose", "yolo11n-obb"]
+HEADS = {
+    "yolov8n": {},
+    "yolo11n-seg": {"head": "Segment", "arguments": [32, 64]},
+    "yolov8n-pose": {"head": "Pose", "arguments": [[17, 3]]},
+    "yolo11n-obb": {"head": "OBB", "arguments": [1]},
+    "yolo11n-cls": {"head": "Classify"},
+    "yolo26n-seg": {"head": "Segment26", "arguments": [32, 64], "end2end": True, "reg_max": 1},
+}
 both_ways = pytest.mark.parametrize("simulate", [True, pytest.param(False, marks=pytest.mark.gpu)], ids=["sim", "gpu"])
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """Writes a model as training does. With `fused`, only its end-to-end head is left."""
+    """Writes a model as training does. With `fused`, only its end-to-end head is left.
+
+    A `shallow` one has the same head on a few layers. Through all of a seeded model's, TF32 moves boxes by pixels, in
+    torch too, which would hide a fault after the network.
+    """
     folder, task = tmp_path_factory.mktemp("checkpoints"), task_for("yolo", "--size=128")
     letterboxed = np.stack([task.sample(frame).arrays[0] for frame in FRAMES])
 
-    def save(name, fused=False):
-        if not (path := folder / f"{name}{'-fused' * fused}.pt").exists():
-            model = yolos.make_lively(yolos.untrained(name), letterboxed)
+    def save(name, fused=False, shallow=False):
+        if not (path := folder / f"{name}{'-fused' * fused}{'-shallow' * shallow}.pt").exists():
+            model = yolos.make_lively(yolos.small(**HEADS[name]) if shallow else yolos.untrained(name), letterboxed)
             model.names = dict(enumerate(["ant", "bee", "wasp"]))
             if fused:
                 for tower in model.model[-1].one2one_cv2:
@@ -46,7 +59,8 @@ def saved(tmp_path_factory):
 def by_ultralytics(path, frame, **options):
     model = yolos.ultralytics("models").YOLO(path)
     options = {"rect": False, "retina_masks": True, "device": "cpu", "verbose": False} | options
-    return model.predict(np.ascontiguousarray(frame[..., ::-1]), **options)[0]
+    with mock.patch("torch.set_num_threads"):  # it would take eight in every worker
+        return model.predict(np.ascontiguousarray(frame[..., ::-1]), **options)[0]
 
 
 def shapes(result):
@@ -68,13 +82,20 @@ def matched(tables, reach):
 
 
 def table(result):
-    return np.c_[shapes(result), result.scores, result.classes]
+    """Keypoints tell apart the objects whose boxes were all clipped to the whole picture."""
+    points = [] if result.keypoints is None else [result.keypoints[..., :2].reshape(len(result), -1)]
+    return np.column_stack([*points, shapes(result), result.scores, result.classes])
+
+
+def their_table(result):
+    points = [] if result.keypoints is None else [result.keypoints.xy.flatten(1)]
+    return np.column_stack([*points, (result.boxes if result.obb is None else result.obb).data])
 
 
 @both_ways
 @pytest.mark.parametrize(("name", "fused"), [*((name, False) for name in MODELS), ("yolo26n-seg", True)])
 def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
-    path, limits = saved(name, fused), {"iou": 0.6, "threshold": 0.5, "max_detections": 200}
+    path, limits = saved(name, fused, not simulate), {"iou": 0.6, "threshold": 0.5, "max_detections": 200}
     predictor = zoo.build("yolo", path, precision="fp32", batch="1:2:2", simulate=simulate, **limits)
     # On a GPU, TF32 moves the boxes of seeded weights, and may settle a near tie the other way.
     (reach, share), tables = (0.05, 1) if simulate else (2, 0.9), []
@@ -83,14 +104,13 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
     for frame, result in zip(frames, predictor.map(frames), strict=True):
         theirs = by_ultralytics(path, frame, iou=0.6, conf=limits["threshold"], max_det=200)
         assert (result.task, list(result.names)) == (predictor.task, ["ant", "bee", "wasp"])
-        rows = theirs.boxes if theirs.obb is None else theirs.obb
-        tables.append((table(result), rows.data.numpy()))
+        tables.append((table(result), their_table(theirs)))
         mine, its = pairs(*tables[-1], reach)
         if theirs.obb:
             gaps = np.abs(result.corners[mine, :, None] - theirs.obb.xyxyxyxy.numpy()[its, None]).max(3)
             assert np.median(gaps.min(2)) < reach
         if theirs.keypoints:
-            assert np.abs(result.keypoints[mine] - theirs.keypoints.data.numpy()[its]).max() < reach
+            assert np.abs(result.keypoints[mine] - theirs.keypoints.data.numpy()[its])[..., 2].max() < reach / 100
         if theirs.masks:
             masks, expected = result.masks[mine], theirs.masks.data.numpy()[its] > 0
             overlaps = (masks & expected).sum((1, 2)) / (masks | expected).sum((1, 2))
@@ -101,7 +121,7 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
 
 @both_ways
 def test_a_classifier_is_ultralytics(saved, simulate):
-    path = saved("yolo11n-cls")
+    path = saved("yolo11n-cls", shallow=not simulate)
     predictor = zoo.build("yolo", path, precision="fp32", simulate=simulate)
     for frame in FRAMES:
         result, theirs = predictor(frame), by_ultralytics(path, frame).probs
@@ -229,7 +249,7 @@ def test_what_is_no_picture_is_refused(detector, source, message):
     ("call", "message"),
     [
         (lambda path: zoo.build("mnist", iou=0.5), "no use for --iou"),
-        (lambda path: zoo.build("mnist", conf=limits["threshold"]), "no option 'conf'"),
+        (lambda path: zoo.build("mnist", conf=0.5), "no option 'conf'"),
         (lambda path: zoo.build("yolo", path, size=100), "multiples of 32"),
         (lambda path: zoo.build("yolo", path, max_detections=0), "from 1 to"),
         (lambda path: zoo.build("yolo", path, labels=["a"], simulate=True), "1 names, but the model 3"),

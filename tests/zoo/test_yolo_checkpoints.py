@@ -7,6 +7,7 @@ import re
 import sys
 import types
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from torch.nn.utils import prune
 import trtdsl as td
 import zoo
 from tests.support import live, python, relative_error
-from tests.zoo.yolos import make_lively, pictures, reference, ultralytics, untrained
+from tests.zoo.yolos import make_lively, pictures, reference, small, ultralytics, untrained
 from trtdsl import nn
 from zoo.models.spec import Preprocessing
 from zoo.models.yolo import YOLO, DescribedYOLO, rebuilding
@@ -44,15 +45,6 @@ def saved(tmp_path):
         return tmp_path / "best.pt"
 
     return save
-
-
-def small(*layers, head="Detect", arguments=(), channels=3, **changes):
-    """A lively model of a stem, `layers` at the stride 8, and a head on two levels."""
-    stem = [[-1, 1, "Conv", [16, 3, 2]], [-1, 1, "Conv", [16, 3, 2]], [-1, 1, "Conv", [32, 3, 2]], *layers]
-    top = [[-1, 1, "Conv", [32, 3, 2]], [[len(stem) - 1, len(stem)], 1, head, ["nc", *arguments]]]
-    config = {"nc": 3, "backbone": stem, "head": [[-1, 1, head, ["nc"]]] if head == "Classify" else top}
-    config |= {"kpt_shape": list(arguments[0])} if head.startswith("Pose") else {}
-    return make_lively(untrained(config, channels=channels, **changes), pictures(2, 64, 128, channels))
 
 
 def shallow(name):
@@ -292,15 +284,24 @@ def test_detections_are_those_of_ultralytics_nms(head):
 @pytest.mark.parametrize("head", ["Detect", "Pose"])
 def test_runner_up_classes_are_those_of_ultralytics_validation(head, runner):
     model = small(head=head, arguments=[[4, 3]] * (head == "Pose"))
-    table = model(torch.tensor(X))[0]
-    suppress = ultralytics("utils.nms").non_max_suppression
-    found = runner(td.trace(zoo.load("yolo", model, multi_label=True, score_threshold=0.6), STATIC))(X)
+    loaded = zoo.load("yolo", model, multi_label=True, score_threshold=0.6)
+
+    def with_table(x):
+        """Both sides select from the engine's own candidates, so that TF32 can't settle a near tie apart."""
+        *stem, last, detect = loaded.model
+        fine = nn.Sequential(*stem)(x)
+        candidates = detect([fine, last(fine)], False)
+        return candidates.suppressed(loaded.selection) | {"table": candidates.table()}
+
+    found = dict(runner(td.trace(with_table, STATIC))(X))
+    table, suppress = torch.tensor(found.pop("table")), ultralytics("utils.nms").non_max_suppression
+    compare(table.numpy(), first_output(model), GPU_LIMIT if runner.on_gpu else 1e-4)
     for row, expected in enumerate(suppress(table.clone(), 0.6, 0.7, multi_label=True, nc=3)):
         assert len(expected) > len(suppress(table.clone(), 0.6, 0.7, nc=3)[row])
         parts = [found[key][row, : found["count"][row]] for key in found if key != "count"]
         ours = np.hstack([part.reshape(len(part), -1) for part in parts])
-        near = np.abs(ours[:, None] - expected.numpy()).max(2) < (0.5 if runner.on_gpu else 1e-2)
-        assert min(near.any(0).mean(), near.any(1).mean()) >= (0.9 if runner.on_gpu else 1)
+        near = np.abs(ours[:, None] - expected.numpy()).max(2) < 1e-2
+        assert near.any(0).all() and near.any(1).all()
 
 
 def test_a_stock_name_takes_a_subclassed_model_with_a_warning():
@@ -339,7 +340,8 @@ def test_ultralytics_predictor_takes_the_same_branch_by_default(saved):
     path = saved(model, train_args={})
     theirs = ultralytics("models").YOLO(path)
     assert_equal(model, theirs)
-    theirs.predict(torch.tensor(X), verbose=False)
+    with mock.patch("torch.set_num_threads"):  # it would take eight in every worker
+        theirs.predict(torch.tensor(X), verbose=False)
     assert theirs.predictor.model.end2end == zoo.load("yolo", path).end_to_end
 
 

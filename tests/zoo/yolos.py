@@ -83,3 +83,12 @@ def _reference(name, classes):
 def reference(name, classes=3):
     """A lively model in eval mode for a config's name, such as "yolo11n-seg". It is the caller's own copy."""
     return copy.deepcopy(_reference(name, classes))
+
+
+def small(*layers, head="Detect", arguments=(), channels=3, **changes):
+    """A lively model of a stem, `layers` at the stride 8, and a head on two levels."""
+    stem = [[-1, 1, "Conv", [16, 3, 2]], [-1, 1, "Conv", [16, 3, 2]], [-1, 1, "Conv", [32, 3, 2]], *layers]
+    top = [[-1, 1, "Conv", [32, 3, 2]], [[len(stem) - 1, len(stem)], 1, head, ["nc", *arguments]]]
+    config = {"nc": 3, "backbone": stem, "head": [[-1, 1, head, ["nc"]]] if head == "Classify" else top}
+    config |= {"kpt_shape": list(arguments[0])} if head.startswith("Pose") else {}
+    return make_lively(untrained(config, channels=channels, **changes), pictures(2, 64, 128, channels))
