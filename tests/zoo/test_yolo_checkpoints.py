@@ -27,7 +27,7 @@ from zoo.models.yolo import YOLO, DescribedYOLO, rebuilding
 X = pictures(2, 64, 128)
 STATIC = td.Input("image", X.shape)
 DYNAMIC = td.Input("image", (td.Dim("batch", 1, 2, 4), 3, td.Dim("height", 64, 64, 192), td.Dim("width", 64, 128, 192)))
-GPU_LIMIT = 8e-3  # rounding each convolution's operands to TF32 in torch gives these models up to 3e-3
+GPU_LIMIT = 8e-3  # TF32 operands in torch give these models up to 2e-3 if rounded, and 5e-2 if truncated
 TASKS = {"Detect": "detect", "Segment": "segment", "Pose": "pose", "OBB": "obb", "Classify": "classify"}
 
 
