@@ -4,7 +4,6 @@ import pickle
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,15 +33,15 @@ both_ways = pytest.mark.parametrize("simulate", [True, pytest.param(False, marks
 def saved(tmp_path_factory):
     """Writes a model as training does. With `fused`, only its end-to-end head is left.
 
-    A `shallow` one has the same head on a few layers. Through all of a seeded model's, TF32 moves boxes by pixels, in
+    A `small` one has the same head on a few layers. Through all of a seeded model's, TF32 moves boxes by pixels, in
     torch too, which would hide a fault after the network.
     """
     folder, task = tmp_path_factory.mktemp("checkpoints"), task_for("yolo", "--size=128")
     letterboxed = np.stack([task.sample(frame).arrays[0] for frame in FRAMES])
 
-    def save(name, fused=False, shallow=False):
-        if not (path := folder / f"{name}{'-fused' * fused}{'-shallow' * shallow}.pt").exists():
-            model = yolos.make_lively(yolos.small(**HEADS[name]) if shallow else yolos.untrained(name), letterboxed)
+    def save(name, fused=False, small=False):
+        if not (path := folder / f"{name}{'-fused' * fused}{'-small' * small}.pt").exists():
+            model = yolos.make_lively(yolos.small(**HEADS[name]) if small else yolos.untrained(name), letterboxed)
             model.names = dict(enumerate(["ant", "bee", "wasp"]))
             if fused:
                 for tower in model.model[-1].one2one_cv2:
@@ -58,9 +57,8 @@ def saved(tmp_path_factory):
 
 def by_ultralytics(path, frame, **options):
     model = yolos.ultralytics("models").YOLO(path)
-    options = {"rect": False, "retina_masks": True, "device": "cpu", "verbose": False} | options
-    with mock.patch("torch.set_num_threads"):  # it would take eight in every worker
-        return model.predict(np.ascontiguousarray(frame[..., ::-1]), **options)[0]
+    options = {"rect": False, "retina_masks": True, "device": "cpu"} | options
+    return yolos.run_predictor(model, np.ascontiguousarray(frame[..., ::-1]), **options)[0]
 
 
 def shapes(result):
@@ -121,7 +119,7 @@ def test_results_are_ultralytics(name, fused, saved, simulate, record_property):
 
 @both_ways
 def test_a_classifier_is_ultralytics(saved, simulate):
-    path = saved("yolo11n-cls", shallow=not simulate)
+    path = saved("yolo11n-cls", small=not simulate)
     predictor = zoo.build("yolo", path, precision="fp32", simulate=simulate)
     for frame in FRAMES:
         result, theirs = predictor(frame), by_ultralytics(path, frame).probs

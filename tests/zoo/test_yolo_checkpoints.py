@@ -7,7 +7,6 @@ import re
 import sys
 import types
 from collections import Counter
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from torch.nn.utils import prune
 import trtdsl as td
 import zoo
 from tests.support import live, python, relative_error
-from tests.zoo.yolos import make_lively, pictures, reference, small, ultralytics, untrained
+from tests.zoo.yolos import make_lively, pictures, reference, run_predictor, small, ultralytics, untrained
 from trtdsl import nn
 from zoo.models.spec import Preprocessing
 from zoo.models.yolo import YOLO, DescribedYOLO, rebuilding
@@ -340,8 +339,7 @@ def test_ultralytics_predictor_takes_the_same_branch_by_default(saved):
     path = saved(model, train_args={})
     theirs = ultralytics("models").YOLO(path)
     assert_equal(model, theirs)
-    with mock.patch("torch.set_num_threads"):  # it would take eight in every worker
-        theirs.predict(torch.tensor(X), verbose=False)
+    run_predictor(theirs, torch.tensor(X))
     assert theirs.predictor.model.end2end == zoo.load("yolo", path).end_to_end
 
 

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib
 import importlib.util
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +20,12 @@ def ultralytics(module):
     if not importlib.util.find_spec("ultralytics"):
         pytest.skip("needs Ultralytics")
     return importlib.import_module(f"ultralytics.{module}")
+
+
+def run_predictor(model, source, **options):
+    """Runs Ultralytics' predictor, which would otherwise take eight threads in every worker."""
+    with mock.patch("torch.set_num_threads"):
+        return model.predict(source, verbose=False, **options)
 
 
 def pictures(count=2, height=64, width=96, channels=3):
