@@ -18,9 +18,10 @@ from .checkpoints.hub import hub_id
 from .core.paths import as_path
 from .core.signature import Dim, Input, corner, dims_of
 from .errors import ArgumentError, CalibrationError, CheckpointError, Error
+from .frontends import onnx
 from .frontends.precision import FLOATS, QUANTIZED
 from .graph.weights import unsound
-from .network import Network, trace
+from .network import Network, from_onnx, trace
 from .runtime import Engine, files
 from .runtime.timing import sample_inputs
 from .tools.comparison import Comparison, compare
@@ -116,7 +117,7 @@ def renaming(args: argparse.Namespace) -> Callable[[str], str | None] | None:
 
 def execute(
     args: argparse.Namespace,
-    model: Callable[..., Any],
+    model: Callable[..., Any] | onnx.Source,
     inputs: Sequence[Input],
     *,
     name: str,
@@ -124,12 +125,14 @@ def execute(
     reference: Callable[[], Any] | None = None,
     sample: Sequence[Any] | None = None,
     notes: Mapping[str, Any] | None = None,
+    nodes: onnx.Operators | None = None,
 ) -> Result:
     """Traces a model whose weights are loaded, then does what the options of `add_options` ask for.
 
     `batches(folder)` yields calibration batches. `--verify` runs the arrays in `sample`, or noise, and compares with
     the torch model that `reference()` returns, or else with the fp32 network, and then says that this checks neither
-    the architecture nor the weights. `notes` are saved with the engine.
+    the architecture nor the weights. `notes` are saved with the engine. The model may be an ONNX file, and
+    `nodes` are then as for `td.from_onnx`.
     """
     options: dict[str, Any] = {
         "workspace": args.workspace,
@@ -150,7 +153,8 @@ def execute(
         cuda.device(args.device)
     modules = dict(map(_exception, args.module_precision))
     calibration = _calibration(args.calibration, {args.precision, *modules.values()}, batches)
-    network = trace(model, *inputs, precision=args.precision, module_precision=modules, calibration=calibration)
+    tracing = {"precision": args.precision, "module_precision": modules, "calibration": calibration}
+    network = trace(model, *inputs, **tracing) if callable(model) else from_onnx(model, *inputs, nodes=nodes, **tracing)
 
     if args.summary:
         print(network.summary())

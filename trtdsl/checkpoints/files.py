@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CheckpointError
+from .onnx_file import read_onnx
 from .safetensors_file import read_safetensors
 from .torch_file import read_legacy, read_zip
 from .wts_file import read_wts
@@ -30,6 +31,8 @@ def read_file(path: Path) -> Any:
     refuse_placeholder(path, head)
     if path.suffix.lower() == ".wts":
         return read_wts(path)
+    if path.suffix.lower() == ".onnx":
+        return read_onnx(path)
     if len(head) < 16 and b"\n" not in head:
         raise CheckpointError(f"{path} is cut off after {len(head)} bytes; download or save it again")
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
@@ -39,7 +42,7 @@ def read_file(path: Path) -> Any:
         )
     raise CheckpointError(
         f"{path} isn't a checkpoint in a known format (it starts with {head[:16]!r}); "
-        "pass a file from safetensors, torch.save or numpy.savez, or a tensorrtx .wts file"
+        "pass a file from safetensors, torch.save or numpy.savez, a tensorrtx .wts file or an .onnx file"
     )
 
 

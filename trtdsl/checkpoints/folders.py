@@ -25,6 +25,7 @@ def main_file(folder: Path) -> Path:
         [name for name in USUAL_FILES if name in names][:1]
         or [name for name in names if name.endswith(".index.json")]
         or [name for name in names if name.lower().endswith(SUFFIXES)]
+        or [name for name in names if name.lower().endswith(".onnx")]
     )
     if not choices:
         raise CheckpointError(f"the folder {folder} holds no checkpoint; pass a file ({', '.join(SUFFIXES)})")

@@ -69,7 +69,7 @@ def resolve(name: str) -> tuple[Path, Callable[[str], Path]]:
     files = [file.rfilename for file in listed]
     main = main or next((file for file in wanted if file in files), None)
     if not main:
-        others = [file for file in files if file.endswith(SUFFIXES)]
+        others = [file for file in files if file.endswith((*SUFFIXES, ".onnx"))]
         pinned = f"{repo}@{quote(revision, safe='')}" if revision else repo
         fix = f"name one of {some(others)}, as in '{_SCHEME}{pinned}/{others[0]}'" if others else "check the id"
         raise CheckpointError(f"{repo} on Hugging Face has no {wanted[0]}; {fix}")

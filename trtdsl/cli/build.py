@@ -1,4 +1,4 @@
-"""Build an engine from your own model, with the options of the zoo's commands."""
+"""Build an engine from your own model or an ONNX file, with the options of the zoo's commands."""
 
 import argparse
 import sys
@@ -13,10 +13,11 @@ import numpy as np
 from .. import command
 from ..checkpoints import read_checkpoint
 from ..core.paths import as_path
-from ..core.signature import Dim, Input, host_inputs, split_batch
+from ..core.signature import Input, host_inputs, split_batch
 from ..errors import ArgumentError, CalibrationError
+from ..frontends import onnx
 from ..nn import Module, Parameter, tree
-from . import user_code
+from . import shapes, user_code
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,23 +25,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="FILE.py:NAME",
-        help="a model, ours or torch's, its class, a function that returns it, or one of tensors",
+        help="a model, ours or torch's, its class, a function that returns it, one of tensors, or an .onnx file",
     )
+    shapes.add_arguments(parser)
     add(
-        "--input",
+        "--node",
         action="append",
         default=[],
-        metavar="NAME=SHAPE[/DTYPE]",
-        help="one for each input, such as image=batch,3,224,224 or ids=batch,length/int64",
+        metavar="OPERATOR=FILE.py:NAME",
+        help="the custom node, plugin or function that computes an operator of an ONNX file; may be repeated",
     )
-    add("--dim", action="append", default=[], metavar="NAME=SIZE", help="a size besides batch, such as length=1:64:512")
     add("--reference", metavar="FILE.py:NAME", help="the torch model for --verify, which gets the same weights")
     add("--sample", metavar="FILE", help="a .npy or .npz file of inputs for --verify (default: noise)")
     command.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    inputs = _inputs(args)
+    args.build |= not (args.summary or args.verify or args.bench or args.profile)
+    batch = command.dim("batch", args.batch)
+    if args.model.lower().endswith(".onnx"):
+        _from_onnx(args, shapes.inputs(args, batch, onnx.inputs_of(args.model)))
+    elif args.node:
+        raise ArgumentError("--node is for the operators of an .onnx file; in a model, call the node as a layer")
+    elif not args.input:
+        raise ArgumentError("declare each of the model's inputs, as in --input image=batch,3,224,224")
+    else:
+        _from_code(args, shapes.inputs(args, batch))
+
+
+def _from_onnx(args: argparse.Namespace, inputs: list[Input]) -> None:
+    if args.weights or args.random_weights or args.entry or args.drop or args.rename:
+        raise ArgumentError(
+            "an ONNX file holds its own weights, so leave out --weights and the options that go with it"
+        )
+    if wrong := [text for text in args.node if "=" not in text]:
+        raise ArgumentError(f"--node takes OPERATOR=FILE.py:NAME, such as MyOp=nodes.py:MyNode, but got {wrong[0]!r}")
+    nodes = {name: user_code.find(target) for name, _, target in (text.partition("=") for text in args.node)}
+    _execute(args, args.model, inputs, Path(args.model).stem, nodes)
+
+
+def _from_code(args: argparse.Namespace, inputs: list[Input]) -> None:
     model = user_code.create(args.model)
     if (rename := command.renaming(args)) and not args.weights:
         raise ArgumentError("--drop and --rename change the keys of --weights, which is missing")
@@ -59,49 +83,27 @@ def run(args: argparse.Namespace) -> None:
             module.eval()
         elif args.random_weights:
             module.init_random()
-    args.build |= not (args.summary or args.verify or args.bench or args.profile)
     only_looks = not (args.build or args.output or args.verify or args.bench or args.profile)
     weights = [held.tensor for held in tree.tensors(model) if held.is_parameter] if modules and not only_looks else []
     if any(isinstance(weight, Parameter) and not weight.loaded for weight in weights):
         raise ArgumentError(f"{args.model} has no weights yet; pass --weights FILE, or --random-weights to time it")
     if not (args.weights or args.random_weights or all(isinstance(weight, Parameter) for weight in weights)):
         print(f"With no --weights, torch's modules have those that {args.model} gave them", file=sys.stderr)
+    _execute(args, model, inputs, args.model.rpartition(":")[2])
+
+
+def _execute(args: argparse.Namespace, model: Any, inputs: list[Input], name: str, nodes: Any = None) -> None:
     itself = (lambda: model) if tree.is_torch(model) else None
     command.execute(
         args,
         model,
         inputs,
-        name=args.model.rpartition(":")[2],
+        name=name,
+        nodes=nodes,
         batches=_batches,
         reference=(lambda: _reference(args.reference, model)) if args.reference else itself,
         sample=host_inputs(inputs, *split_batch(_arrays(Path(args.sample)))) if args.sample else None,
     )
-
-
-def _inputs(args: argparse.Namespace) -> list[Input]:
-    if not args.input:
-        raise ArgumentError("declare each of the model's inputs, as in --input image=batch,3,224,224")
-    sizes: dict[str, int | Dim] = {"batch": command.dim("batch", args.batch)}
-    sizes |= {name: command.dim(name, size) for name, _, size in (text.partition("=") for text in args.dim)}
-    inputs, used = [], set()
-    for text in args.input:
-        name, equals, rest = text.rpartition("=")
-        shape, _, dtype = rest.partition("/")
-        axes = [axis.strip() for axis in shape.split(",") if axis.strip()]
-        if not equals:
-            raise ArgumentError(f"--input takes NAME=SHAPE, such as image=batch,3,224,224, but got {text!r}")
-        if unknown := [axis for axis in axes if not axis.isdecimal() and axis not in sizes]:
-            raise ArgumentError(
-                f"the size {unknown[0]!r} of input {name!r} is no number and no --dim; "
-                "part sizes with commas, and declare a dynamic one as in --dim length=1:64:512"
-            )
-        used.update(axes)
-        inputs.append(
-            Input(name, [int(axis) if axis.isdecimal() else sizes[axis] for axis in axes], dtype or "float32")
-        )
-    if unused := [name for name, size in sizes.items() if name not in used and (name, size) != ("batch", 1)]:
-        raise ArgumentError(f"no --input has the size {unused[0]!r}; use it as in --input x={unused[0]},16")
-    return inputs
 
 
 def _reference(target: str, model: Any) -> Any:

@@ -14,8 +14,8 @@ from ..errors import ArgumentError, Error, Location
 from ..frontends.precision import suggest
 
 
-def create(target: str) -> Any:
-    """The model that a name stands for. A class, or a function that needs no arguments, is called to make it."""
+def find(target: str) -> Any:
+    """The module, class or function that a name stands for."""
     source, _, name = target.rpartition(":")
     if not source or not name.isidentifier():
         raise ArgumentError(f"name a model as my_file.py:MyModel or package.module:MyModel, but got {target!r}")
@@ -25,6 +25,12 @@ def create(target: str) -> Any:
     found = vars(module)[name]
     if not callable(found):
         raise ArgumentError(f"{target} is a {type(found).__name__}, not a model, its class or a function")
+    return found
+
+
+def create(target: str) -> Any:
+    """The model that a name stands for. A class, or a function that needs no arguments, is called to make it."""
+    found, name = find(target), target.rpartition(":")[2]
     if not isinstance(found, type) and hasattr(found, "forward"):
         return found
     try:

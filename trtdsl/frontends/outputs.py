@@ -37,7 +37,7 @@ def _type_of(x: Tensor, name: str, types: OutputTypes) -> DType:
         return types if x.is_floating_point() else x.dtype
     kind = _FLOATS if x.is_floating_point() else _INTEGERS if x.dtype in _INTEGERS else (x.dtype,)
     dtype = types.get(name, dtypes.float32 if x.is_floating_point() else x.dtype)
-    if dtype not in kind:
+    if dtype not in (*kind, x.dtype):
         choices = " or ".join(each.name for each in kind)
         raise ArgumentError(f"the output {name!r} can be {choices}; for {dtype.name}, cast it in forward")
     return dtype

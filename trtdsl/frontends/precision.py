@@ -29,11 +29,11 @@ class Precisions:
         self.names = frozenset([precision, *modules.values()])
         self._matched: set[str] = set()
 
-    def scope(self, path: str | None, label: str = "") -> Scope:
-        """That of a module. None stands for the code outside every module."""
+    def scope(self, path: str | None, label: str = "", node: str = "") -> Scope:
+        """That of a module, or of an ONNX node of this name in it. None stands for the code outside every module."""
         name = self.precision
         if self.modules and path is not None:
-            parents = list(itertools.accumulate(path.split("."), "{}.{}".format))
+            parents = list(itertools.accumulate(path.split("."), "{}.{}".format)) + [node] * bool(node)
             for pattern, precision in self.modules.items():
                 if pattern in parents or any(fnmatch.fnmatchcase(parent, pattern) for parent in parents):
                     name = precision

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core import nesting
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
 class _Recorder(Graph):
     """A graph that gives each module a path and a precision."""
 
-    def __init__(self, precisions: Precisions, guesses: Guesses) -> None:
+    def __init__(self, precisions: Precisions, guesses: Guesses, ranges: Mapping[str, float]) -> None:
         super().__init__(precisions.scope(None))
-        self.precisions = precisions
+        self.precisions, self.ranges = precisions, ranges
         self.widening = None if precisions.names == {"fp32"} else Widening(self)
         self.calls: list[ModuleCall] = []
         self._paths: dict[int, str] = {}
@@ -130,19 +131,26 @@ class _Recorder(Graph):
         return form
 
 
-def record(model: Any, arguments: Arguments, precisions: Precisions, output_dtype: OutputTypes) -> Trace:
+def record(
+    model: Any,
+    arguments: Arguments,
+    precisions: Precisions,
+    output_dtype: OutputTypes,
+    ranges: Mapping[str, float] = {},
+) -> Trace:
     """The layers that a module, ours or torch's, or a function of tensors emits."""
     if isinstance(model, type) or not callable(model):
         kind = "a class; create the model first" if isinstance(model, type) else f"a {type(model).__name__}"
+        kind += "; for an ONNX file, call td.from_onnx" * isinstance(model, str | os.PathLike | bytes)
         raise ArgumentError(f"trace takes a Module, trtdsl's or torch's, or a function of tensors, but got {kind}")
 
     def once(guesses: Guesses) -> Trace:
-        graph = _Recorder(precisions, guesses)
+        graph = _Recorder(precisions, guesses, ranges)
         form = graph.run(model, arguments, output_dtype, twice=False)
         graph.widening = graph.torch = None  # passes choose their own types
         if graph.keeps_inputs:  # only a second call shows whether they are state, or were put aside for the user
             try:
-                _Recorder(precisions, guesses).run(model, arguments, output_dtype, twice=True)
+                _Recorder(precisions, guesses, ranges).run(model, arguments, output_dtype, twice=True)
             except Error as error:
                 if isinstance(error, StateError):
                     raise

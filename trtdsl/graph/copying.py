@@ -1,7 +1,7 @@
 """Emitting some nodes again, into another network. TensorRT can't take a layer or an input out of one."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,36 +40,46 @@ def copy_nodes(nodes: Sequence[Node], target: Any, copies: dict[Any, Any]) -> No
     """`copies` maps the tensors that the nodes take from outside to the target's, and gains those that they make."""
     recurrences = []
     for node in nodes:
-        if node.owner and node.owner not in copies:
-            copies[node.owner] = target.add_loop() if hasattr(node.layer, "loop") else target.add_if_conditional()
-        source = getattr(node.layer, "attention", node.layer)
-        # An attribute that is None is unset, or an input replaces it.
-        settings = {name: value for name, value in layers.settings(source).items() if value is not None}
-        settings.pop("num_inputs")
-        layer = _add(node, settings, copies.get(node.owner, target), copies)
-        for name, value in _differences(settings, layer, copies).items():
-            if getattr(layer.__class__, name).fset and name != "padding_nd":  # it would overwrite uneven padding
-                setattr(layer, name, value)
-        for index, tensor in enumerate(node.inputs if source is node.layer else ()):  # an attention's are attributes
-            if node.kind == "RECURRENCE" and index:  # a loop's way back, which doesn't exist yet
-                recurrences.append((layer, tensor))
-            elif tensor is not None and (index >= layer.num_inputs or layer.get_input(index) is not copies[tensor]):
-                layer.set_input(index, copies[tensor])
-        if faults := _differences(settings, layer, copies):
-            raise _refusal(node, f"its {min(faults)} can't be set")
+        layer = copy_layer(node, target, copies, settings_of(node))
+        recurrences += [(layer, node.inputs[1])] if node.kind == "RECURRENCE" else []
         for old, new in zip(node.outputs, layers.outputs(layer)):
             copies[old], new.name = new, old.name
     for layer, tensor in recurrences:
         layer.set_input(1, copies[tensor])
-    messages.take_errors()  # of attributes that were asked for, but don't apply
 
 
-def _add(node: Node, settings: dict[str, Any], parent: Any, copies: dict[Any, Any]) -> Any:
-    inputs = [copies.get(tensor) for tensor in node.inputs]
+def settings_of(node: Node, named: bool = True) -> dict[str, Any]:
+    """The attributes to copy. One that is None is unset, or an input replaces it."""
+    skipped = ("num_inputs",) if named else ("num_inputs", "name", "metadata")
+    found = layers.settings(getattr(node.layer, "attention", node.layer))
+    return {name: value for name, value in found.items() if value is not None and name not in skipped}
+
+
+def copy_layer(node: Node, target: Any, copies: dict[Any, Any], settings: dict[str, Any]) -> Any:
+    """The new layer, but for a loop's way back, which doesn't exist yet. `copies` gains a new loop or conditional."""
+    if node.owner and node.owner not in copies:
+        copies[node.owner] = target.add_loop() if hasattr(node.layer, "loop") else target.add_if_conditional()
+    inputs = [copies.get(tensor) for tensor in node.inputs[: 1 if node.kind == "RECURRENCE" else None]]
+    layer = None
+    with contextlib.suppress(AttributeError, TypeError):  # a kind of layer that the table lacks
+        method, args, others = call_of(node, settings, inputs)
+        messages.take_errors()
+        method = "set_condition" if node.kind == "CONDITION" else f"add_{method}"
+        layer = getattr(copies.get(node.owner, target), method)(*args)
+    if not layer:
+        raise _refusal(node, messages.take_errors() or "its arguments can't be read back")
+    for index, tensor in others.items() if node.kind != "ATTENTION_OUTPUT" else ():  # an attention's are attributes
+        layer.set_input(index, tensor)
+    take_settings(node, settings, layer, copies)
+    return layer
+
+
+def call_of(node: Node, settings: dict[str, Any], inputs: Sequence[Any]) -> tuple[str, list[Any], dict[int, Any]]:
+    """The `add_*` method for a layer like this one on other inputs, its arguments, and the inputs to set afterwards."""
 
     def argument(word: str) -> Any:
         if word == "*" or word.isdigit():
-            return inputs if word == "*" else [*inputs, None][int(word)]
+            return list(inputs) if word == "*" else [*inputs, None][int(word)]
         if word == "plugin":
             return node.layer.plugin
         if word in ("weights", "kernel", "bias", "shift", "scale", "power"):  # the copy points at the same memory
@@ -77,15 +87,21 @@ def _add(node: Node, settings: dict[str, Any], parent: Any, copies: dict[Any, An
         return max(settings[word], 1) if (node.kind, word) == ("TOPK", "k") else settings.get(word, ())
 
     method, *words = _CALLS.get(node.kind, f"{node.kind.lower()} 0").split()
-    method = "set_condition" if node.kind == "CONDITION" else f"add_{method}{'_v2' * settings.get('is_v2', False)}"
-    messages.take_errors()
-    with contextlib.suppress(AttributeError, TypeError):  # a kind of layer that the table lacks
-        if layer := getattr(parent, method)(*map(argument, words)):
-            return layer
-    raise _refusal(node, messages.take_errors() or "its arguments can't be read back")
+    others = {i: raw for i, raw in enumerate(inputs) if raw is not None and not {"*", str(i)}.intersection(words)}
+    return method + "_v2" * settings.get("is_v2", False), list(map(argument, words)), others
 
 
-def _differences(settings: dict[str, Any], layer: Any, copies: dict[Any, Any]) -> dict[str, Any]:
+def take_settings(node: Node, settings: dict[str, Any], layer: Any, copies: Mapping[Any, Any] = {}) -> None:
+    """Gives a new layer the attributes in which it differs."""
+    for name, value in _differences(settings, layer, copies).items():
+        if getattr(layer.__class__, name).fset and name != "padding_nd":  # it would overwrite uneven padding
+            setattr(layer, name, value)
+    if faults := _differences(settings, layer, copies):
+        raise _refusal(node, f"its {min(faults)} can't be set")
+    messages.take_errors()  # of attributes that were asked for, but don't apply
+
+
+def _differences(settings: dict[str, Any], layer: Any, copies: Mapping[Any, Any]) -> dict[str, Any]:
     """The attributes, other than weights, that the copy lacks."""
     own = layers.settings(layer)
     wanted = {name: value for name, value in settings.items() if not isinstance(value, np.ndarray | trt.Weights)}
@@ -94,5 +110,5 @@ def _differences(settings: dict[str, Any], layer: Any, copies: dict[Any, Any]) -
 
 
 def _refusal(node: Node, reason: str) -> Exception:
-    text = f"the layer {node.layer.name} can't be in a network that is split at custom nodes: {reason}"
+    text = f"the layer {node.layer.name} can't be copied, as it must be to split a network or to convert one: {reason}"
     return located(UnsupportedError(text), node.origin)

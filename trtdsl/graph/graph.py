@@ -40,6 +40,7 @@ class Graph:
         self.node_calls: list[NodeCall] = []
         self.plugins: list[Any] = []  # the bindings don't keep these alive
         self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
+        self.ranges: Mapping[str, float] = {}  # a calibration's, for the custom nodes that take INT8
         self.widening: Widening | None = None  # only while a model runs in 16 bits
         self._raw_inputs: list[Any] = []
         self._constants: dict[Any, Any] = {}
@@ -125,9 +126,10 @@ class Graph:
         *args: Any,
         weights: Mapping[str, np.ndarray] = {},
         inputs: Mapping[int, Any] = {},
+        finish: Callable[[Any], None] | None = None,
         **attributes: Any,
     ) -> Any:
-        """Calls `add_<method>`, with `weights` as its last arguments, then sets further inputs and attributes."""
+        """Calls `add_<method>`, with `weights` as its last arguments, sets inputs and attributes, then `finish`es."""
         arrays = {name: np.require(array, requirements=["C", "A"]) for name, array in weights.items()}
         self.register()
         layer = getattr(self.raw, f"add_{method}")(*args, *map(as_weights, arrays.values()))
@@ -137,6 +139,8 @@ class Graph:
             layer.set_input(index, tensor)
         for name, value in attributes.items():
             setattr(layer, name, value)
+        if finish:
+            finish(layer)
         self.register(by_hand=False)
         self.buffers.update({(layer.name, name): array for name, array in arrays.items()})
         return layer

@@ -97,6 +97,7 @@ class Network:
             if path not in self._added:
                 tensors = tuple(map(Tensor, self._results(path)))
                 types = self._arguments["output_dtype"]
+                types = dtypes.float32 if types is None else types
                 mark(self._trace.graph, tensors[0] if len(tensors) == 1 else tensors, types, path)
                 self._added.append(path)
                 passes.work_around_faults(self._trace)
@@ -126,9 +127,9 @@ class Network:
         return [dtypes.to_numpy(value) for value in Simulator(View(self._trace.graph), wanted).run(feeds)]
 
     def retrace(self, *, model: Callable[..., Any] | None = None, **changes: Unpack[TraceKeywords]) -> "Network":
-        """The model traced once more, or another in its place, with some of `td.trace`'s arguments changed."""
-        if self.model is None:
-            raise ArgumentError("a network from an ONNX file has no model to trace again")
+        """The model or the ONNX file once more, or another model, with some of `td.trace`'s arguments changed."""
+        if self.model is None and model is not None:
+            raise ArgumentError("a network from an ONNX file has no model to replace; call td.trace")
         return self._with(**changes, **({} if model is None else {"model": model}))
 
     def _with(self, **changes: Any) -> "Network":
@@ -187,6 +188,8 @@ class Network:
         return found and checking.check_kernels(self._trace, *found, own, options)
 
     def _repaired(self, repair: checking.Repair) -> "Network":
+        if not self._trace.precisions:
+            raise ArgumentError("a network that keeps an ONNX file's types has no safer form")
         self._require_unchanged("a repair")
         return self.retrace(**repair.changes(self._trace, self._arguments))
 

@@ -1,8 +1,8 @@
 """`trace`, `from_onnx`, `calibrate` and `build`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, cast, overload
 
 from typing_extensions import Unpack
 
@@ -10,15 +10,15 @@ from .. import passes
 from ..builder import BuildKeywords, BuildOptions
 from ..core import dtypes, nesting
 from ..core.signature import Input, is_example
-from ..errors import CalibrationError
+from ..errors import ArgumentError, CalibrationError
 from ..frontends import onnx
 from ..frontends.arguments import Argument, Arguments, check_inputs
 from ..frontends.outputs import output_types
 from ..frontends.precision import QUANTIZED, Precisions
 from ..frontends.recorder import record
-from ..graph import View
+from ..graph import Trace, View
 from ..nn import Module
-from ..passes.calibration import Calibration, measure
+from ..passes.calibration import PERCENTILE, Calibration, measure
 from ..passes.rewrites import Rewrites, choose
 from ..runtime import Engine
 from .network import Network, TraceKeywords
@@ -61,48 +61,97 @@ def _trace(
     extra: passes.Pass | None = None,
 ) -> Network:
     precisions = Precisions(precision, module_precision or {})
-    if precisions.names.isdisjoint(QUANTIZED) != (calibration is None):
-        raise CalibrationError("precision int8 or fp8 and calibration= go together; give a few batches of real inputs")
     chosen, types = choose(rewrites), output_types(output_dtype)
-    if isinstance(calibration, str | os.PathLike):
-        calibration = Calibration.load(calibration)
-    elif calibration is not None and not isinstance(calibration, Calibration):
-        calibration = calibrate(model, *call.args, batches=calibration, **call.kwargs)
-    traced = record(model, call, precisions, types)
+    calibration = _calibrated(calibration, precisions.names, lambda: _in_fp32(model, call))
+    traced = record(model, call, precisions, types, calibration.ranges if calibration else {})
     passes.run(traced, chosen, calibration, extra)
     arguments = {"model": model, "precision": precision, "module_precision": precisions.modules}
     arguments |= {"call": call, "calibration": calibration, "output_dtype": types, "rewrites": chosen}
     return Network(traced, _trace, arguments)
 
 
-def from_onnx(source: str | os.PathLike[str] | bytes, *inputs: Input, rewrites: Rewrites = False) -> Network:
-    """Parses an ONNX file, or its bytes, keeping its types. `inputs` give ranges to its dynamic axes, for building.
+def _calibrated(given: Any, precisions: Collection[str], in_fp32: Callable[[], Trace]) -> Calibration | None:
+    if set(precisions).isdisjoint(QUANTIZED) != (given is None):
+        raise CalibrationError("precision int8 or fp8 and calibration= go together; give a few batches of real inputs")
+    if isinstance(given, str | os.PathLike):
+        return Calibration.load(given)
+    return given if isinstance(given, Calibration | None) else measure(View(in_fp32().graph), given)
 
-    `rewrites` is as for `trace`, and applies to the file's 16-bit layers.
+
+def _in_fp32(model: Any, call: Arguments) -> Trace:
+    traced = record(model, call, Precisions("fp32", {}), dtypes.float32)
+    traced.require_weights()
+    return traced
+
+
+def from_onnx(
+    source: onnx.Source,
+    *inputs: Input,
+    precision: str | None = None,
+    module_precision: Mapping[str, str] | None = None,
+    calibration: Any = None,
+    output_dtype: Any = None,
+    rewrites: Rewrites | None = None,
+    nodes: onnx.Operators | None = None,
+) -> Network:
+    """The network of an ONNX file, or of its bytes. `inputs` give ranges to its dynamic axes, for building.
+
+    It keeps the file's types and gets no rewrites, unless a precision is given. The options are then as for `trace`,
+    and `module_precision` also takes the names of nodes.
+    `nodes` maps operators to what computes them: a `CustomNode`, a `Plugin`, or any module or function of tensors.
     """
     check_inputs(inputs)
-    return _parse(source, inputs, choose(rewrites))
+    rewrites = bool(precision or module_precision) if rewrites is None else rewrites
+    return _parse(source, inputs, nodes or {}, precision, module_precision, calibration, output_dtype, rewrites)
 
 
-def _parse(source: Any, inputs: Sequence[Input], rewrites: Rewrites, extra: passes.Pass | None = None) -> Network:
-    passes.run(parsed := onnx.parse(source, inputs), choose(rewrites), extra=extra)
-    return Network(parsed, _parse, {"source": source, "inputs": inputs, "rewrites": choose(rewrites)})
+def _parse(
+    source: onnx.Source,
+    inputs: Sequence[Input],
+    nodes: onnx.Operators,
+    precision: str | None,
+    module_precision: Any,
+    calibration: Any,
+    output_dtype: Any,
+    rewrites: Any,
+    extra: passes.Pass | None = None,
+) -> Network:
+    modules, chosen = dict(module_precision or {}), choose(rewrites)
+    types = None if output_dtype is None else output_types(output_dtype)
+    names = Precisions(precision or "fp32", modules).names
+    calibration = _calibrated(calibration, names, lambda: onnx.record(source, inputs, nodes, "fp32"))
+    if precision or modules or nodes or types is not None:
+        parsed = onnx.record(
+            source, inputs, nodes, precision, modules, types, calibration.ranges if calibration else {}
+        )
+    else:
+        parsed = onnx.parse(source, inputs)
+    passes.run(parsed, chosen, calibration, extra)
+    arguments = {"source": source, "inputs": inputs, "nodes": nodes, "calibration": calibration, "rewrites": chosen}
+    arguments |= {"precision": parsed.precision if parsed.precisions else None, "module_precision": modules}
+    return Network(parsed, _parse, arguments | {"output_dtype": types})
 
 
 def calibrate(
-    model: Callable[..., Any],
+    model: Callable[..., Any] | onnx.Source,
     *inputs: Any,
     batches: Any,
     method: str = "percentile",
-    percentile: float = 99.999,
+    percentile: float = PERCENTILE,
     **named: Argument,
 ) -> Calibration:
     """Measures a model's activations in the simulator, on the GPU where torch has one, a batch at a time.
 
     A batch is an array, a tuple of them or a dict by input name. `method` is "max", "percentile" or "entropy".
+    The model may be an ONNX file, with `inputs` and `nodes=` as for `from_onnx`.
     """
-    traced = record(model, Arguments.declare(model, inputs, named, _OPTIONS), Precisions("fp32", {}), dtypes.float32)
-    traced.require_weights()
+    if callable(model) or not onnx.is_source(model):
+        traced = _in_fp32(model, Arguments.declare(model, inputs, named, _OPTIONS))
+    elif unknown := set(named) - {"nodes"}:
+        raise ArgumentError(f"there is no option {min(unknown)!r} for calibrating an ONNX file")
+    else:
+        check_inputs(inputs)
+        traced = onnx.record(model, inputs, cast(onnx.Operators, named.get("nodes") or {}), "fp32")
     return measure(View(traced.graph), batches, method, percentile)
 
 

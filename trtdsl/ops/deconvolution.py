@@ -82,6 +82,14 @@ def _as_convolution(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, g
     return Tensor(y.value)
 
 
+def deconvolved(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    if max(geometry.stride) > 1 and max(geometry.dilation) > 1:  # neither form takes both at once
+        weight = _with_holes(weight, geometry.dilation)
+        geometry = dataclasses.replace(geometry, kernel=tuple(weight.shape[2:]), dilation=(1,) * (weight.ndim - 2))
+    form = _as_layer if backend.has_sound_deconvolution(x.network.dtype) else _as_convolution
+    return form(name, x, weight, bias, geometry)
+
+
 class _Transposed(Ranked):
     def conv_transpose(
         self,
@@ -102,15 +110,12 @@ class _Transposed(Ranked):
         before, extra = per_axis(padding, rank, "padding"), per_axis(output_padding, rank, "output_padding")
         if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation)):
             raise ArgumentError(f"{name}'s output_padding {extra} must be below its stride or dilation")
-        if max(stride) > 1 and max(dilation) > 1:  # neither form takes both at once
-            weight, dilation = _with_holes(weight, dilation), (1,) * rank
         after = tuple(p - e for p, e in zip(before, extra))
         for size, k, s, d, p, q in zip(input.shape[-rank:], weight.shape[2:], stride, dilation, before, after):
             if isinstance(size, int) and (size - 1) * s + d * (k - 1) < p + q:
                 raise ShapeError(f"{name}'s padding {before} leaves nothing of a tensor of shape {input.shape}")
         geometry = Geometry(tuple(weight.shape[2:]), stride, dilation, before, after, groups, transposed=True)
-        form = _as_layer if backend.has_sound_deconvolution(input.network.dtype) else _as_convolution
-        return form(name, input, weight, bias, geometry)
+        return deconvolved(name, input, weight, bias, geometry)
 
 
 conv_transpose1d = needs_network(ranked(_Transposed(1).conv_transpose))

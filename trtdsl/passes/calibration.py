@@ -20,6 +20,7 @@ from .quantization import activations
 
 FORMAT, VERSION = "trtdsl-calibration", 1
 METHODS = ("max", "percentile", "entropy")
+PERCENTILE = 99.999
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ def _fitted(inputs: Sequence[Input], arrays: list[np.ndarray]) -> Iterator[list[
         yield [array[min(start, length - size) :][:size] for array in arrays]
 
 
-def measure(view: View, batches: Iterable[Any], method: str, percentile: float) -> Calibration:
+def measure(
+    view: View, batches: Iterable[Any], method: str = "percentile", percentile: float = PERCENTILE
+) -> Calibration:
     """Streams batches through the simulator, keeping a histogram for each activation of a float32 network."""
     import torch
 

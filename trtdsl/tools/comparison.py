@@ -117,7 +117,9 @@ def compare(
     options: dict[str, Any] = {"check": False, **(build or {})}  # a repair would hide what is looked for
     ours = record_network(network, arrays, lambda net: net.build(**options) if on == "engine" else net.simulate)
 
-    pairs = _paired(ours.calls, theirs.calls, rename)
+    # An exporter folds torch's modules into each other, so an ONNX file's have other results than theirs.
+    is_exported = network.model is None and not isinstance(reference, Network)
+    pairs = [] if is_exported else _paired(ours.calls, theirs.calls, rename)
     final = _result_difference(ours.result, theirs.result)
     # Deep inside a sound 8-bit network the error may exceed the signal, and still wash out by the end.
     limit = sys.float_info.max if by_output and final.error <= tolerance else tolerance

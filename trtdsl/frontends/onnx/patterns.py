@@ -1,0 +1,83 @@
+"""Functions that exporters write out in steps for older opsets, and that are faster and more exact as one layer."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...graph import Node, Tensor, View
+from ...ops.activations import gelu
+from ...ops.normalization import layer_norm
+from ...ops.shapes import reshape
+
+
+class Patterns:
+    """`tensor` gives what stands for one of the parser's ITensors."""
+
+    def __init__(self, view: View, tensor: Callable[[Any], Tensor]) -> None:
+        self._view, self._tensor = view, tensor
+
+    def emit(self, last: Node) -> Tensor | None:
+        """The function that ends with this node, if one does. The steps before it are left dead."""
+        result = self._gelu(last.outputs[0])
+        return self._layer_norm(last.outputs[0]) if result is None else result
+
+    def number(self, raw: Any) -> float | None:
+        """Its value, if it is one constant number."""
+        if math.prod(raw.shape) != 1 or -1 in tuple(raw.shape) or not (x := self._tensor(raw)).is_constant:
+            return None
+        return float(x.value.array.item())
+
+    def _operands(self, raw: Any, op: str) -> list[Any]:
+        node = self._view.makers.get(raw)
+        is_op = node and node.kind in ("ELEMENTWISE", "UNARY", "REDUCE") and node.layer.op.name == op
+        return node.inputs if node and is_op and (node.kind == "REDUCE") == (op == "AVG") else []
+
+    def _beside(self, raws: list[Any], value: float) -> list[Any]:
+        """The others, if one of them is this number."""
+        found = [raw for raw in raws if math.isclose(self.number(raw) or 0, value, rel_tol=1e-6)]
+        return [raw for raw in raws if raw is not found[0]] if found else []
+
+    def _gelu(self, result: Any) -> Tensor | None:
+        """`0.5 * x * (1 + erf(x / √2))`, with the factors in any order."""
+        operands, beside = self._operands, self._beside
+        outer = operands(result, "PROD")
+        for inner, other in zip(outer, outer[::-1]):
+            factors = beside([*operands(inner, "PROD"), other], 0.5)
+            for x, gate in zip(factors, factors[::-1]) if len(factors) == 2 else ():
+                for scaled in (raw for erf in beside(operands(gate, "SUM"), 1) for raw in operands(erf, "ERF")):
+                    quotient = operands(scaled, "DIV")
+                    divides = quotient[:1] == [x] and beside(quotient, math.sqrt(2))
+                    if divides or beside(operands(scaled, "PROD"), math.sqrt(0.5)) == [x]:
+                        return gelu(self._tensor(x))
+        return None
+
+    def _layer_norm(self, result: Any) -> Tensor | None:
+        """`(x - mean) / sqrt(mean((x - mean) ** 2) + eps) * weight + bias`, over the last axis."""
+        try:  # an empty list means another layer
+            scaled, bias = self._with_vector(result, "SUM")
+            normalized, weight = self._with_vector(scaled, "PROD")
+            centred, root = self._operands(normalized, "DIV")
+            (total,) = self._operands(root, "SQRT")
+            variance, epsilon = self._operands(total, "SUM")
+            base, exponent = self._operands(self._averaged(variance), "POW")
+            x, mean = self._operands(centred, "SUB")
+            is_norm = base is centred and self.number(exponent) == 2 and self._averaged(mean) is x
+        except ValueError:
+            return None
+        if not is_norm or (eps := self.number(epsilon)) is None or not len(weight) == len(bias) == x.shape[-1]:
+            return None
+        return layer_norm(self._tensor(x), len(weight), weight, bias, eps)
+
+    def _with_vector(self, raw: Any, op: str) -> tuple[Any, Tensor]:
+        """The operands of a layer that applies a constant along the last axis."""
+        pair = self._operands(raw, op)
+        for x, vector in zip(pair, pair[::-1]):
+            if set(tuple(vector.shape)[:-1]) == {1} and self._tensor(vector).is_constant:
+                return x, reshape(self._tensor(vector), -1)
+        raise ValueError
+
+    def _averaged(self, raw: Any) -> Any:
+        """The tensor whose mean over the last axis this is."""
+        (x,) = self._operands(raw, "AVG")
+        layer = self._view.makers[raw].layer
+        return x if layer.keep_dims and layer.axes == 1 << len(x.shape) - 1 else None
