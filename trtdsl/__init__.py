@@ -49,6 +49,7 @@ from .plugins.registry import list_plugins, load_plugins
 from .runtime import Engine, load
 from .tools import compare, export_triton, precision_report
 from .tools.check_node import check_node
+from .tools.plugin_export import export_plugin
 
 __version__ = "0.1.0"
 
@@ -56,9 +57,9 @@ __all__ = [
     "ArgumentError", "BuildError", "BuildOptions", "Calibration", "CalibrationError", "CheckError", "CheckWarning",
     "CheckpointError", "Conv", "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch",
     "Network", "Plugin", "PluginError", "Relu", "ShapeError", "Site", "Spec", "TraceError", "UnsupportedError",
-    "autocast", "build", "calibrate", "check_node", "compare", "export_triton", "from_onnx", "functional", "has_gpu",
-    "is_autocast_enabled", "list_plugins", "load", "load_plugins", "nms", "nms_rotated", "nn", "pinned",
-    "precision_report", "read_checkpoint", "trace",
+    "autocast", "build", "calibrate", "check_node", "compare", "export_plugin", "export_triton", "from_onnx",
+    "functional", "has_gpu", "is_autocast_enabled", "list_plugins", "load", "load_plugins", "nms", "nms_rotated", "nn",
+    "pinned", "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 

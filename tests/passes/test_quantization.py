@@ -12,8 +12,8 @@ import trtdsl as td
 from tests.support import live, noise, relative_error
 from trtdsl import backend, nn
 from trtdsl.backend import layers
+from trtdsl.ops.quantizing import quantize
 from trtdsl.passes.histogram import Histogram
-from trtdsl.passes.quantization import quantize
 
 SPEC = td.Input("x", (td.Dim("batch", 1, 2, 4), 16, 8, 8))
 

@@ -34,7 +34,9 @@ def test_it_never_passes_without_a_gpu():
 def test_it_takes_values_and_a_float_precision():
     with pytest.raises(td.ArgumentError, match="sample values"):
         td.check_node(HardSwish(), td.Input("x", (3,)))
-    with pytest.raises(td.ArgumentError, match="int8"):
+    with pytest.raises(td.ArgumentError, match="fp8"):
+        td.check_node(HardSwish(), noise(3), precision="fp8")
+    with pytest.raises(td.CalibrationError, match="no custom node with qint8"):
         td.check_node(HardSwish(), noise(3), precision="int8")
 
 

@@ -136,23 +136,6 @@ def test_a_redefined_class_gets_its_new_kernel_despite_the_caches(runner):
     np.testing.assert_array_equal(old(noise(3)), noise(3) * 2)
 
 
-@pytest.mark.gpu
-def test_a_kernel_that_cannot_be_launched():
-    class Wrong(td.CustomNode):
-        cuda = "__global__ void kernel(const T* x, int n, T* y) {}"
-
-        def launch(self, x):
-            return td.Launch(1, 2048, [x.numel()])
-
-        def reference(self, x):
-            return x
-
-    with pytest.warns(td.CheckWarning, match=r"Not checked: .*block=\[2048"):
-        engine = td.build(Wrong(), td.Input("x", (3,)))
-    with pytest.raises(td.PluginError, match=r"block=\[2048"):
-        engine(noise(3))
-
-
 def test_compiling_leaves_the_locale_alone():
     script = """
 import locale

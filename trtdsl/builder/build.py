@@ -10,9 +10,10 @@ from ..backend import layers, messages
 from ..backend.datatypes import as_weights
 from ..core import storage
 from ..core.signature import Dim
-from ..errors import BuildError, outside_level
+from ..errors import BuildError, PluginError, outside_level
 from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
+from ..graph.graph import located
 from ..graph.weights import unsound
 from ..passes.splitting import split
 from ..plugins import failures
@@ -28,6 +29,8 @@ from .turns import turn
 def build(trace: Trace, options: BuildOptions) -> Engine:
     graph = trace.graph
     trace.require_weights()
+    if refused := next((call for call in graph.node_calls if call.refusal), None):
+        raise located(PluginError(refused.refusal), refused.origin)
     if fault := unsound(trace):
         warnings.warn(fault, stacklevel=outside_level())
     options.validate(graph.builder, trace.precisions)

@@ -19,7 +19,9 @@ from ..network import trace
 from ..plugins import nvrtc
 from ..runtime import Engine
 
-_PACKAGES = re.compile(r"tensorrt|cuda-|nvidia-cuda-(nvrtc|runtime)|cupy|(torch|numpy|ml-dtypes|pycuda|triton)$")
+_PACKAGES = re.compile(
+    r"tensorrt|cuda-|nvidia-cuda-(nvrtc|runtime|cccl|crt)|cupy|(torch|numpy|ml-dtypes|pycuda|triton)$"
+)
 _VARIABLES = re.compile(r"TRTDSL_|CUDA_(VISIBLE_DEVICES|HOME|PATH)$")
 
 

@@ -28,18 +28,20 @@ def find(target: str) -> Any:
     return found
 
 
-def create(target: str) -> Any:
-    """The model that a name stands for. A class, or a function that needs no arguments, is called to make it."""
+def create(target: str, /, **arguments: Any) -> Any:
+    """The model that a name stands for. A class, or a function that needs no more arguments, is called to make it."""
     found, name = find(target), target.rpartition(":")[2]
     if not isinstance(found, type) and hasattr(found, "forward"):
+        if arguments:
+            raise ArgumentError(f"{name} has been created already, so it takes no {min(arguments)}; name its class")
         return found
     try:
-        inspect.signature(found).bind()
+        inspect.signature(found).bind(**arguments)
     except (TypeError, ValueError) as error:
-        if isinstance(found, type):
+        if isinstance(found, type) or arguments:
             raise ArgumentError(f"{name} can't be created ({error}); name a function that returns it") from None
         return found  # a function of tensors
-    return _blamed(f"calling {name}", found)
+    return _blamed(f"calling {name}", lambda: found(**arguments))
 
 
 def _import(source: str) -> ModuleType:

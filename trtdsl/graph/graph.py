@@ -40,7 +40,7 @@ class Graph:
         self.node_calls: list[NodeCall] = []
         self.plugins: list[Any] = []  # the bindings don't keep these alive
         self.required_plugins: list[dict[str, Any]] = []  # name, version, namespace and library of C++ plugins
-        self.ranges: Mapping[str, float] = {}  # a calibration's, for the custom nodes that take INT8
+        self.ranges: Mapping[str, float] = {}  # a calibration's
         self.widening: Widening | None = None  # only while a model runs in 16 bits
         self._raw_inputs: list[Any] = []
         self._constants: dict[Any, Any] = {}

@@ -48,6 +48,7 @@ class NodeCall:
     reference: Callable[..., Any]
     origin: Origin
     independent_rows: bool = False  # as its class declares
+    refusal: str | None = None  # why it can only be simulated
 
     @property
     def input_names(self) -> list[str]:

@@ -64,7 +64,7 @@ def _trace(
     chosen, types = choose(rewrites), output_types(output_dtype)
     calibration = _calibrated(calibration, precisions.names, lambda: _in_fp32(model, call))
     traced = record(model, call, precisions, types, calibration.ranges if calibration else {})
-    passes.run(traced, chosen, calibration, extra)
+    passes.run(traced, chosen, extra)
     arguments = {"model": model, "precision": precision, "module_precision": precisions.modules}
     arguments |= {"call": call, "calibration": calibration, "output_dtype": types, "rewrites": chosen}
     return Network(traced, _trace, arguments)
@@ -126,7 +126,7 @@ def _parse(
         )
     else:
         parsed = onnx.parse(source, inputs)
-    passes.run(parsed, chosen, calibration, extra)
+    passes.run(parsed, chosen, extra)
     arguments = {"source": source, "inputs": inputs, "nodes": nodes, "calibration": calibration, "rewrites": chosen}
     arguments |= {"precision": parsed.precision if parsed.precisions else None, "module_precision": modules}
     return Network(parsed, _parse, arguments | {"output_dtype": types})

@@ -1,28 +1,41 @@
 """`CustomNode`: a layer that runs the user's own kernel."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from .. import backend
 from ..backend.datatypes import from_trt, to_trt
 from ..core import dtypes
 from ..core.expr import Expr, sym_max
-from ..errors import ArgumentError, PluginError, TraceError, UnsupportedError
+from ..errors import ArgumentError, Error, PluginError, TraceError, UnsupportedError, outside_level
 from ..graph import Graph, NodeCall, Tensor
 from ..ops.base import as_operand, network_of
-from ..ops.casts import raw_as
 from ..ops.shapes import broadcast_shape, with_rank
-from ..plugins import source
-from ..plugins.description import Launch, Spec, as_list, describe, plain, specs_of
-from ..plugins.kernel import Kernel, node_classes
+from ..plugins import limits, signature, source
+from ..plugins.description import Launch, Spec, as_floats, as_list, describe, output_specs, plain, specs_of
+from ..plugins.kernel import node_classes
 from .module import Module
 from .parameter import Buffer
+from .plugin import exported
+from .ports import Quantized, declared_types, raw_inputs, simulated
 
-_SETTINGS = ("elementwise", "cuda", "arrays", "output_names", "aot", "independent_rows")
+_SETTINGS = (
+    "elementwise",
+    "cuda",
+    "arrays",
+    "output_names",
+    "aot",
+    "independent_rows",
+    "input_types",
+    "plugin_library",
+)
 
 
 class CustomNode(Module):
@@ -36,6 +49,8 @@ class CustomNode(Module):
     cuda: Any = None  # C++ that defines `__global__ void kernel(inputs..., sizes..., outputs...)`
     arrays: ClassVar[str] = "torch"  # what a `kernel` method gets: "torch", "cupy" or "pycuda" arrays
     output_names: ClassVar[tuple[str, ...]] = ("y",)  # the outputs of `elementwise`
+    input_types: ClassVar[Sequence[Any]] = ()  # a type, "qint8" or None for each input and weight
+    plugin_library: ClassVar[Any] = None  # on standard TensorRT, use the plugin that `td.export_plugin` wrote for it
     aot: ClassVar[bool] = False  # on standard TensorRT, embed the kernel so that the plan needs no Python
     independent_rows: ClassVar[bool] = False  # whether it treats each row of the first axis alone, and keeps no state
     _defined_at: ClassVar[tuple[str, int]] = ("", 1)  # the class statement that holds the CUDA source
@@ -90,13 +105,42 @@ class CustomNode(Module):
         if self.elementwise is not None:
             rank = len(broadcast_shape(*tensors))
             tensors = [with_rank(x, rank) for x in tensors]
-        raws = raw_inputs(network, tensors)
         if type(self).reference is CustomNode.reference:
             self.reference()
-        kernel = describe(self, self._attributes(), specs_of([(tuple(raw.shape), from_trt(raw.dtype)) for raw in raws]))
-        frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
-        results = _emit(network, kernel, raws, functools.partial(simulated, frozen.reference), self.independent_rows)
+        results = self._emit(network, tensors)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _emit(self, network: Graph, tensors: list[Tensor]) -> list[Tensor]:
+        name, types = type(self).__name__, declared_types(type(self).__name__, self.input_types, len(tensors))
+        raws = raw_inputs(network, tensors, types)
+        specs = specs_of([(tuple(raw.shape), kind or from_trt(raw.dtype)) for raw, kind in zip(raws, types)])
+        results = output_specs(self, specs)
+        quantized = Quantized(network, tensors, types, [result.dtype for result in results])
+        refusal, is_float = None, bool(quantized.ports) and not quantized.in_int8
+        if is_float and self.elementwise is not None:
+            specs, results = (as_floats(side, network.dtype) for side in (specs, results))
+        kernel = describe(self, self._attributes(), specs, results, quantized.scales)
+        if is_float and self.elementwise is None:
+            ports = [
+                port._replace(dtype=spec.dtype.name)
+                for port, spec in zip(kernel.outputs, as_floats(results, network.dtype))
+            ]
+            kernel = replace(kernel, outputs=ports)
+            refusal = (
+                f"{name} has qint8 tensors, so it is built only in precision \"int8\", the network's or its module's"
+            )
+        frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
+        reference = quantized.around(functools.partial(simulated, frozen.reference))
+        call = NodeCall(kernel, quantized.enter(raws), [], reference, network.origin(0), self.independent_rows, refusal)
+        if kernel.source is not None and not kernel.broadcasts:
+            _check_launches(network, call)
+        if self.plugin_library is not None and backend.has_plugins() and not refusal:
+            outputs = exported(self.plugin_library, kernel)._emit(network, call.inputs, reference)
+            if (types := [from_trt(raw.dtype).name for raw in outputs]) != [port.dtype for port in kernel.outputs]:
+                raise PluginError(f"the plugin_library of {name} gives {types} here, unlike the node; export it again")
+        else:
+            outputs = _added(network, call)
+        return quantized.leave([network.wrap(output) for output in outputs])
 
     def _attributes(self) -> dict[str, Any]:
         declared, found = self._declared(), {}
@@ -113,29 +157,33 @@ class CustomNode(Module):
         return found
 
 
-def raw_inputs(network: Graph, tensors: Sequence[Tensor]) -> list[Any]:
-    """The ITensors for a kernel, with every float in the type of the first one that the network computes."""
-    own = next((x.dtype for x in tensors if not x.is_constant and x.is_floating_point()), network.dtype)
-    return [raw_as(network, x, own if x.is_floating_point() else x.dtype) for x in tensors]
-
-
-def simulated(reference: Callable[..., Any], *inputs: Any) -> Sequence[Any]:
-    """A reference function's results. It gets 16-bit floats as float32."""
-    return as_list(reference(*(x.float() if x.is_floating_point() else x for x in inputs)))
-
-
 def _widest(sizes: Sequence[Any]) -> Any:
     wide = [size for size in sizes if isinstance(size, Expr) or size != 1]
     return next((size for size in wide if isinstance(size, int)), None) or functools.reduce(sym_max, wide or [1])
 
 
-def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any, independent_rows: bool) -> list[Tensor]:
+def _check_launches(network: Graph, call: NodeCall) -> None:
+    """Refuses a launch that fits no size of the inputs, and warns of one that doesn't fit them all."""
+    kernel, own = call.kernel, signature.own_limits(call.kernel)
+    found = []
+    for _, shapes in network.probe(lambda: [tuple(raw.shape) for raw in call.inputs]):
+        with contextlib.suppress(Error, ZeroDivisionError):  # sizes that don't go together
+            if not any(-1 in shape for shape in shapes):
+                found.append(limits.refusal(kernel, shapes, own))
+    if found and all(found):
+        raise PluginError(found[0])
+    if reason := next(filter(None, found), None):
+        warnings.warn(f"{reason}. Calls with such shapes will be refused", stacklevel=outside_level())
+
+
+def _added(network: Graph, call: NodeCall) -> list[Any]:
     """A plugin layer, or where none can serve, inputs that stand for the outputs until the builder splits there."""
+    kernel, inputs = call.kernel, call.inputs
     types = [dtypes.as_dtype(port.dtype) for port in (*kernel.inputs, *kernel.outputs)]
     unfit = [dtype for dtype in types if not backend.plugins_take(dtype)]
     if unfit and kernel.aot and backend.has_plugins():
         raise UnsupportedError(f"{kernel.name} sets aot, but plugins take no {unfit[0]}; use int32, or leave aot out")
-    if not unfit:
+    if not unfit and not call.refusal:
         from ..plugins import standard
 
         network.plugins.append(arguments := standard.layer_arguments(kernel, inputs))
@@ -151,6 +199,5 @@ def _emit(network: Graph, kernel: Kernel, inputs: list[Any], reference: Any, ind
             )
             for index, port in enumerate(kernel.outputs)
         ]
-    origin = network.origin(network.raw.num_layers)
-    network.node_calls.append(NodeCall(kernel, inputs, outputs, reference, origin, independent_rows))
-    return [network.wrap(output) for output in outputs]
+    network.node_calls.append(replace(call, outputs=outputs, origin=network.origin(network.raw.num_layers)))
+    return outputs

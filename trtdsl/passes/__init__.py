@@ -8,23 +8,19 @@ from collections.abc import Callable
 
 from ..graph import Trace, View
 from . import folding, quantization, rewrites, workarounds
-from .calibration import Calibration
 
 Pass = Callable[[View], None]
 
 
-def run(
-    trace: Trace, chosen: rewrites.Choice, calibration: Calibration | None = None, extra: Pass | None = None
-) -> None:
+def run(trace: Trace, chosen: rewrites.Choice, extra: Pass | None = None) -> None:
     """Folds, quantizes, rewrites and works around faults, and notes in the trace what was done.
 
     An `extra` pass sees the layers before any rewrite.
     """
-    view = View(trace.graph)
-    activations = quantization.activations(view) if calibration else []  # named as they are in the model's own layers
+    view, is_quantized = View(trace.graph), not trace.precisions.isdisjoint(quantization.TYPES)
+    activations = quantization.activations(view) if is_quantized else []  # named as they are in the model's own layers
     trace.folds = folding.fold_batch_norms(view)
-    if calibration:
-        trace.quantized = quantization.quantize_network(view, activations, calibration.ranges)
+    trace.quantized = quantization.quantize_network(view, activations)
     if extra:
         view.commit()
         extra(view)

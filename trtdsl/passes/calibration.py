@@ -90,7 +90,9 @@ def measure(
 
     inputs, keys = view.graph.inputs, {found.key: found.value.like.name for found in activations(view)}
     if not keys:
-        raise CalibrationError("the model has no convolution or linear layer to quantize")
+        raise CalibrationError(
+            "the model has no convolution or linear layer to quantize, and no custom node with qint8"
+        )
     if method not in METHODS or not 50 <= percentile <= 100:
         raise ArgumentError(
             f"method must be one of {METHODS} and percentile 50 to 100, but got {method!r}, {percentile}"

@@ -1,16 +1,14 @@
-"""Q/DQ pairs on the inputs of weighted layers and of residual sums, and their scales."""
+"""Q/DQ pairs on the inputs of weighted layers and of residual sums."""
 
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.datatypes import to_trt
 from ..core import dtypes
 from ..core.dtypes import DType
-from ..errors import CalibrationError
 from ..graph import Operation, Tensor, Value, View
 from ..ops.casts import narrowed
 from ..ops.conv_layer import convolve
@@ -18,6 +16,7 @@ from ..ops.convolution import Convolution
 from ..ops.elementwise import Sum, binary
 from ..ops.linalg import Linear, product
 from ..ops.normalization import BatchNorm
+from ..ops.quantizing import QuantizedPorts, quantize, range_of, scales_for
 
 TYPES = {"int8": dtypes.int8, "fp8": dtypes.float8}
 
@@ -42,6 +41,8 @@ def activations(view: View) -> list[Activation]:
     found, counts = [], Counter[str]()
     convolved = _convolved(view)
     for op in view.graph.operations:
+        if isinstance(op, QuantizedPorts):
+            found += [Activation(key, op, operand) for operand, key in enumerate(op.keys)]
         if isinstance(op, Sum):  # the skip beside a convolution's result, so that the two can fuse
             a, b = op.inputs
             sides = [_unwidened(view, value) in convolved for value in (a, b)]
@@ -76,16 +77,18 @@ def _convolved(view: View) -> set[Any]:
     return results
 
 
-def quantize_network(view: View, found: Sequence[Activation], ranges: Mapping[str, float]) -> dict[str, Value]:
+def quantize_network(view: View, found: Sequence[Activation]) -> dict[str, Value]:
     """Quantizes the activations that lie in 8-bit modules, and returns them by key."""
-    done = {}
+    done: dict[str, Value] = {}
     for activation in found:
         key, op, _ = activation
         node = view.makers[op.output.raw]
         dtype = TYPES.get(node.origin.scope.precision)
-        needed = key in ranges or not isinstance(op, Sum)  # a sum is only faster for it
-        if dtype is not None and node in view.live and needed and _has_kernel(op, dtype):
-            view.replace(op.output.raw, functools.partial(_quantized, activation, dtype, ranges))
+        needed = key in view.graph.ranges or not isinstance(op, Sum)  # a sum is only faster for it
+        if isinstance(op, QuantizedPorts):  # its layers came with its kernel, which holds the scales
+            done |= {key: activation.value} if dtype == dtypes.int8 else {}
+        elif dtype is not None and node in view.live and needed and _has_kernel(op, dtype):
+            view.replace(op.output.raw, functools.partial(_quantized, activation, dtype, range_of(view.graph, key)))
             done[key] = activation.value
     return done
 
@@ -97,14 +100,12 @@ def _has_kernel(op: Operation, dtype: DType) -> bool:
     return not (grouped or op.weight.shape[0] % 16 or op.weight.shape[1] % 16)
 
 
-def _quantized(activation: Activation, dtype: DType, ranges: Mapping[str, float]) -> Tensor:
-    key, op, operand = activation
-    if key not in ranges:
-        raise CalibrationError(f"the calibration has no range for {key}; it was made for another model")
+def _quantized(activation: Activation, dtype: DType, largest: float) -> Tensor:
+    _, op, operand = activation
 
     def paired(x: Tensor) -> Tensor:
         if ("quantized", dtype) not in x.value.derived:  # one pair serves every reader, as TensorRT's fusions expect
-            scale = x.network.constant(scales_for(ranges[key], dtype, x.dtype))
+            scale = x.network.constant(scales_for(largest, dtype, x.dtype))
             x.value.derived["quantized", dtype] = quantize(x, scale, dtype).value
         return Tensor(x.value.derived["quantized", dtype])
 
@@ -123,22 +124,3 @@ def _weight(x: Tensor, weight: np.ndarray, dtype: DType) -> Tensor:
     largest = np.abs(weight).reshape(len(weight), -1).max(axis=None if axis is None else 1)
     values, scales = map(x.network.constant, (narrowed(weight, x.dtype), scales_for(largest, dtype, x.dtype)))
     return quantize(values, scales, dtype, axis)
-
-
-def quantize(x: Tensor, scale: Tensor, dtype: DType, axis: int | None = None) -> Tensor:
-    """A Q/DQ pair. RTX builds wrong axes and scale types without a word, so they are checked here."""
-    if scale.dtype != x.dtype or scale.value.dims != (() if axis is None else (x.value.dims[axis],)) or not x.ndim:
-        raise CalibrationError(f"the scale {scale} doesn't fit {x} along axis {axis}")
-    network = x.network
-    options: dict[str, Any] = {} if axis is None else {"axis": axis}
-    quantized = network.add("quantize", x.raw, scale.raw, to_trt(dtype), **options).get_output(0)
-    return network.emit("dequantize", quantized, scale.raw, to_trt(x.dtype), **options)
-
-
-def scales_for(largest: Any, quantized: DType, dtype: DType) -> np.ndarray:
-    """Positive scales, in `dtype`, that map `largest` to the end of the quantized range."""
-    floor = 2.0**-24 if dtype == dtypes.float16 else 1e-30
-    scales = np.asarray(np.maximum(np.asarray(largest, np.float32) / dtypes.largest(quantized), floor))
-    narrow = narrowed(scales, dtype)
-    # A small fp16 scale has few digits. Rounded down, it would clip the largest values.
-    return np.where(narrow < scales * 0.99, np.nextafter(narrow, np.array(np.inf, dtype)), narrow)

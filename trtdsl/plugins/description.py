@@ -3,7 +3,6 @@
 import copy
 import inspect
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -13,8 +12,22 @@ import numpy as np
 from ..core import dtypes
 from ..core.expr import Expr, as_tree
 from ..errors import PluginError
-from . import nvrtc, source
+from . import signature, source
 from .kernel import Kernel, Port
+
+
+class _Quantized(str):
+    """The type of a float tensor that a kernel gets as int8 with a scale. It equals its name."""
+
+    name, itemsize = "qint8", 1
+
+
+QINT8 = _Quantized(_Quantized.name)
+SCALES = "input_scales", "output_scales"
+
+
+def port_type(given: Any) -> Any:
+    return QINT8 if str(given).removeprefix("torch.") == QINT8 else dtypes.as_dtype(given)
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,7 @@ class Launch:
     shared: Any = 0
 
 
-class _Dynamic(Expr):
+class Dynamic(Expr):
     """A dynamic size in a Spec. Branching on one would silently fix one branch for every shape."""
 
     __hash__ = object.__hash__
@@ -59,9 +72,14 @@ class _Dynamic(Expr):
 def specs_of(tensors: Sequence[tuple[Sequence[int], Any]]) -> list[Spec]:
     """Specs for a node's inputs, from their shapes, with -1 for a dynamic size, and their types."""
     return [
-        Spec(tuple(n if n >= 0 else _Dynamic("size", index, axis) for axis, n in enumerate(shape)), dtype)
+        Spec(tuple(n if n >= 0 else Dynamic("size", index, axis) for axis, n in enumerate(shape)), dtype)
         for index, (shape, dtype) in enumerate(tensors)
     ]
+
+
+def as_floats(specs: Sequence[Spec], dtype: Any) -> list[Spec]:
+    """The specs with this type in the place of qint8."""
+    return [Spec(spec.shape, dtype) if spec.dtype is QINT8 else spec for spec in specs]
 
 
 def plain(name: str, value: Any) -> Any:
@@ -79,18 +97,48 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, tuple | list) else [value]
 
 
-def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel:
+def output_specs(node: Any, specs: list[Spec]) -> list[Spec]:
+    """What its `outputs` method gives, once the node's form is known to be sound."""
     name = type(node).__name__
-    forms = [form for form in ("elementwise", "cuda", "kernel") if getattr(node, form, None) is not None]
+    forms = _forms(node)
     if len(forms) != 1 or not (
         callable(node.kernel) if forms == ["kernel"] else isinstance(getattr(node, forms[0]), str)
     ):
         raise PluginError(f"{name} needs exactly one of: an `elementwise` string, a `cuda` string, a `kernel` method")
-    arguments = _bind(node, "reference", len(specs), "the inputs, then the weights")
+    argument_names(node, len(specs))
     results = as_list(_ask(node, "outputs", specs))
     if not results or not all(isinstance(result, Spec) for result in results):
         raise PluginError(f"{name}.outputs must return td.Spec(shape, dtype), or several of them")
+    return [Spec(result.shape, port_type(result.dtype)) for result in results]
+
+
+def _forms(node: Any) -> list[str]:
+    return [form for form in ("elementwise", "cuda", "kernel") if getattr(node, form, None) is not None]
+
+
+def argument_names(node: Any, count: int) -> list[str]:
+    return _bind(node, "reference", count, "the inputs, then the weights")
+
+
+def main_type(node: Any, ports: Sequence[Port]) -> str:
+    """`T`: the type of the first float tensor, but for the inputs that declare theirs."""
+    free = [port for index, port in enumerate(ports) if [*node.input_types[index:], None][0] is None]
+    return next((port.dtype for port in (*free, *ports) if "float" in port.dtype), ports[0].dtype)
+
+
+def describe(
+    node: Any, attributes: dict[str, Any], specs: list[Spec], results: list[Spec], scales: Sequence[float | None] = ()
+) -> Kernel:
+    """`scales` are those of the inputs and outputs that are qint8. One that has none gets 1."""
+    name, forms, arguments = type(node).__name__, _forms(node), argument_names(node, len(specs))
     inputs, outputs = ([_port(spec, name) for spec in side] for side in (specs, results))
+    ports, main = [*inputs, *outputs], main_type(node, [*inputs, *outputs])
+    factors = [scale or 1.0 for scale in scales] or [1.0] * len(ports)
+    quantized = {index: factors[index] for index, spec in enumerate([*specs, *results]) if spec.dtype is QINT8}
+    if quantized:
+        if taken := set(SCALES) & set(attributes):
+            raise PluginError(f"{name} has qint8 tensors, whose scales are {min(taken)}; rename that attribute")
+        attributes = attributes | dict(zip(SCALES, (factors[: len(inputs)], factors[len(inputs) :])))
     kernel = Kernel(name, type(node).__module__, attributes, inputs, outputs, aot=bool(node.aot))
     if forms != ["elementwise"]:
         kernel = replace(kernel, workspace=_trees([_ask(node, "workspace", specs)], f"{name}.workspace")[0])
@@ -101,12 +149,15 @@ def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel
             raise PluginError(f"{name}.arrays must be 'torch', 'cupy' or 'pycuda', but is {node.arrays!r}")
         count = len(inputs) + len(outputs) + bool(kernel.workspace)
         _bind(node, "kernel", count, "the inputs, the weights, the outputs, then any workspace")
-        return replace(kernel, node=copy.copy(node))  # so that a later change to the node can't change an engine
+        frozen = copy.copy(node)  # so that a later change to the node can't change an engine
+        vars(frozen).update({key: tuple(attributes[key]) for key in SCALES if quantized})
+        return replace(kernel, node=frozen)
     code = source.located(getattr(node, forms[0]), *node._defined_at)
     if forms == ["cuda"]:
-        code, launch = source.whole_kernel(code, inputs + outputs, attributes), _ask(node, "launch", specs)
+        code, launch = source.whole_kernel(code, ports, main, attributes), _ask(node, "launch", specs)
     else:
-        code = source.elementwise_kernel(code, *_named_ports(kernel, arguments, node.output_names), attributes)
+        named = _named_ports(kernel, arguments, node.output_names)
+        code = source.elementwise_kernel(code, *named, main, attributes, quantized)
         count, per_block = results[0].numel(), source.THREADS * source.LANES
         sizes = [count, *(size for spec in (results[0], *specs) for size in spec.shape)]
         launch = Launch((count + per_block - 1) // per_block, source.THREADS, sizes)
@@ -116,51 +167,15 @@ def describe(node: Any, attributes: dict[str, Any], specs: list[Spec]) -> Kernel
         _trees(part, f"{name}.launch") for part in (launch.grid, launch.block, launch.sizes, [launch.shared])
     )
     kernel = replace(kernel, source=code, grid=grid, block=block, sizes=sizes, shared=shared)
-    _check_source(kernel)
-    return replace(kernel, broadcasts=forms == ["elementwise"])
-
-
-def _check_source(kernel: Kernel) -> None:
-    """Compiles it, and compares its parameters with what it will be given, so that mistakes show on any machine."""
-    try:
-        ptx = nvrtc.compile_source(f"{kernel.source}{source.pointee_probe()}", kernel.name, 80, ptx=True).decode()
-    except PluginError:  # for the message about the user's code alone
-        ptx = nvrtc.compile_source(kernel.source, kernel.name, 80, ptx=True).decode()
-    entry = re.search(r"\.entry kernel\((.*?)\)", ptx, flags=re.DOTALL)
-    found = re.findall(r"\.param\s+\.(\w+)", entry[1]) if entry else []
-    counts = len(kernel.inputs), len(kernel.sizes), len(kernel.outputs)
-    wanted = ["64"] * counts[0] + ["32"] * counts[1] + ["64"] * (counts[2] + bool(kernel.workspace))
-    if [kind.lstrip("usb") for kind in found] != wanted:
-        raise PluginError(
-            f"the kernel of {kernel.name} must take {counts[0]} input pointers, {counts[1]} ints and "
-            f"{counts[2]} output pointers{', then the workspace' if kernel.workspace else ''}, in that order"
-        )
-    if codes := re.search(r"trtdsl_pointees\[\d+\] = \{(.*?)\}", ptx):
-        pointees = [[None, None, *source.POINTEES][int(code)] for code in codes[1].split(",")]
-        _check_pointees(kernel, "input", kernel.inputs, pointees)
-        _check_pointees(kernel, "output", kernel.outputs, pointees[counts[0] + counts[1] :])
-
-
-def _check_pointees(kernel: Kernel, side: str, ports: Sequence[Port], pointees: Sequence[str | None]) -> None:
-    """Floats may be read as integers, for their bits, and anything as bytes or vectors."""
-    for index, (port, pointee) in enumerate(zip(ports, pointees)):
-        dtype = source.POINTEES.get(pointee or "", port.dtype)
-        packs = "int" in dtype and ("float" in port.dtype or dtypes.as_dtype(port.dtype).itemsize == 1)
-        if dtype != port.dtype and not packs:
-            advice = f"declare it as `{source.C_TYPES[port.dtype]}*`"
-            if "float" in port.dtype and "float" in dtype:
-                advice += ", or as `T*`, the type of the first float tensor in any precision"
-            raise PluginError(
-                f"the kernel of {kernel.name} takes {side} {index} as `{pointee}*`, but it is {port.dtype}; {advice}"
-            )
+    return replace(signature.checked(kernel), broadcasts=forms == ["elementwise"])
 
 
 def _bind(node: Any, method: str, count: int, order: str) -> list[str]:
     """The names of the parameters that take so many tensors."""
-    signature = inspect.signature(getattr(node, method))
-    stream = {"stream": None} if method == "kernel" and "stream" in signature.parameters else {}
+    taken = inspect.signature(getattr(node, method))
+    stream = {"stream": None} if method == "kernel" and "stream" in taken.parameters else {}
     try:
-        return list(signature.bind(*range(count), **stream).arguments)
+        return list(taken.bind(*range(count), **stream).arguments)
     except TypeError:
         raise PluginError(f"{type(node).__name__}.{method} must take {count} tensors: {order}") from None
 
@@ -180,7 +195,7 @@ def _trees(sizes: Any, owner: str) -> list[Any]:
 
 
 def _port(spec: Spec, name: str) -> Port:
-    dtype = dtypes.as_dtype(spec.dtype).name
+    dtype = "int8" if spec.dtype is QINT8 else dtypes.as_dtype(spec.dtype).name
     if dtype not in source.C_TYPES:
         raise PluginError(f"{name} has a tensor of {dtype}, but a node takes only {', '.join(source.C_TYPES)}")
     return Port(dtype, _trees(spec.shape, f"{name}.outputs"))

@@ -36,12 +36,14 @@ class Kernel:
     sizes: list[Any] = field(default_factory=list)  # the ints between the input and the output pointers
     broadcasts: bool = False  # whether each input is broadcast to the outputs' shape
     aot: bool = False  # whether standard TensorRT embeds the compiled kernel in the plan
+    wide: list[int] = field(default_factory=list)  # the indices of the sizes that it takes in 64 bits
+    cooperative: bool = False  # whether it synchronizes its whole grid
     node: Any = field(default=None, compare=False, repr=False)  # the object whose `kernel` method runs
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(replace(self, node=None))
-        del data["node"]
-        return data
+        # A refittable engine has a checksum of this, so later keys appear only where they say something.
+        return {key: value for key, value in data.items() if value or key not in ("node", "wide", "cooperative")}
 
     def encode(self) -> bytes:
         return json.dumps(self.to_json()).encode()

@@ -8,8 +8,9 @@ from typing import Any
 
 from .. import cuda
 from ..errors import PluginError
+from . import limits
 from .callables import MethodLauncher, Pools
-from .kernel import Kernel, Shapes, size_at
+from .kernel import Kernel, Shapes
 from .nvrtc import compile_source
 
 Launcher = Callable[[int], None]  # takes a stream
@@ -31,31 +32,46 @@ def prepare(
         return MethodLauncher(kernel.bound(), device, shapes, [*inputs, *outputs], workspace, pools or Pools())
     cu = cuda.driver()
     function = load_function(compile_source(kernel.source, kernel.name, device.capability), device)
-    sizes = [size_at(size, shapes) for size in kernel.sizes]
-    if max(sizes, default=0) >= 2**31:
-        raise PluginError(f"{kernel.name} gets sizes as 32-bit ints, but one is {max(sizes)}")
-    pointers = [*outputs, workspace] if kernel.workspace else outputs
-    types = (*[ctypes.c_void_p] * len(inputs), *[ctypes.c_int] * len(sizes), *[ctypes.c_void_p] * len(pointers))
-    grid, block = ([*(size_at(size, shapes) for size in side), 1, 1][:3] for side in (kernel.grid, kernel.block))
-    shared = size_at(kernel.shared, shapes)
+    if reason := limits.refusal(kernel, shapes, _limits(function, device)):
+        raise PluginError(reason)
+    grid, block, shared, sizes = limits.dimensions(kernel, shapes)
     allow_shared(function, shared)
+    # The driver reads as many bytes of each as its parameter has, which for an int are the low ones.
+    values = [*inputs, *sizes, *outputs, *[workspace] * bool(kernel.workspace)]
+    arguments = tuple(values), (ctypes.c_longlong,) * len(values)
 
     def launch(stream: int) -> None:
-        arguments = (*inputs, *sizes, *pointers), types
-        if math.prod(grid) and (status := cu.cuLaunchKernel(function, *grid, *block, shared, stream, arguments, 0)[0]):
-            raise PluginError(
-                f"{kernel.name} can't launch with grid={grid}, block={block}, shared={shared}: {status.name}"
-            )
+        if kernel.cooperative:
+            (status,) = cu.cuLaunchCooperativeKernel(function, *grid, *block, shared, stream, arguments)
+        else:
+            (status,) = cu.cuLaunchKernel(function, *grid, *block, shared, stream, arguments, 0)
+        if status:
+            is_crowded = status == cu.CUresult.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+            reason = "a grid that synchronizes must fit on the GPU all at once" if is_crowded else status.name
+            raise PluginError(f"{kernel.name} can't launch with grid={grid}, block={block}, shared={shared}: {reason}")
 
     return launch
 
 
+def _attribute(function: Any, name: str) -> int:
+    cu = cuda.driver()
+    return int(
+        cuda.check(cu.cuFuncGetAttribute(getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function))
+    )
+
+
+def _limits(function: Any, device: cuda.Device) -> limits.Limits:
+    cu = cuda.driver()
+    most = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    shared = cuda.check(cu.cuDeviceGetAttribute(most, device.index)) - _attribute(function, "SHARED_SIZE_BYTES")
+    return limits.Limits(_attribute(function, "MAX_THREADS_PER_BLOCK"), shared)
+
+
 def allow_shared(function: Any, size: int) -> None:
-    """If the GPU has less shared memory, the launch fails and says how much was asked for."""
-    if size > 48 * 1024:
+    """Beyond 48 KiB, with its static share, a kernel has to ask. If the GPU has less, the launch fails."""
+    if size > _attribute(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES"):
         cu = cuda.driver()
-        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        cu.cuFuncSetAttribute(function, limit, max(size, cuda.check(cu.cuFuncGetAttribute(limit, function))))
+        cu.cuFuncSetAttribute(function, cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
 
 
 @functools.cache

@@ -2,21 +2,15 @@
 
 import ctypes
 import functools
-import importlib.util
 import linecache
 import re
 import threading
-from pathlib import Path
 from typing import Any
 
 from .. import cuda
 from ..core import storage
 from ..errors import PluginError
-
-
-def _in_cuda_12_wheels(pattern: str) -> list[Path]:
-    spec = importlib.util.find_spec("nvidia")
-    return [path for root in (spec and spec.submodule_search_locations) or () for path in Path(root).glob(pattern)]
+from . import headers
 
 
 @functools.cache
@@ -25,7 +19,7 @@ def _bindings() -> Any:
 
     # With both installed the bindings take CUDA 13's library, whose code a CUDA 12 driver can't load.
     if cuda.bindings_version() < 13000:
-        for path in _in_cuda_12_wheels("cuda_nvrtc/*/*nvrtc*"):
+        for path in headers.in_wheels("cuda_nvrtc/*/*nvrtc*"):
             if re.fullmatch(r"libnvrtc\.so\.12|nvrtc64_120_0\.dll|nvrtc-builtins64_\d+\.dll", path.name):
                 ctypes.CDLL(str(path))
     return nvrtc
@@ -41,24 +35,20 @@ def version() -> int:
     return int(major * 1000 + minor * 10)
 
 
-def _headers() -> Any:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    own = _in_cuda_12_wheels("cuda_runtime/include/cuda_fp16.h") if version() < 13000 else []
-    return own[0].parent if own else find_nvidia_header_directory("cudart")
-
-
 @functools.lru_cache(maxsize=256)
 def compile_source(
     source: str, name: str, capability: int | str, ptx: bool = False, flags: tuple[str, ...] = ()
 ) -> bytes:
     """A cubin for one GPU, or PTX for it and every later one. Results are cached on disk."""
-    key, nvrtc = storage.digest("nvrtc", source, capability, ptx, version(), *flags), _bindings()
+    key, nvrtc = storage.digest("nvrtc", source, capability, ptx, version(), headers.TEXTS, *flags), _bindings()
     if cached := storage.recall(key):
         return cached
-    words = [f"-arch={'compute' if ptx else 'sm'}_{capability}", "-std=c++17", f"-I{_headers()}", *flags]
-    options = [word.encode() for word in words]
-    program = nvrtc.nvrtcCreateProgram(source.encode(), b"trtdsl", 0, [], [])[1]
+    words = [f"-arch={'compute' if ptx else 'sm'}_{capability}", "-std=c++17", f"--pre-include={headers.PRELUDE}"]
+    words += [*(f"-I{folder}" for folder in headers.folders(cuda_12=version() < 13000)), *flags]
+    options, texts, names = (
+        [word.encode() for word in some] for some in (words, headers.TEXTS.values(), headers.TEXTS)
+    )
+    program = nvrtc.nvrtcCreateProgram(source.encode(), b"trtdsl", len(names), texts, names)[1]
 
     def read(what: str) -> bytes:
         buffer = bytes(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
@@ -76,12 +66,20 @@ def compile_source(
         thread.join()
         if status[0]:
             message = read("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
-            raise PluginError(f"the kernel of {name} doesn't compile:\n{_with_python_lines(message)}")
+            raise PluginError(f"the kernel of {name} doesn't compile:\n{_with_python_lines(message)}{_advice(message)}")
         code = read("PTX" if ptx else "CUBIN")
     finally:
         nvrtc.nvrtcDestroyProgram(program)
     storage.remember(key, code)
     return code
+
+
+def _advice(message: str) -> str:
+    """CUB, libcu++ and the compiler's own headers come in packages of their own."""
+    if not re.search(r'open source file "(cub|cuda|thrust|nv|crt)/', message):
+        return ""
+    wheels = "nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12" if version() < 13000 else "nvidia-cuda-cccl nvidia-cuda-crt"
+    return f"\nIf that header's name is right, install the CUDA toolkit, or run: pip install {wheels}"
 
 
 def _with_python_lines(message: str) -> str:

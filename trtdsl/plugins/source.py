@@ -28,6 +28,11 @@ _RESERVED = re.findall(
     "operator private public register short signed sizeof static struct switch template this threadIdx union unsigned "
     "using void warpSize",
 )
+_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include.*", re.MULTILINE)
+KERNEL = re.compile(
+    r"(?:\btemplate[ \t]*<(?P<template>[^;{}]*)>)?(?P<head>\s*(?:static\s+)?)"
+    r"(?P<rest>__global__[^{;]*?\bkernel\s*\()"
+)
 LANES = 4  # elements for each thread of an element-wise kernel, loaded as one vector
 THREADS = 256
 
@@ -77,7 +82,7 @@ def float_literal(value: float) -> str:
     return _literal(float(value))[1]
 
 
-def _constant(name: str, value: Any) -> str:
+def constant(name: str, value: Any) -> str:
     if isinstance(value, str):
         return f"__device__ constexpr char {identifier(name)}[] = {quoted(value)};"
     if isinstance(value, tuple | list):
@@ -88,33 +93,57 @@ def _constant(name: str, value: Any) -> str:
     return f"constexpr {kind} {identifier(name)} = {literal};"
 
 
-def _header(ports: Sequence[Port]) -> list[str]:
-    """`T` is the type of the first float tensor, so that one source serves every precision."""
+def _header(ports: Sequence[Port], main: str) -> list[str]:
+    """`T` is the `main` type, so that one source serves every precision."""
     names = [port.dtype for port in ports]
-    main = next((name for name in names if "float" in name), names[0])
     return [*(header for name, header in _HEADERS.items() if name in names), f"using T = {C_TYPES[main]};"]
 
 
 def _constants(attributes: Mapping[str, Any]) -> list[str]:
-    return [_constant(name, value) for name, value in attributes.items() if value is not None]
+    return [constant(name, value) for name, value in attributes.items() if value is not None]
 
 
-def whole_kernel(code: str, ports: Sequence[Port], attributes: Mapping[str, Any]) -> str:
-    # In a namespace, an attribute may share its name with a CUDA function. Includes have to stay outside it.
-    includes = re.findall(r"^[ \t]*#[ \t]*include.*", code, flags=re.MULTILINE)
-    body = re.sub(r"^[ \t]*#[ \t]*include.*", "", code, flags=re.MULTILINE)
-    body = re.sub(r'(?:extern\s+"C"\s+)?__global__', 'extern "C" __global__', body)
-    if not re.search(r"__global__[^{;]*\bkernel\s*\(", body):
+def without_includes(code: str) -> tuple[list[str], str]:
+    """The code goes in a namespace, where an attribute may share its name with a CUDA function. Includes can't."""
+    return _INCLUDE.findall(code), _INCLUDE.sub("", code)
+
+
+def plain_kernel(code: str) -> str:
+    """The code with a `kernel` that is neither static nor a template. A template's one type is `T`."""
+    found = KERNEL.search(code)
+    if not found:
         raise PluginError("the cuda source must define `__global__ void kernel(inputs..., sizes..., outputs...)`")
-    return "\n".join([*_header(ports), *includes, "namespace node {", *_constants(attributes), body, "}"])
+    head = re.sub(r"\bstatic\s", "", found["head"]) + found["rest"]
+    if found["template"] is not None:
+        parameter = re.fullmatch(r"\s*(?:typename|class)\s+(\w+)\s*", found["template"])
+        if not parameter:
+            raise PluginError(
+                "`kernel` may be a template of one type, which is then T; "
+                "make its other parameters attributes, or call a __device__ template from it"
+            )
+        head = f"using {parameter[1]} = T; " * (parameter[1] != "T") + head
+    return code[: found.start()] + head + code[found.end() :]
+
+
+def whole_kernel(code: str, ports: Sequence[Port], main: str, attributes: Mapping[str, Any]) -> str:
+    includes, body = without_includes(plain_kernel(code))
+    # Any other kernel that is static or a template stays as it is.
+    pattern = r'(\btemplate\s*<[^;{}]*>\s*|\bstatic\s+)?(?:extern\s+"C"\s+)?__global__'
+    body = re.sub(pattern, lambda found: found[0] if found[1] else 'extern "C" __global__', body)
+    return "\n".join([*_header(ports, main), *includes, "namespace node {", *_constants(attributes), body, "}"])
 
 
 def pointee_probe() -> str:
     """Code to follow a whole kernel. It defines `trtdsl_pointees`, with a code for each parameter's element type.
 
-    A code is 2 more than the type's index in POINTEES, or 1 for any other, such as `void` or a vector.
+    A code is 2 more than the type's index in POINTEES, or 1 for any other, such as `void` or a vector. The next
+    is that of a 64-bit integer, which is no pointer.
     """
     codes = (f"template <> constexpr char code<{name}*> = {code};" for code, name in enumerate(POINTEES, 2))
+    sizes = (name for name, dtype in POINTEES.items() if dtype == "int64")
+    wide = (
+        f"template <> constexpr char code<{name}> = sizeof({name}) == 8 ? {len(POINTEES) + 2} : 1;" for name in sizes
+    )
     lines = [
         "",
         "struct __half; struct __nv_bfloat16;",
@@ -122,6 +151,7 @@ def pointee_probe() -> str:
         "template <class A> constexpr char code = 1;",
         "template <class E> constexpr char code<const E*> = code<E*>;",
         *codes,
+        *wide,
         "template <class F> struct Codes;",
         "template <class... A> struct Codes<void(A...)> { char at[sizeof...(A)] = {code<A>...}; };",
         "}",
@@ -131,9 +161,14 @@ def pointee_probe() -> str:
 
 
 def elementwise_kernel(
-    code: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port], attributes: Mapping[str, Any]
+    code: str,
+    inputs: Mapping[str, Port],
+    outputs: Mapping[str, Port],
+    main: str,
+    attributes: Mapping[str, Any],
+    scales: Mapping[int, float],
 ) -> str:
-    """A kernel that runs `code` on each element, with floats as `float`.
+    """A kernel that runs `code` on each element, with floats as `float`. So are the ports that have `scales`.
 
     Its sizes are the element count, then the output's shape, then each input's, all of one rank. The user's names
     exist only in the namespace, so they can't clash with the kernel's.
@@ -141,14 +176,18 @@ def elementwise_kernel(
     ports = [*inputs.values(), *outputs.values()]
     ins, outs, axes = range(len(inputs)), range(len(inputs), len(ports)), range(len(ports[-1].shape))
     stored = [C_TYPES[port.dtype] for port in ports]
-    work = ["float" if "float" in port.dtype else C_TYPES[port.dtype] for port in ports]
+    work = ["float" if "float" in port.dtype or i in scales else stored[i] for i, port in enumerate(ports)]
+    includes, code = without_includes(code)
+    read = {i: f"v{i}.at[k] * {float_literal(scale)}" for i, scale in scales.items()}
+    written = {i: f"fminf(fmaxf(rintf(e{i} / {float_literal(s)}), -128.f), 127.f)" for i, s in scales.items()}
     arguments = [f"const {work[i]} {identifier(name)}" for i, name in zip(ins, inputs)]
     arguments += [f"{work[i]}& {identifier(name)}" for i, name in zip(outs, outputs)]
     parameters = [f"const {stored[i]}* __restrict__ p{i}" for i in ins]
     parameters += ["int n", *(f"int size{i}_{axis}" for i in ("", *ins) for axis in axes)]
     parameters += [f"{stored[i]}* __restrict__ p{i}" for i in outs]
     lines = [
-        *_header(ports),
+        *_header(ports, main),
+        *includes,
         "namespace node {",
         *_constants(attributes),
         f"__device__ __forceinline__ void trtdsl_element({', '.join(arguments)}) {{\n{code}\n;}}}}",
@@ -175,10 +214,10 @@ def elementwise_kernel(
     lines += [
         "#pragma unroll",
         f"for (int k = 0; k < {LANES}; ++k) {{",
-        *(f"{work[i]} e{i} = v{i}.at[k];" for i in ins),
+        *(f"{work[i]} e{i} = {read.get(i, f'v{i}.at[k]')};" for i in ins),
         *(f"{work[i]} e{i} = 0;" for i in outs),
         f"node::trtdsl_element({', '.join(f'e{i}' for i in range(len(ports)))});",
-        *(f"v{i}.at[k] = e{i};" for i in outs),
+        *(f"v{i}.at[k] = {written.get(i, f'e{i}')};" for i in outs),
         "}",
     ]
     for i in outs:
