@@ -15,7 +15,7 @@ from . import tables, turns
 
 USUAL = ["models", "shapes", "calls", "precision", "building"]
 ON_THE_CPU = ["scaling", "accuracy"]
-PARTS = [*USUAL, "pytorch", "kernels", "checking", "predictor", *ON_THE_CPU]
+PARTS = [*USUAL, "pytorch", "onnx_files", "kernels", "checking", "predictor", *ON_THE_CPU]
 
 
 def _usual_jobs() -> int:

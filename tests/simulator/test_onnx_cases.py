@@ -168,6 +168,13 @@ def classify(case):
         given = {spec.name: np.asarray(x, spec.dtype) for spec, x in zip(network.inputs, arguments)}
         again = simulate_a_copy(network._trace.graph, layers.outputs(network.raw), given)
         assert [dtypes.to_numpy(y).tobytes() for y in again] == [y.tobytes() for y in results], "its copy differs"
+    if "large" not in case.name:  # those are beyond fp16, in its inputs or in the file's own types
+        converted = network.retrace(precision="fp16").simulate(*arguments)
+        for result, own in zip(converted if isinstance(converted, tuple) else (converted,), results, strict=True):
+            assert (result.shape, result.dtype) == (own.shape, own.dtype), "it changes in fp16"
+            result, own = result.astype(np.float64), own.astype(np.float64)
+            largest = np.abs(own[np.isfinite(own)]).max(initial=0)
+            assert np.allclose(result, own, 1e-2, 1e-2 * largest, equal_nan=True), "it is wrong in fp16"
     if agree(results, expected):
         return "passed"
     for names, _, reference in DEPARTURES:

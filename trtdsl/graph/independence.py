@@ -146,7 +146,7 @@ class _Proof:
         source, start, _, stride, fill, listed = [*node.inputs, *[None] * 5][:6]
         layer, result = node.layer, node.outputs[0]
         lengths, axis = self.shapes[result], self.axes[result]
-        if fill in self.axes or listed is not None:
+        if fill in self.axes or listed is not None or layers.settings(layer).get("axes"):
             return False
         starts = [Size(n, n, n) for n in layer.start] if start is None else list(self.sizes.of(start))
         strides = [Size(n, n, n) for n in layer.stride] if stride is None else list(self.sizes.of(stride))

@@ -25,9 +25,11 @@ from .operators import Operators
 from .replay import Held, Replay
 
 # The parser writes these out in steps, such as a softmax and then its logarithm, that 16 bits would spoil.
+# RTX can't build its recurrent ones in 16 bits.
 _IN_FP32 = {
     "GlobalLpPool", "LogSoftmax", "LpNormalization", "LpPool", "MeanVarianceNormalization", "Mod", "RMSNormalization",
     "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "GroupNormalization", "InstanceNormalization", "DFT", "STFT",
+    "GRU", "LSTM", "RNN",
 }  # fmt: skip
 
 

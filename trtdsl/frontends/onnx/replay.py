@@ -17,18 +17,17 @@ from ...core.dtypes import DType
 from ...errors import UnsupportedError
 from ...graph import Graph, Node, Tensor, View, copying
 from ...ops import elementwise, reductions
-from ...ops.base import constant
 from ...ops.casts import cast, convert, narrowed, raw_as
-from . import weighted
+from . import operations
+from .constants import VIEWS, folded
 from .patterns import Patterns
 
 _FLOATS = ("FLOAT", "HALF", "BF16")
-_VIEWS = ("IDENTITY", "SHUFFLE", "SQUEEZE", "UNSQUEEZE")
 _PRODUCTS = ("MATRIX_MULTIPLY", "EINSUM")
 _QUANTIZERS = ("QUANTIZE", "DEQUANTIZE")
 # All their float inputs share a type, but for a resize's scales.
 _IN_ANY_TYPE = {
-    *_VIEWS, *_PRODUCTS, "ACTIVATION", "CONCATENATION", "GATHER", "NORMALIZATION", "PADDING", "PARAMETRIC_RELU",
+    *VIEWS, *_PRODUCTS, "ACTIVATION", "CONCATENATION", "GATHER", "NORMALIZATION", "PADDING", "PARAMETRIC_RELU",
     "POOLING", "RESIZE", "SCATTER", "SELECT", "SLICE", "SOFTMAX", "UNARY",
 }  # fmt: skip
 _REDUCTIONS: dict[str, Any] = {"SUM": reductions.sum, "AVG": reductions.mean}
@@ -80,44 +79,21 @@ class Replay:
         scope, is_data = self._graph.scope, node in self._data
         if not is_data and self._large.intersection(node.reads):
             self._large.update(node.outputs)
+        operands = [self._held[raw].tensor for raw in node.reads if raw in self._held]
         if node.kind == "IDENTITY" and node.inputs[0].dtype == node.outputs[0].dtype:
             self._held[node.outputs[0]] = self._held[node.inputs[0]]
-        elif (result := self._folded(node)) is not None:
+        elif (result := folded(self._view, node, operands, bool(scope.precision))) is not None:
+            if node.kind == "CONSTANT" and result.is_floating_point() and dtypes.overflows_fp16(result.value.array):
+                self._large.add(node.outputs[0])
             self._held[node.outputs[0]] = Held(result)
         elif scope.precision and is_data and (result := self._converted(node, operator)) is not None:
             self._held[node.outputs[0]] = Held(result, scope.dtype)
         else:
             self._copy(node)
 
-    def _folded(self, node: Node) -> Tensor | None:
-        """The result, if it is a weight that is at most reshaped, cast or combined with others."""
-        if node.kind == "CONSTANT" and node.outputs[0].dtype.name in ("FLOAT", "HALF"):
-            array = self._view.graph.weights(node.layer, "weights")
-            assert array is not None
-            if dtypes.overflows_fp16(array := array.astype(np.float32, copy=False)):
-                self._large.add(node.outputs[0])
-            return constant(array.reshape(tuple(node.outputs[0].shape)))
-        if node.kind not in (*_VIEWS, "CAST", "ELEMENTWISE") or not _is_float(node.outputs[0]):
-            return None
-        x, *rest = (self._held[raw].tensor for raw in node.reads)
-        shape = tuple(node.outputs[0].shape)
-        if not getattr(x, "is_constant", False) or -1 in shape or node.outputs[0].dtype.name == "BF16":
-            return None
-        converts = bool(self._graph.scope.precision)
-        if node.kind == "ELEMENTWISE":
-            return elementwise.binary(node.layer.op.name, x, *rest) if rest[0].is_constant and converts else None
-        if node.kind == "CAST":
-            return x if node.outputs[0].dtype.name == "FLOAT" or converts else None
-        array = x.value.array
-        if node.kind != "SHUFFLE":
-            return constant(array.reshape(shape))
-        first = [node.layer.first_transpose[axis] for axis in range(array.ndim)]
-        second = [node.layer.second_transpose[axis] for axis in range(len(shape))]
-        return constant(array.transpose(first).reshape([shape[axis] for axis in np.argsort(second)]).transpose(second))
-
     def _as_in_the_file(self, raw: Any) -> Any:
         x = self._held[raw].tensor
-        return raw_as(self._graph, x, from_trt(raw.dtype)) if _is_float(raw) else getattr(x, "raw", x)
+        return raw_as(self._graph, x, from_trt(raw.dtype)) if isinstance(x, Tensor) else x
 
     def _copy(self, node: Node) -> None:
         """The layer with the file's types, but that an attention's are the module's."""
@@ -160,12 +136,12 @@ class Replay:
             return None
         if node.kind == "ELEMENTWISE":
             return self._arithmetic(node)
-        operands = [self.read(self._held[raw]) if _is_float(raw) else None for raw in node.inputs]
-        if node.kind == "REDUCE" and operands[0] is not None and layer.op.name != "PROD":
+        operands = [raw and self.read(self._held[raw]) for raw in node.inputs]
+        if node.kind == "REDUCE" and layer.op.name != "PROD":
             axes = [axis for axis in range(operands[0].ndim) if layer.axes >> axis & 1]
             if layer.op.name in _REDUCTIONS and axes:
                 return _REDUCTIONS[layer.op.name](operands[0], axes, layer.keep_dims)  # type: ignore[no-any-return]
-        elif (result := weighted.emit(self._view, node, operands)) is not None:
+        elif (result := operations.emit(self._view, node, operands)) is not None:
             return result
         elif node.kind not in _IN_ANY_TYPE:
             return None

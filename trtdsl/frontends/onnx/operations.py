@@ -1,10 +1,11 @@
-"""The parser's weighted layers as our own operations, which folding, quantization and the workarounds know."""
+"""Some of the parser's layers as our own operations, whose forms the passes know."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ...backend import layers
 from ...core.expr import sym_max
 from ...graph import Node, Tensor, View
 from ...ops.base import constant
@@ -15,6 +16,7 @@ from ...ops.linalg import linear
 from ...ops.normalization import batch_norm
 from ...ops.padding import pad
 from ...ops.pooling import avg_pool2d, avg_pool3d
+from ...ops.shapes import strided
 
 
 def emit(view: View, node: Node, operands: Sequence[Any]) -> Tensor | None:
@@ -82,7 +84,24 @@ def _average(view: View, node: Node, x: Tensor) -> Tensor | None:
     return (avg_pool2d if len(kernel) == 2 else avg_pool3d)(x, kernel, tuple(layer.stride_nd), padding, False, False)
 
 
+def _slice(view: View, node: Node, x: Tensor, *given: Any) -> Tensor | None:
+    """The parser lists only the sliced axes, and computes even constant bounds with layers."""
+    layer, (start, _, stride, _, listed) = node.layer, [*given, *[None] * 5][:5]
+    if layer.mode.name != "STRICT_BOUNDS" or any(t is not None and not t.is_constant for t in (start, stride, listed)):
+        return None
+    own_starts, own_steps, axes = (
+        layers.settings(layer).get(name) if tensor is None else tensor.value.array.tolist()
+        for name, tensor in (("start", start), ("stride", stride), ("axes", listed))
+    )
+    starts, sizes, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
+    for axis, first, step in zip(axes or range(x.ndim), own_starts or (), own_steps or ()):
+        starts[axis], sizes[axis], steps[axis] = first, node.outputs[0].shape[axis], step
+        if sizes[axis] < 0:
+            return None
+    return Tensor(strided(x, starts, sizes, steps).value)
+
+
 _RULES: dict[str, Any] = {
     "CONVOLUTION": _convolution, "DECONVOLUTION": _convolution, "MATRIX_MULTIPLY": _linear, "SCALE": _scale,
-    "POOLING": _average,
+    "POOLING": _average, "SLICE": _slice,
 }  # fmt: skip
