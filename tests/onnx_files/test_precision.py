@@ -13,7 +13,7 @@ from tests.zoo.seeded import images, seed
 from trtdsl import backend
 from trtdsl.graph.fingerprint import fingerprint
 
-X = images(4, 16, 16)
+X, F = images(4, 16, 16), nn.functional
 
 
 class Block(nn.Module):
@@ -143,7 +143,20 @@ def test_masks_and_norms_survive_fp16(runner, options):
     assert live(network, "GATHER")[0].outputs[0].dtype.name in ("HALF", "INT64")
 
 
-F = nn.functional
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+def test_torchs_guard_for_a_row_that_is_all_masked(runner, fill):
+    nodes = [
+        node("Transpose x > k", perm=[0, 1, 3, 2]), node("MatMul x k > s"), node("Add s mask > m"),
+        node("Softmax m > p"), node("IsNaN p > bad"), node("Where bad zero p > safe"), node("MatMul safe x > y"),
+    ]  # fmt: skip
+    mask = np.where(np.tri(16, k=-1), 0, fill).astype(np.float32)
+    model = written(nodes, ("n", 3, 16, 16), mask=mask, zero=np.float32(0))
+    network = td.from_onnx(model.SerializeToString(), td.Input("x", (BATCH, 3, 16, 16)), precision="fp16")
+    with np.errstate(invalid="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, {"x": X / 4})
+    assert relative_error(runner(network)(X / 4), expected) < 4e-3 and expected[:, :, 0].any() == np.isfinite(fill)
+
+
 CASES = {
     "log_softmax": (lambda x: (x * 5).log_softmax(1),),
     "rms": (lambda x: (x * 400) * ((x * 400).pow(2).mean(1, True) + 1e-12).rsqrt(),),

@@ -33,7 +33,7 @@ def build(trace: Trace, options: BuildOptions) -> Engine:
         raise located(PluginError(refused.refusal), refused.origin)
     if fault := unsound(trace):
         warnings.warn(fault, stacklevel=outside_level())
-    options.validate(graph.builder, trace.precisions)
+    options.validate(trace)
     prints, (profiles, *fewer) = fingerprint(graph), choices(graph, options)
     try:
         plans, stages, from_cache = _cached_pieces(graph, options, profiles, prints.whole)

@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from .. import backend, cuda
 from ..backend import trt
 from ..core.signature import UNBOUNDED, Dim, Input, dims_of
 from ..errors import ArgumentError, DeviceError, UnsupportedError
+from ..graph import Trace
 
 _MOST_BATCHES = 64  # a whole data set would fill the memory, and take hours to simulate
 _NEEDS = {"fp8": (89, "int8 or fp16"), "bf16": (80, "fp16")}  # the compute capability, and what to use below it
@@ -75,11 +76,12 @@ class BuildOptions:
             new, targets=tuple(dict.fromkeys(targets)), workspace=_bytes(new.workspace), check=_batches(new.check)
         )
 
-    def validate(self, builder: Any, precisions: Collection[str]) -> None:
+    def validate(self, trace: Trace) -> None:
         """Refuses what would fail in the build, or give an engine that can't run."""
         if self.optimization_level not in (None, *range(6)):
             raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
-        if "int8" in precisions and (reason := backend.int8_refusal()):
+        builder, precisions = trace.graph.builder, trace.precisions
+        if "int8" in precisions and trace.quantized and (reason := backend.int8_refusal()):
             raise UnsupportedError(reason)
         if self.kernels:
             self._check_kernels()

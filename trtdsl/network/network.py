@@ -154,7 +154,7 @@ class Network:
         """An engine, and the network that it is of: tuning and the check may each have traced the model again."""
         own, network = checking.own_samples(self._trace, options), self
         if options.tune or options.kernels:
-            options.validate(self._trace.graph.builder, self._trace.precisions)
+            options.validate(self._trace)
             self._require_unchanged("tune" if options.tune else "kernels=True")
         if options.tune:
             chosen = self._arguments["rewrites"]

@@ -79,15 +79,15 @@ def _convolved(view: View) -> set[Any]:
 
 def quantize_network(view: View, found: Sequence[Activation]) -> dict[str, Value]:
     """Quantizes the activations that lie in 8-bit modules, and returns them by key."""
-    done: dict[str, Value] = {}
+    done = {}
     for activation in found:
         key, op, _ = activation
         node = view.makers[op.output.raw]
         dtype = TYPES.get(node.origin.scope.precision)
         needed = key in view.graph.ranges or not isinstance(op, Sum)  # a sum is only faster for it
         if isinstance(op, QuantizedPorts):  # its layers came with its kernel, which holds the scales
-            done |= {key: activation.value} if dtype == dtypes.int8 else {}
-        elif dtype is not None and node in view.live and needed and _has_kernel(op, dtype):
+            continue
+        if dtype is not None and node in view.live and needed and _has_kernel(op, dtype):
             view.replace(op.output.raw, functools.partial(_quantized, activation, dtype, range_of(view.graph, key)))
             done[key] = activation.value
     return done

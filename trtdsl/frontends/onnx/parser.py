@@ -89,7 +89,7 @@ def _check_external_data(content: bytes, folder: Path) -> None:
 
 def _reason(error: Any) -> str:
     operator = error.node_operator()
-    if operator and "plugin" in error.desc().lower():
+    if operator and re.search("plugin|op type .* is not supported", error.desc(), re.IGNORECASE):
         return (
             f"it doesn't know the operator {operator}; say what computes it, with nodes={{{operator!r}: MyNode}}, "
             f"or on the command line, --node {operator}=my_file.py:MyNode"

@@ -1,4 +1,4 @@
-"""Functions that exporters write out in steps for older opsets, and that are faster and more exact as one layer."""
+"""Functions that exporters write out in steps, and that are faster or more exact in another form."""
 
 import math
 from collections.abc import Callable
@@ -6,8 +6,27 @@ from typing import Any
 
 from ...graph import Node, Tensor, View
 from ...ops.activations import gelu
+from ...ops.elementwise import where
+from ...ops.linalg import product
 from ...ops.normalization import layer_norm
 from ...ops.shapes import reshape
+from ...ops.unary import isnan
+
+
+def follows_softmax(view: View, node: Node) -> bool:
+    """Whether it is the reshape that the parser adds after each softmax, and changes nothing."""
+    softmax = view.makers.get(node.inputs[0]) if node.kind == "SHUFFLE" else None
+    if not softmax or softmax.kind != "SOFTMAX":
+        return False
+    axes = range(len(softmax.outputs[0].shape))
+    if any(order[axis] != axis for order in (node.layer.first_transpose, node.layer.second_transpose) for axis in axes):
+        return False
+    source = view.makers.get(node.reads[-1])
+    while source and source.kind == "CAST":
+        source = view.makers.get(source.inputs[0])
+    if source and source.kind == "SHAPE":
+        return source.inputs[0] is softmax.inputs[0]
+    return -1 not in (shape := tuple(node.outputs[0].shape)) and shape == tuple(softmax.outputs[0].shape)
 
 
 class Patterns:
@@ -20,6 +39,24 @@ class Patterns:
         """The function that ends with this node, if one does. The steps before it are left dead."""
         result = self._gelu(last.outputs[0])
         return self._layer_norm(last.outputs[0]) if result is None else result
+
+    def guarded_attention(self, node: Node) -> Tensor | None:
+        """`where(isnan(p), 0, p) @ v`, torch's way to give zeros for a row that is all masked.
+
+        RTX can't build that in 16 bits. Such a row is NaN after the product too, so it is cleared there.
+        """
+        select = self._view.makers.get(node.inputs[0])
+        if not select or select.kind != "SELECT" or {node.layer.op0.name, node.layer.op1.name} != {"NONE"}:
+            return None
+        condition, zero, weights = select.inputs
+        maker = self._view.makers.get(weights)
+        if not maker or self._operands(condition, "ISNAN") != [weights] or self.number(zero) != 0:
+            return None
+        softmax = self._view.makers[maker.inputs[0]] if follows_softmax(self._view, maker) else maker
+        if softmax.kind != "SOFTMAX" or softmax.layer.axes != 1 << len(weights.shape) - 1:
+            return None
+        result = product(self._tensor(weights), self._tensor(node.inputs[1]))
+        return where(isnan(result), 0.0, result)
 
     def number(self, raw: Any) -> float | None:
         """Its value, if it is one constant number."""

@@ -20,7 +20,7 @@ from ...ops import elementwise, reductions
 from ...ops.casts import cast, convert, narrowed, raw_as
 from . import operations
 from .constants import VIEWS, folded
-from .patterns import Patterns
+from .patterns import Patterns, follows_softmax
 
 _FLOATS = ("FLOAT", "HALF", "BF16")
 _PRODUCTS = ("MATRIX_MULTIPLY", "EINSUM")
@@ -80,7 +80,8 @@ class Replay:
         if not is_data and self._large.intersection(node.reads):
             self._large.update(node.outputs)
         operands = [self._held[raw].tensor for raw in node.reads if raw in self._held]
-        if node.kind == "IDENTITY" and node.inputs[0].dtype == node.outputs[0].dtype:
+        is_identity = node.kind == "IDENTITY" and node.inputs[0].dtype == node.outputs[0].dtype
+        if is_identity or follows_softmax(self._view, node):
             self._held[node.outputs[0]] = self._held[node.inputs[0]]
         elif (result := folded(self._view, node, operands, bool(scope.precision))) is not None:
             if node.kind == "CONSTANT" and result.is_floating_point() and dtypes.overflows_fp16(result.value.array):
@@ -136,6 +137,8 @@ class Replay:
             return None
         if node.kind == "ELEMENTWISE":
             return self._arithmetic(node)
+        if node.kind == "MATRIX_MULTIPLY" and (result := self._patterns.guarded_attention(node)) is not None:
+            return result
         operands = [raw and self.read(self._held[raw]) for raw in node.inputs]
         if node.kind == "REDUCE" and layer.op.name != "PROD":
             axes = [axis for axis in range(operands[0].ndim) if layer.axes >> axis & 1]
