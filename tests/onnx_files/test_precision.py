@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
@@ -118,6 +119,24 @@ def test_it_is_calibrated_and_quantized_as_its_model_is(small, tmp_path):
         assert network.build(cache=False).outputs[0].shape == ("batch", 32)
     with pytest.raises(td.CalibrationError, match="go together"):
         td.from_onnx(content, precision="int8")
+
+
+def test_loops_stay_in_floats_in_a_quantized_file():
+    state, row, result = (helper.make_tensor_value_info(name, 1, (3, 16)) for name in ("state", "row", "next"))
+    body = helper.make_graph([node("MatMul row w > p"), node("Add state p > next")], "body", [state, row], [result])
+    nodes = [node("MatMul x w > a"), node("Scan zeros a > y", body=body, num_scan_inputs=1)]
+    scan = written(nodes, (4, 3, 16), w=noise(16, 16), zeros=np.zeros((3, 16), np.float32)).SerializeToString()
+    lstm = exported(Apply(lambda x, a, b: b(a(x))[0], nn.Linear(16, 16), nn.LSTM(16, 8, batch_first=True)), X[:, :, 0])
+    for content in scan, lstm:
+        network = td.from_onnx(content, precision="int8", calibration=[X[:, :, 0]])
+        assert len(network._trace.quantized) == 1
+        assert relative_error(network.simulate(X[:, :, 0]), td.from_onnx(content).simulate(X[:, :, 0])) < 0.03
+
+
+@pytest.mark.gpu
+def test_a_converted_file_is_tuned_and_gets_kernels(small):
+    engine = td.from_onnx(small[1], td.Input("x0", X.shape), precision="fp16").build(tune=True, kernels=True)
+    assert relative_error(engine(X), small[2]) < 4e-3
 
 
 def test_an_fp16_file_goes_back_to_fp32(small):

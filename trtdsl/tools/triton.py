@@ -48,9 +48,10 @@ def export_triton(
         )
     if serialized.is_bundle:
         own = [kernel.name for kernel in serialized.kernels if kernel.name != NonMaximumSuppression.__name__]
-        advice = (
-            "build it on standard TensorRT, with aot = True and no uint8 or bool on the node" if own else _PLAIN_NMS
+        standard = (
+            "build it on standard TensorRT, with aot = True or a plugin_library, and no uint8 or bool on the node"
         )
+        advice = standard if own else _PLAIN_NMS
         raise UnsupportedError(
             f"this engine is split at the custom node {(own or [serialized.kernels[0].name])[0]}, "
             f"but Triton loads one plain plan; {advice}"

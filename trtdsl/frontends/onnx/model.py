@@ -1,6 +1,7 @@
 """`Model`: an ONNX graph in running order, from which parts are cut for the parser."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ class Model:
         """That of most of its weights, or with none, of its inputs."""
         sizes = Counter({x.type.tensor_type.elem_type: 1 for x in self.inputs})
         for tensor in self.weights.values():
-            sizes[tensor.data_type] += tensor.ByteSize()
+            sizes[tensor.data_type] += math.prod(tensor.dims)
         return next((_FLOATS[kind] for kind, _ in sizes.most_common() if kind in _FLOATS), "fp32")
 
     def only_inputs(self) -> bytes:

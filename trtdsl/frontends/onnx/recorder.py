@@ -18,7 +18,7 @@ from ...graph import Graph, ModuleCall, Node, Scope, Tensor, Trace, View
 from ...graph.widening import Widening
 from ...ops.casts import exactly
 from ..outputs import OutputTypes, check_named, mark
-from ..precision import Precisions
+from ..precision import FLOATS, Precisions
 from . import operators, parser
 from .model import Model, Step, alias
 from .operators import Operators
@@ -48,7 +48,11 @@ class _Recorder:
         if self._precisions is None:
             return Scope(step.path, step.label)
         scope = self._precisions.scope(step.path, step.label, step.proto.name)
-        return scope._replace(dtype=dtypes.float32) if step.proto.op_type in _IN_FP32 and not step.is_custom else scope
+        if step.proto.op_type in _IN_FP32 and not step.is_custom:
+            return scope._replace(precision="fp32", dtype=dtypes.float32)
+        if step.proto.op_type in ("If", "Loop", "Scan"):  # a calibration doesn't see inside, so they aren't quantized
+            return scope._replace(precision=next(name for name, dtype in FLOATS.items() if dtype == scope.dtype))
+        return scope
 
     @contextlib.contextmanager
     def _inside(self, step: Step | None) -> Iterator[None]:
