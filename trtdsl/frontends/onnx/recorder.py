@@ -104,14 +104,14 @@ class _Recorder:
                 self.types[name] = from_trt(raw.dtype)
         return {name: held[raw] for name, raw in ends.items()}
 
-    def _owners(self, view: View, names: Mapping[Any, str]) -> dict[Node, Step | None]:
-        """The parser names a node's outputs. Any other layer belongs to the node of its first reader."""
-        owners: dict[Node, Step | None] = {}
-        for node in reversed(view.ordered()):
-            own = [self._model.makers.get(names[raw]) for raw in node.outputs]
-            readers = [owners[reader] for raw in node.outputs for reader in view.readers[raw] if reader in owners]
-            owners[node] = next(filter(None, [*own, *readers]), None)
-        return owners
+    def _owners(self, view: View, names: Mapping[Any, str]) -> dict[Node, Step]:
+        """The parser names a node's outputs. Any other layer belongs to the first node that needs it."""
+        makers, owners, seen = self._model.makers, dict[Node, Step](), set[Node]()
+        named = {node: makers[names[raw]] for node in view.ordered() for raw in node.outputs if names[raw] in makers}
+        for node, step in named.items():
+            seen |= (needed := view.upstream([node], seen))
+            owners |= dict.fromkeys(needed, step)
+        return owners | named
 
     def _custom(self, step: Step, nodes: Operators, given: Mapping[str, Held]) -> None:
         names = list(itertools.dropwhile(lambda name: not name, reversed(step.proto.input)))[::-1]
