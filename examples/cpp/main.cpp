@@ -53,16 +53,22 @@ Dims takePpmHeader(std::string& picture) {
     return {4, {1, std::stoll(found[2]), std::stoll(found[1]), 3}};
 }
 
-// The first of the plan's profiles that holds this shape.
+// The narrowest of the plan's profiles that holds this shape. RTX's kernels for one size are faster than a range's.
 int profileFor(const ICudaEngine& engine, const char* input, const Dims& shape) {
+    std::map<int64_t, int> byWidth;
     for (int profile = 0; profile < engine.getNbOptimizationProfiles(); ++profile) {
         const Dims low = engine.getProfileShape(input, profile, OptProfileSelector::kMIN);
         const Dims high = engine.getProfileShape(input, profile, OptProfileSelector::kMAX);
         bool holds = low.nbDims == shape.nbDims;
-        for (int i = 0; holds && i < shape.nbDims; ++i) holds = low.d[i] <= shape.d[i] && shape.d[i] <= high.d[i];
-        if (holds) return profile;
+        int64_t width = 0;
+        for (int i = 0; holds && i < shape.nbDims; ++i) {
+            holds = low.d[i] <= shape.d[i] && shape.d[i] <= high.d[i];
+            width += high.d[i] - low.d[i];
+        }
+        if (holds) byWidth.emplace(width, profile);
     }
-    throw std::runtime_error("the plan doesn't take one picture of this size; `python -m trtdsl inspect` shows its input");
+    require(!byWidth.empty(), "the plan takes no single picture of this size; see `python -m trtdsl inspect`");
+    return byWidth.begin()->second;
 }
 
 // From Hopper on, TensorRT-RTX starts a kernel while the one before it still runs, and some of its kernels then read

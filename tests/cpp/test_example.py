@@ -68,7 +68,7 @@ def test_a_plain_detector_gives_pythons_boxes(program, root, tmp_path):
     tasks = pytest.importorskip("ultralytics.nn.tasks")
     x = images(2, 320, 256)
     weights = seed(tasks.DetectionModel("yolov8n.yaml", verbose=False), x)
-    model = zoo.with_uint8_input(zoo.load("yolov8n", weights, plain=True, threshold=0.001), [0] * 3, [1] * 3)
+    model = zoo.with_uint8_input(zoo.load("yolov8n", weights, plain=True, score_threshold=0.001), [0] * 3, [1] * 3)
     engine = td.build(model, td.Input("image", (1, 320, 256, 3), "uint8"), precision="fp16", check=False)
     engine.save(tmp_path / "a.plan")
     pixels = np.random.default_rng(0).integers(0, 256, (320, 256, 3), np.uint8)

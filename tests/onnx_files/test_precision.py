@@ -163,17 +163,31 @@ def test_masks_and_norms_survive_fp16(runner, options):
 
 
 @pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
-def test_torchs_guard_for_a_row_that_is_all_masked(runner, fill):
+@pytest.mark.parametrize(("precision", "limit"), [("fp16", 4e-3), ("bf16", 3e-2)])
+def test_torchs_guard_for_a_row_that_is_all_masked(runner, fill, precision, limit):
     nodes = [
         node("Transpose x > k", perm=[0, 1, 3, 2]), node("MatMul x k > s"), node("Add s mask > m"),
         node("Softmax m > p"), node("IsNaN p > bad"), node("Where bad zero p > safe"), node("MatMul safe x > y"),
     ]  # fmt: skip
     mask = np.where(np.tri(16, k=-1), 0, fill).astype(np.float32)
     model = written(nodes, ("n", 3, 16, 16), mask=mask, zero=np.float32(0))
-    network = td.from_onnx(model.SerializeToString(), td.Input("x", (BATCH, 3, 16, 16)), precision="fp16")
+    network = td.from_onnx(model.SerializeToString(), td.Input("x", (BATCH, 3, 16, 16)), precision=precision)
     with np.errstate(invalid="ignore"):
         (expected,) = ReferenceEvaluator(model).run(None, {"x": X / 4})
-    assert relative_error(runner(network)(X / 4), expected) < 4e-3 and expected[:, :, 0].any() == np.isfinite(fill)
+    assert relative_error(runner(network)(X / 4), expected) < limit and expected[:, :, 0].any() == np.isfinite(fill)
+
+
+def test_torchs_attention_gets_scores_beyond_fp16_and_no_needless_guard(runner):
+    def attend(x):
+        q = x.reshape(-1, 2, 12, 32)
+        keys = torch.cat([q[..., 1:] * 0.2, q[..., :1] * 0 + 2000], 3)
+        queries = torch.cat([q[..., :-1] * 0.2, q[..., :1] * 0 + 200], 3)  # every score is about 70,000
+        return F.scaled_dot_product_attention(queries, keys, q, q[:, :1, None, :, 0] > -2)
+
+    network = td.from_onnx(exported(Apply(attend), X, dynamo=True), *inputs_like(X), precision="fp16")
+    assert live(network, "MATRIX_MULTIPLY")[0].layer.op1.name == "TRANSPOSE"
+    assert np.isfinite(runner(network, check=False)(X)).all()
+    assert not [node for node in live(network, "UNARY") if node.layer.op.name == "ISNAN"]
 
 
 CASES = {

@@ -20,7 +20,7 @@ from ..ops.base import as_operand, network_of
 from ..ops.shapes import broadcast_shape, with_rank
 from ..plugins import limits, signature, source
 from ..plugins.description import Launch, Spec, as_floats, as_list, describe, output_specs, plain, specs_of
-from ..plugins.kernel import node_classes
+from ..plugins.kernel import Kernel, node_classes
 from .module import Module
 from .parameter import Buffer
 from .plugin import exported
@@ -107,40 +107,8 @@ class CustomNode(Module):
             tensors = [with_rank(x, rank) for x in tensors]
         if type(self).reference is CustomNode.reference:
             self.reference()
-        results = self._emit(network, tensors)
+        results = _emit(self, network, tensors)
         return results[0] if len(results) == 1 else tuple(results)
-
-    def _emit(self, network: Graph, tensors: list[Tensor]) -> list[Tensor]:
-        name, types = type(self).__name__, declared_types(type(self).__name__, self.input_types, len(tensors))
-        raws = raw_inputs(network, tensors, types)
-        specs = specs_of([(tuple(raw.shape), kind or from_trt(raw.dtype)) for raw, kind in zip(raws, types)])
-        results = output_specs(self, specs)
-        quantized = Quantized(network, tensors, types, [result.dtype for result in results])
-        refusal, is_float = None, bool(quantized.ports) and not quantized.in_int8
-        if is_float and self.elementwise is not None:
-            specs, results = (as_floats(side, network.dtype) for side in (specs, results))
-        kernel = describe(self, self._attributes(), specs, results, quantized.scales)
-        if is_float and self.elementwise is None:
-            ports = [
-                port._replace(dtype=spec.dtype.name)
-                for port, spec in zip(kernel.outputs, as_floats(results, network.dtype))
-            ]
-            kernel = replace(kernel, outputs=ports)
-            refusal = (
-                f"{name} has qint8 tensors, so it is built only in precision \"int8\", the network's or its module's"
-            )
-        frozen = copy.copy(self)  # the simulator, like the engine, keeps the attributes that were traced
-        reference = quantized.around(functools.partial(simulated, frozen.reference))
-        call = NodeCall(kernel, quantized.enter(raws), [], reference, network.origin(0), self.independent_rows, refusal)
-        if kernel.source is not None and not kernel.broadcasts:
-            _check_launches(network, call)
-        if self.plugin_library is not None and backend.has_plugins() and not refusal:
-            outputs = exported(self.plugin_library, kernel)._emit(network, call.inputs, reference)
-            if (types := [from_trt(raw.dtype).name for raw in outputs]) != [port.dtype for port in kernel.outputs]:
-                raise PluginError(f"the plugin_library of {name} gives {types} here, unlike the node; export it again")
-        else:
-            outputs = _added(network, call)
-        return quantized.leave([network.wrap(output) for output in outputs])
 
     def _attributes(self) -> dict[str, Any]:
         declared, found = self._declared(), {}
@@ -160,6 +128,41 @@ class CustomNode(Module):
 def _widest(sizes: Sequence[Any]) -> Any:
     wide = [size for size in sizes if isinstance(size, Expr) or size != 1]
     return next((size for size in wide if isinstance(size, int)), None) or functools.reduce(sym_max, wide or [1])
+
+
+def _emit(node: CustomNode, network: Graph, tensors: list[Tensor]) -> list[Tensor]:
+    types = declared_types(type(node).__name__, node.input_types, len(tensors))
+    raws = raw_inputs(network, tensors, types)
+    specs = specs_of([(tuple(raw.shape), kind or from_trt(raw.dtype)) for raw, kind in zip(raws, types)])
+    results = output_specs(node, specs)
+    quantized = Quantized(network, tensors, types, [result.dtype for result in results])
+    kernel, refusal = _described(node, specs, results, quantized, network.dtype)
+    frozen = copy.copy(node)  # the simulator, like the engine, keeps the attributes that were traced
+    reference = quantized.around(functools.partial(simulated, frozen.reference))
+    call = NodeCall(kernel, quantized.enter(raws), [], reference, network.origin(0), node.independent_rows, refusal)
+    if kernel.source is not None and not kernel.broadcasts:
+        _check_launches(network, call)
+    if node.plugin_library is not None and backend.has_plugins() and not refusal:
+        outputs = exported(node.plugin_library, kernel)._emit(network, call.inputs, reference)
+        if (given := [from_trt(raw.dtype).name for raw in outputs]) != [port.dtype for port in kernel.outputs]:
+            raise PluginError(f"the plugin_library of {kernel.name} gives {given}, unlike the node; export it again")
+    else:
+        outputs = _added(network, call)
+    return quantized.leave([network.wrap(output) for output in outputs])
+
+
+def _described(
+    node: CustomNode, specs: list[Spec], results: list[Spec], quantized: Quantized, floats: Any
+) -> tuple[Kernel, str | None]:
+    """Its kernel, and why that can't be built, if it can't. Outside INT8, qint8 tensors are floats."""
+    if quantized.in_int8 or not quantized.ports:
+        return describe(node, node._attributes(), specs, results, quantized.scales), None
+    if node.elementwise is not None:
+        return describe(node, node._attributes(), as_floats(specs, floats), as_floats(results, floats)), None
+    kernel = describe(node, node._attributes(), specs, results)
+    ports = [port._replace(dtype=spec.dtype.name) for port, spec in zip(kernel.outputs, as_floats(results, floats))]
+    refusal = f'{kernel.name} has qint8 tensors, so it is built only in precision "int8", as by module_precision'
+    return replace(kernel, outputs=ports), refusal
 
 
 def _check_launches(network: Graph, call: NodeCall) -> None:

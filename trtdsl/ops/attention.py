@@ -66,12 +66,17 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: An
         # Half the range is low enough for the softmax, and adding a score to it can't overflow into NaN.
         lowest = -dtypes.largest(scores.dtype) / 2
         return softmax(_masked(scores, mask, lowest, lowest), -1)
+    scores = wide_scores(query, key, scale)
+    # A float mask's floor swallows ordinary scores, as -1e9 does in torch.
+    return cast(softmax(_masked(scores, mask, -(2.0**16) * _HEADROOM, -(2.0**29)), -1), dtypes.float16)
+
+
+def wide_scores(query: Tensor, key: Tensor, scale: Any, transposed: bool = True) -> Tensor:
+    """The scaled product of fp16 queries and keys, in float32."""
     # TensorRT fuses this form into one kernel, whose scores are then float32. Float32 operands would undo the fusion.
     # The product is shrunk so that it fits fp16 where it isn't fused, by a power of two so that it keeps its digits.
     shrink = 2.0 ** math.floor(math.log2(abs(scale))) / _HEADROOM if is_number(scale) and scale else 1 / _HEADROOM
-    scores = cast(product(query * shrink, key, transposed=True), dtypes.float32) * (scale / shrink)
-    # A float mask's floor swallows ordinary scores, as -1e9 does in torch.
-    return cast(softmax(_masked(scores, mask, -(2.0**16) * _HEADROOM, -(2.0**29)), -1), dtypes.float16)
+    return cast(product(query * shrink, key, transposed), dtypes.float32) * (scale / shrink)
 
 
 def _masked(scores: Tensor, mask: Tensor | None, fill: float, floor: float) -> Tensor:

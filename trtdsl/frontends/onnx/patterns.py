@@ -4,22 +4,29 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ...core import dtypes
 from ...graph import Node, Tensor, View
 from ...ops.activations import gelu
+from ...ops.attention import wide_scores
 from ...ops.elementwise import where
 from ...ops.linalg import product
 from ...ops.normalization import layer_norm
 from ...ops.shapes import reshape
 from ...ops.unary import isnan
+from ...passes.rewrites.matching import operations, transposed
+
+
+def _only_reshapes(node: Node) -> bool:
+    if node.kind != "SHUFFLE":
+        return False
+    sides = (node.layer.first_transpose, node.inputs[0]), (node.layer.second_transpose, node.outputs[0])
+    return all(order[axis] == axis for order, raw in sides for axis in range(len(raw.shape)))
 
 
 def follows_softmax(view: View, node: Node) -> bool:
     """Whether it is the reshape that the parser adds after each softmax, and changes nothing."""
-    softmax = view.makers.get(node.inputs[0]) if node.kind == "SHUFFLE" else None
+    softmax = view.makers.get(node.inputs[0]) if _only_reshapes(node) else None
     if not softmax or softmax.kind != "SOFTMAX":
-        return False
-    axes = range(len(softmax.outputs[0].shape))
-    if any(order[axis] != axis for order in (node.layer.first_transpose, node.layer.second_transpose) for axis in axes):
         return False
     source = view.makers.get(node.reads[-1])
     while source and source.kind == "CAST":
@@ -37,16 +44,53 @@ class Patterns:
 
     def emit(self, last: Node) -> Tensor | None:
         """The function that ends with this node, if one does. The steps before it are left dead."""
+        if last.kind == "MATRIX_MULTIPLY":
+            if operations(last) != ("NONE", "NONE"):
+                return None
+            return self._guarded_product(last) if (scores := self._scores(last)) is None else scores
         result = self._gelu(last.outputs[0])
         return self._layer_norm(last.outputs[0]) if result is None else result
 
-    def guarded_attention(self, node: Node) -> Tensor | None:
+    def _scores(self, node: Node) -> Tensor | None:
+        """`(q * a) @ (k.mT * b)` before a softmax, as torch writes its attention. Scaling keys would cost a kernel."""
+        readers = self._view.live_readers(node.outputs[0])
+        readers += [
+            later
+            for reader in readers
+            if reader.kind == "ELEMENTWISE"
+            for later in self._view.live_readers(reader.outputs[0])
+        ]
+        pairs = [self._operands(raw, "PROD") for raw in node.inputs]
+        if not all(pairs) or all(reader.kind != "SOFTMAX" for reader in readers):
+            return None
+        (queries, a), (keys, b) = ((x, self.number(factor)) for x, factor in pairs)
+        if not a or not b or {self._tensor(queries).dtype, self._tensor(keys).dtype} != {dtypes.float16}:
+            return None
+        source = self._untransposed(keys)
+        return wide_scores(self._tensor(queries), self._tensor(source or keys), a * b, transposed=source is not None)
+
+    def _untransposed(self, raw: Any) -> Any:
+        """The tensor whose last two axes were swapped to make this one, perhaps between two reshapes."""
+        if (source := transposed(self._view, raw)) is not None:
+            return source
+        outer = self._view.makers.get(raw)
+        joined = transposed(self._view, outer.inputs[0]) if outer and _only_reshapes(outer) else None
+        inner = self._view.makers.get(joined)
+        if not inner or not _only_reshapes(inner):
+            return None
+        *leading, rows, columns = inner.inputs[0].shape
+        is_known = (
+            min(rows, columns) > 0 and leading.count(-1) < 2 and tuple(inner.outputs[0].shape)[-2:] == (rows, columns)
+        )
+        return inner.inputs[0] if is_known and tuple(raw.shape) == (*leading, columns, rows) else None
+
+    def _guarded_product(self, node: Node) -> Tensor | None:
         """`where(isnan(p), 0, p) @ v`, torch's way to give zeros for a row that is all masked.
 
         RTX can't build that in 16 bits. Such a row is NaN after the product too, so it is cleared there.
         """
         select = self._view.makers.get(node.inputs[0])
-        if not select or select.kind != "SELECT" or {node.layer.op0.name, node.layer.op1.name} != {"NONE"}:
+        if not select or select.kind != "SELECT":
             return None
         condition, zero, weights = select.inputs
         maker = self._view.makers.get(weights)
@@ -56,7 +100,15 @@ class Patterns:
         if softmax.kind != "SOFTMAX" or softmax.layer.axes != 1 << len(weights.shape) - 1:
             return None
         result = product(self._tensor(weights), self._tensor(node.inputs[1]))
-        return where(isnan(result), 0.0, result)
+        return result if self._has_finite_mask(softmax) else where(isnan(result), 0.0, result)
+
+    def _has_finite_mask(self, softmax: Node) -> bool:
+        """Then no row is NaN, and clearing them would cost a kernel for nothing."""
+        kinds = {
+            node.kind: node for raw in self._operands(softmax.inputs[0], "SUM") if (node := self._view.makers.get(raw))
+        }
+        fills = [self.number(raw) for raw in kinds["SELECT"].inputs[1:]] if "SELECT" in kinds else [None]
+        return "MATRIX_MULTIPLY" in kinds and all(fill is not None and math.isfinite(fill) for fill in fills)
 
     def number(self, raw: Any) -> float | None:
         """Its value, if it is one constant number."""

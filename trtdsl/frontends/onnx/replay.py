@@ -137,7 +137,7 @@ class Replay:
             return None
         if node.kind == "ELEMENTWISE":
             return self._arithmetic(node)
-        if node.kind == "MATRIX_MULTIPLY" and (result := self._patterns.guarded_attention(node)) is not None:
+        if node.kind == "MATRIX_MULTIPLY" and (result := self._patterns.emit(node)) is not None:
             return result
         operands = [raw and self.read(self._held[raw]) for raw in node.inputs]
         if node.kind == "REDUCE" and layer.op.name != "PROD":
@@ -159,7 +159,7 @@ class Replay:
         types = [self.read(self._held[raw]).value.dtype for raw in floats if self._is_data(raw)]
         if node.kind in _PRODUCTS and own in types:  # as under `torch.autocast`
             return own
-        if own == dtypes.float16 and self._large.intersection(floats):
+        if self._large.intersection(floats):  # bf16 can't hold the lowest float32 either, which masks often are
             return dtypes.float32
         return functools.reduce(dtypes.promote, types or [own])
 
@@ -192,7 +192,8 @@ class Replay:
             x, number = self.read(self._held[raw]), self._patterns.number(raw)
             # A single number that is computed from sizes may be a count of elements, which fp16 can't hold.
             is_table = not self._is_data(raw) and not x.is_constant and set(x.value.dims) - {1}
-            operands.append(convert(x, dtype) if is_table else x if number is None else number)
+            x = cast(x, dtype) if self._is_data(raw) else convert(x, dtype) if is_table else x
+            operands.append(x if number is None else number)
         result = _ARITHMETIC.get(name, functools.partial(elementwise.binary, name))(*operands)
         return cast(result, dtype) if _is_float(node.outputs[0]) else result  # type: ignore[no-any-return]
 
