@@ -73,7 +73,7 @@ NODES = {
     "SumAndProduct": (SumAndProduct(),),
     "Repeat": (Repeat(3), td.Input("x", (BATCH, 5))),
     "Reverse": (Reverse(), ROWS),
-    "Sample": (Sample(), ROWS, td.Input("places", (BATCH,))),
+    "Sample": (Sample(), ROWS, td.Input("places", (td.Dim("count", max=99),))),
     "RowMaximum": (RowMaximum(), ROWS),
     "Centre": (Centre(),),
     "QuantizedHardSwish": (QuantizedHardSwish(),),
@@ -179,11 +179,27 @@ def test_the_command(tmp_path):
 
 
 @tensorrt.needs_nvcc
-@pytest.mark.parametrize("name", ["Tunable", "Sample", "QuantizedDot"])
+@pytest.mark.parametrize("name", ["Tunable", "Sample"])
 def test_the_kernel_and_its_launch_compile_with_no_header_of_tensorrts(tmp_path, name):
     export(name, tmp_path)
     tensorrt.run("nvcc", "-std=c++17", "-arch=compute_80", "-c", "node.cu", cwd=tmp_path)
     assert (tmp_path / "node.o").stat().st_size
+
+
+@tensorrt.needs_nvcc
+def test_axes_that_share_a_dim_must_be_equal(tmp_path):
+    (export("QuantizedDot", tmp_path) / "main.cu").write_text("""
+    #include <cstdio>
+    #include "node.cu"
+    using namespace QuantizedDot_plugin;
+    int main() {
+        const Shape same[] = {{2, {3, 8}}, {2, {3, 8}}}, other[] = {{2, {3, 8}}, {2, {3, 4}}};
+        const Fields fields = {{1, 1}, {1}};
+        std::printf("%d %s", !refusal(0, same, fields), refusal(0, other, fields));
+    }
+    """)
+    tensorrt.run("nvcc", "-std=c++17", "-arch=compute_80", "main.cu", "-o", "main", cwd=tmp_path)
+    assert tensorrt.run(tmp_path / "main").stdout == "1 axis 1 of input 1 must be as long as axis 1 of input 0"
 
 
 PROGRAM = """

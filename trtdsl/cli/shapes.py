@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def inputs(args: argparse.Namespace, batch: int | Dim, in_file: Sequence[Input] = ()) -> list[Input]:
     """Those of `--input`. An ONNX file's own inputs need none, since `--dim` takes the names of their axes."""
-    sizes = {name: command.dim(name, size) for name, _, size in (text.rpartition("=") for text in args.dim)}
+    sizes = {name: command.dim(name, size) for name, _, size in (text.partition("=") for text in args.dim)}
     sizes, used, types = {"batch": batch} | sizes, set[str](), {spec.name: spec.dtype.name for spec in in_file}
     found = [_parsed(text, sizes, types, used) for text in args.input]
     rest = [spec for spec in in_file if spec.name not in [given.name for given in found]]

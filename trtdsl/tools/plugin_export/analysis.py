@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core import dtypes
 from ...core.expr import as_tree
-from ...core.signature import Input
+from ...core.signature import Input, dims_of
 from ...errors import Error, PluginError, UnsupportedError
 from ...frontends.precision import FLOATS
 from ...nn.custom import CustomNode
@@ -133,6 +133,11 @@ def _placeholder(name: str, value: Any) -> Any:
     return Dynamic("size", FIELD, name)
 
 
+def _shared_axes(inputs: Sequence[Input]) -> list[list[tuple[int, int]]]:
+    axes = [(size, index, axis) for index, spec in enumerate(inputs) for axis, size in enumerate(spec.shape)]
+    return [[(index, axis) for size, index, axis in axes if size == dim] for dim in dims_of(inputs)]
+
+
 def _compiles(export: Export, capability: int = 80) -> bool:
     try:
         return bool(nvrtc.compile_source(cpp.device_text(export), "plugin", capability, ptx=True))
@@ -157,7 +162,7 @@ def analyse(custom: CustomNode, inputs: Sequence[Input]) -> Export:
         own = [name for name in free if name not in scales]
         fields = [Field(name, value, name not in free) for name, value in values.items()]
         found = [node.form(*key, own) for key in forms]
-        return Export(node.code, is_elementwise, names, results, len(node.weights), found, fields)
+        return Export(node.code, is_elementwise, names, results, len(node.weights), found, fields, _shared_axes(inputs))
 
     export = with_free(list(scales))
     if scales and not _compiles(export):

@@ -194,6 +194,10 @@ def _refusals(export: Export) -> list[str]:
             faults = [f"in[{i}].rank != {len(port.shape)}"]
             faults += [f"in[{i}][{axis}] != {n}" for axis, n in enumerate(port.shape) if isinstance(n, int)]
             lines.append(f'if ({" || ".join(faults)}) return "input {i} must have the shape {shown(port.shape)}";')
+    for (i, axis), *others in [] if export.is_elementwise else export.shared_axes:
+        for j, other in others:
+            fault = f"axis {other} of input {j} must be as long as axis {axis} of input {i}"
+            lines.append(f'if (in[{j}][{other}] != in[{i}][{axis}]) return "{fault}";')
     for index, form in enumerate(export.forms):
         if scales := " && ".join(f"{_scale(export, port)} > 0" for port in form.quantized):
             lines.append(

@@ -33,6 +33,7 @@ class Export:
     weights: int
     forms: list[Form]
     fields: list[Field]
+    shared_axes: list[list[tuple[int, int]]]  # for each Dim, the inputs and axes that have it
     has_turing: bool = False  # whether it compiles for sm75
 
     @property
