@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,6 +17,7 @@ from ..nn.state import StateError, watching
 from ..ops.casts import convert
 from .arguments import Arguments
 from .guesses import Guesses, settled
+from .onnx import is_source
 from .outputs import OutputTypes, check_named, mark
 from .precision import Precisions
 
@@ -141,7 +141,7 @@ def record(
     """The layers that a module, ours or torch's, or a function of tensors emits."""
     if isinstance(model, type) or not callable(model):
         kind = "a class; create the model first" if isinstance(model, type) else f"a {type(model).__name__}"
-        kind += "; for an ONNX file, call td.from_onnx" * isinstance(model, str | os.PathLike | bytes)
+        kind += "; for an ONNX file, call td.from_onnx" * is_source(model)
         raise ArgumentError(f"trace takes a Module, trtdsl's or torch's, or a function of tensors, but got {kind}")
 
     def once(guesses: Guesses) -> Trace:

@@ -145,7 +145,7 @@ def calibrate(
     A batch is an array, a tuple of them or a dict by input name. `method` is "max", "percentile" or "entropy".
     The model may be an ONNX file, with `inputs` and `nodes=` as for `from_onnx`.
     """
-    if callable(model) or not onnx.is_source(model):
+    if not onnx.is_source(model):
         traced = _in_fp32(model, Arguments.declare(model, inputs, named, _OPTIONS))
     elif unknown := set(named) - {"nodes"}:
         raise ArgumentError(f"there is no option {min(unknown)!r} for calibrating an ONNX file")

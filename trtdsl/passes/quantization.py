@@ -82,11 +82,11 @@ def quantize_network(view: View, found: Sequence[Activation]) -> dict[str, Value
     done = {}
     for activation in found:
         key, op, _ = activation
+        if isinstance(op, QuantizedPorts):  # its layers came with its kernel, which holds the scales
+            continue
         node = view.makers[op.output.raw]
         dtype = TYPES.get(node.origin.scope.precision)
         needed = key in view.graph.ranges or not isinstance(op, Sum)  # a sum is only faster for it
-        if isinstance(op, QuantizedPorts):  # its layers came with its kernel, which holds the scales
-            continue
         if dtype is not None and node in view.live and needed and _has_kernel(op, dtype):
             view.replace(op.output.raw, functools.partial(_quantized, activation, dtype, range_of(view.graph, key)))
             done[key] = activation.value

@@ -61,9 +61,7 @@ def _attribute(function: Any, name: str) -> int:
 
 
 def _limits(function: Any, device: cuda.Device) -> limits.Limits:
-    cu = cuda.driver()
-    most = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-    shared = cuda.check(cu.cuDeviceGetAttribute(most, device.index)) - _attribute(function, "SHARED_SIZE_BYTES")
+    shared = device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - _attribute(function, "SHARED_SIZE_BYTES")
     return limits.Limits(_attribute(function, "MAX_THREADS_PER_BLOCK"), shared)
 
 

@@ -4,7 +4,7 @@ import ast
 import linecache
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -160,6 +160,11 @@ def pointee_probe() -> str:
     return "\n".join(lines)
 
 
+def work_types(ports: Sequence[Port], quantized: Container[int]) -> list[str]:
+    """Those in which an element-wise kernel's code sees its tensors."""
+    return ["float" if "float" in port.dtype or i in quantized else C_TYPES[port.dtype] for i, port in enumerate(ports)]
+
+
 def elementwise_kernel(
     code: str,
     inputs: Mapping[str, Port],
@@ -176,7 +181,7 @@ def elementwise_kernel(
     ports = [*inputs.values(), *outputs.values()]
     ins, outs, axes = range(len(inputs)), range(len(inputs), len(ports)), range(len(ports[-1].shape))
     stored = [C_TYPES[port.dtype] for port in ports]
-    work = ["float" if "float" in port.dtype or i in scales else stored[i] for i, port in enumerate(ports)]
+    work = work_types(ports, scales)
     includes, code = without_includes(code)
     read = {i: f"v{i}.at[k] * {float_literal(scale)}" for i, scale in scales.items()}
     written = {i: f"fminf(fmaxf(rintf(e{i} / {float_literal(s)}), -128.f), 127.f)" for i, s in scales.items()}

@@ -1,6 +1,7 @@
 """Some of the parser's layers as our own operations, whose forms the passes know."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from ...backend import layers
 from ...core.expr import sym_max
 from ...graph import Node, Tensor, View
 from ...ops.base import constant
-from ...ops.conv_layer import Geometry
 from ...ops.convolution import convolved
 from ...ops.deconvolution import deconvolved
 from ...ops.linalg import linear
@@ -17,6 +17,7 @@ from ...ops.normalization import batch_norm
 from ...ops.padding import pad
 from ...ops.pooling import avg_pool2d, avg_pool3d
 from ...ops.shapes import strided
+from ...passes.rewrites.matching import geometry_of
 
 
 def emit(view: View, node: Node, operands: Sequence[Any]) -> Tensor | None:
@@ -31,25 +32,24 @@ def _weights(view: View, node: Node, name: str) -> np.ndarray | None:
 
 
 def _convolution(view: View, node: Node, x: Tensor, weight: Any = None, bias: Any = None) -> Tensor | None:
-    layer, transposed = node.layer, node.kind == "DECONVOLUTION"
+    layer, geometry = node.layer, geometry_of(node)
+    kernel, transposed = geometry.kernel, geometry.transposed
     values, offsets, mode = _weights(view, node, "kernel"), _weights(view, node, "bias"), layer.padding_mode.name
     if values is None or offsets is None or mode == "EXPLICIT_ROUND_UP" or (transposed and "SAME" in mode):
         return None
-    sizes = layer.kernel_size_nd, layer.stride_nd, layer.dilation_nd, layer.pre_padding, layer.post_padding
-    kernel, stride, dilation, before, after = map(tuple, sizes)
     if weight is None:
         rows = (-1, layer.num_output_maps // layer.num_groups) if transposed else (layer.num_output_maps, -1)
         weight = constant(values.reshape(*rows, *kernel))
     bias = constant(offsets) if bias is None and offsets.size else bias
     if "SAME" in mode:
-        axes = zip(x.shape[2:], kernel, stride, dilation)
+        axes = zip(x.shape[2:], kernel, geometry.stride, geometry.dilation)
         totals = [sym_max(d * (k - 1) - (n - 1) % s, 0) if s > 1 else d * (k - 1) for n, k, s, d in axes]
         halves = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
         before, after = halves if mode == "SAME_UPPER" else halves[::-1]
         if not all(isinstance(total, int) for total in totals):
             x = pad(x, [width for pair in zip(before[::-1], after[::-1]) for width in pair])
             before = after = (0,) * len(kernel)
-    geometry = Geometry(kernel, stride, dilation, before, after, layer.num_groups, transposed)
+        geometry = replace(geometry, before=before, after=after)
     if transposed:
         return deconvolved(f"conv_transpose{len(kernel)}d", x, weight, bias, geometry)
     return convolved(f"conv{len(kernel)}d", x, weight, bias, geometry)
@@ -89,8 +89,9 @@ def _slice(view: View, node: Node, x: Tensor, *given: Any) -> Tensor | None:
     layer, (start, _, stride, _, listed) = node.layer, [*given, *[None] * 5][:5]
     if layer.mode.name != "STRICT_BOUNDS" or any(t is not None and not t.is_constant for t in (start, stride, listed)):
         return None
+    settings = layers.settings(layer)
     own_starts, own_steps, axes = (
-        layers.settings(layer).get(name) if tensor is None else tensor.value.array.tolist()
+        settings.get(name) if tensor is None else tensor.value.array.tolist()
         for name, tensor in (("start", start), ("stride", stride), ("axes", listed))
     )
     starts, sizes, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim

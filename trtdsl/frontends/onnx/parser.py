@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ...backend import layers, messages, trt
 from ...backend.datatypes import from_trt
@@ -20,19 +20,19 @@ OWN_TYPES = "the ONNX file's types"
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
-def is_source(thing: Any) -> bool:
+def is_source(thing: Any) -> TypeGuard[Source]:
     return isinstance(thing, str | os.PathLike | bytes)
 
 
 def read(source: Source) -> tuple[bytes, Path | None]:
     """The model's bytes, and its file if it has one."""
-    if isinstance(source, bytes):
-        return source, None
     if not is_source(source):
         raise ArgumentError(
             f"from_onnx takes a path or bytes, but got a {type(source).__name__}; "
             "for a model of the onnx package, pass model.SerializeToString()"
         )
+    if isinstance(source, bytes):
+        return source, None
     path = as_path(source)
     try:
         content = path.read_bytes()

@@ -92,8 +92,8 @@ class _Recorder:
         ends = {name: named[alias(name)] for name in wanted}
         view.live |= view.upstream(view.makers[raw] for raw in (*kept.values(), *ends.values()))
         held = self._replay.start(view, dict(zip(layers.inputs(scratch.raw), map(self.tensors.__getitem__, given))))
-        owners = self._owners(view, names)
-        for step, run in itertools.groupby(view.ordered(), owners.get):
+        order = view.ordered()
+        for step, run in itertools.groupby(order, self._owners(view, order, names).get):
             with self._inside(step):
                 for node in run:
                     self._replay.emit(node, step.proto.op_type if step else "")
@@ -104,10 +104,10 @@ class _Recorder:
                 self.types[name] = from_trt(raw.dtype)
         return {name: held[raw] for name, raw in ends.items()}
 
-    def _owners(self, view: View, names: Mapping[Any, str]) -> dict[Node, Step]:
+    def _owners(self, view: View, order: Sequence[Node], names: Mapping[Any, str]) -> dict[Node, Step]:
         """The parser names a node's outputs. Any other layer belongs to the first node that needs it."""
         makers, owners, seen = self._model.makers, dict[Node, Step](), set[Node]()
-        named = {node: makers[names[raw]] for node in view.ordered() for raw in node.outputs if names[raw] in makers}
+        named = {node: makers[names[raw]] for node in order for raw in node.outputs if names[raw] in makers}
         for node, step in named.items():
             seen |= (needed := view.upstream([node], seen))
             owners |= dict.fromkeys(needed, step)

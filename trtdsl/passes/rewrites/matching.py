@@ -77,10 +77,16 @@ def _weights_and_geometry(view: View, node: Node) -> tuple[np.ndarray, np.ndarra
     weight, bias = (view.graph.weights(layer, name) for name in ("kernel", "bias"))
     if weight is None or bias is None:
         return None
+    geometry = geometry_of(node)
+    return weight.reshape(layer.num_output_maps, -1, *geometry.kernel), bias, geometry
+
+
+def geometry_of(node: Node) -> Geometry:
+    """That of a convolution or a deconvolution, with its explicit padding."""
+    layer = node.layer
     sizes = layer.kernel_size_nd, layer.stride_nd, layer.dilation_nd, layer.pre_padding, layer.post_padding
     kernel, stride, dilation, before, after = map(tuple, sizes)
-    geometry = Geometry(kernel, stride, dilation, before, after, layer.num_groups)
-    return weight.reshape(layer.num_output_maps, -1, *kernel), bias, geometry
+    return Geometry(kernel, stride, dilation, before, after, layer.num_groups, node.kind == "DECONVOLUTION")
 
 
 def is_max_pool(node: Node, size: int, stride: int, padding: int) -> bool:

@@ -72,12 +72,8 @@ def default(field: Field) -> str:
 
 
 def _work_types(export: Export) -> list[str]:
-    """Those in which an element-wise kernel's code sees its tensors."""
     form = export.forms[0]
-    ports = enumerate([*form.kernel.inputs, *form.kernel.outputs])
-    return [
-        "float" if "float" in port.dtype or i in form.quantized else source.C_TYPES[port.dtype] for i, port in ports
-    ]
+    return source.work_types([*form.kernel.inputs, *form.kernel.outputs], form.quantized)
 
 
 def _code(export: Export) -> str:
