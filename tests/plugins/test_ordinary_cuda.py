@@ -94,6 +94,7 @@ def test_constants_and_integer_types_need_no_header(runner):
         "#define INFINITY __int_as_float(0x7f800000)\n#define FLT_MAX 3.4e38f",
         "#include <stdint.h>\n#include <math.h>\n#include <float.h>\n#include <cuda.h>\n#include <cuda_runtime.h>",
         "#include <type_traits>\n#include <utility>\n#include <cassert>\nstatic_assert(std::is_same_v<T, float>);",
+        "#include <array>\n#include <tuple>\nstatic_assert(std::tuple_size<std::array<T, 2>>::value == 2);",
         "#include <cub/cub.cuh>",
     ],
 )
