@@ -1,5 +1,6 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs and prints what the page shows, and its links lead somewhere."""
 
+import doctest
 import re
 
 import pytest
@@ -13,8 +14,12 @@ from trtdsl.passes import rewrites
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    return "\n".join(blocks(page, "python"))
 
 
 def cases(page):
@@ -27,6 +32,9 @@ def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page))
     result = python("page.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
+    shown = "...".join(["", *(block.strip() for block in blocks(page, "output")), ""])  # three dots match any text
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(shown, result.stdout, flags), result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
