@@ -81,7 +81,7 @@ class Predictor:
 
     @property
     def task(self) -> str:
-        """One of classify, detect, segment, pose, obb, semantic and embed."""
+        """One of classify, detect, segment, pose, obb, semantic, embed, read and upscale."""
         return self._task.kind
 
     def __call__(self, source: Any) -> Result:
@@ -111,6 +111,11 @@ class Predictor:
         return FrameRunner(self.engine, mean.tolist(), std.tolist(), planes=self._task.planes)
 
     def _results(self, group: list[Sample]) -> list[Result]:
+        for batch in self._task.split(group):
+            self._run_batch(batch)
+        return [sample.result for sample in group]
+
+    def _run_batch(self, group: list[Sample]) -> None:
         task, on_host = self._task, bool(group[0].arrays)
         with self._lock:  # the planes stay on the GPU until the masks are made
             if on_host:
@@ -124,7 +129,6 @@ class Predictor:
                     on_cpu = functools.partial(sample.placement.masks, own.get(planes), width=width, height=height)
                     own[planes] = on_cpu if on_host else functools.partial(self._frames.masks, row)
                 task.decode(sample, own)
-        return [sample.result for sample in group]
 
     def _row(self, outputs: Any, row: int, sample: Sample) -> Any:
         is_dict = isinstance(outputs, dict)

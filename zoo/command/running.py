@@ -42,9 +42,9 @@ class Run:
             pictures.check_folder(self.folder)
 
     def _annotates(self, task: Base, is_video: bool) -> bool:
-        """A classifier's pictures are annotated only if there is a place for them."""
-        wanted = task.kind != "classify" or is_video or (self.args.save_to and not self.args.format)
-        return isinstance(task, ImageTask) and bool(wanted) and not self.args.no_annotate
+        """Pictures that only get a label or a text are annotated only if there is a place for them."""
+        wanted = task.kind not in ("classify", "read") or is_video or (self.args.save_to and not self.args.format)
+        return "no_annotate" in task.extras and bool(wanted) and not self.args.no_annotate
 
     def prepare(self, task: Base) -> Base:
         for format in self.args.format or ():
@@ -122,6 +122,7 @@ def _summary(frames: Iterator[Result]) -> str:
     """A video's frames, and in how many of them each class was found."""
     start, seen, count = time.perf_counter(), Counter[str](), 0
     for count, result in enumerate(frames, 1):  # noqa: B007
-        seen.update({result.names[result.classes[0]]} if result.task == "classify" else set(result.labels))
+        labels = [result.names[result.classes[0]]] if result.task == "classify" else result.labels
+        seen.update({result.text} if result.text else set(labels))
     lines = [f"{result.source}: {count} frames, at {count / (time.perf_counter() - start):.1f} a second"]
     return "\n".join([*lines, *(f"  {name} in {frames} frames" for name, frames in seen.most_common(10))])

@@ -31,9 +31,13 @@ def annotated(result: Result) -> Image.Image:
     """A copy of the result's picture with all that was found on it. An object with an inverted box is left out."""
     if result.image is None:
         raise td.ArgumentError(f"the result for {result.source!r} has no picture to draw on")
+    if result.upscaled is not None:
+        return Image.fromarray(result.upscaled)
     image, unit = Image.fromarray(result.image), max(1, round(max(result.size) / 300))
     if result.class_map is not None:
         _tint_classes(image, result.class_map)
+    elif result.text is not None:
+        image.paste(_rendered(f"{result.text} {result.scores[0]:.2f}", 0, unit))
     elif result.boxes is not None:
         _draw_objects(image, result, result.boxes, unit)
     else:

@@ -32,6 +32,10 @@ def as_dict(result: Result) -> dict[str, Any]:
         record["width"], record["height"] = result.size
     if result.embedding is not None:
         record["embedding"] = _rounded(result.embedding, 8)
+    elif result.text is not None:
+        record |= {"text": result.text, "score": _rounded(result.scores[0], 5)}
+    elif result.upscaled is not None:
+        record["upscaled_height"], record["upscaled_width"] = result.upscaled.shape[:2]
     elif result.class_map is not None:
         record["classes"] = [_region(result, int(label), result.class_map) for label in np.unique(result.class_map)]
     else:

@@ -24,7 +24,7 @@ class Result:
     Rows are objects, or a classifier's classes, best first. A field that the task doesn't give is None.
     """
 
-    task: str  # classify, detect, segment, pose, obb, semantic or embed
+    task: str  # classify, detect, segment, pose, obb, semantic, embed, read or upscale
     source: str  # the file's path, the sentence, or a name for an array
     image: np.ndarray | None = None  # uint8 RGB (height, width, 3)
     frame: int | None = None  # its number in a video, from 0
@@ -38,6 +38,8 @@ class Result:
     mask_crops: Sequence[MaskCrop] | None = None  # `masks`, in little memory
     class_map: np.ndarray | None = None  # (height, width): each pixel's class
     embedding: np.ndarray | None = None
+    text: str | None = None  # what was read. `scores` holds its confidence
+    upscaled: np.ndarray | None = None  # uint8 RGB (height, width, 3)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -69,8 +71,14 @@ class Result:
         cos, sin = np.cos(angle), np.sin(angle)
         return np.stack([x + along * cos - across * sin, y + along * sin + across * cos], -1)
 
+    def crops(self) -> list[np.ndarray]:
+        """Each object's part of the picture, for another predictor. That of an oriented box is turned upright."""
+        from .crops import crops
+
+        return crops(self)
+
     def draw(self) -> Image.Image:
-        """The picture, with what was found drawn on it."""
+        """The picture, with what was found drawn on it; or the upscaled picture."""
         from .drawing import annotated
 
         return annotated(self)

@@ -1,14 +1,36 @@
 """A result in words."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from .result import Result
+
+MOST_COMPARED = 64
+
+
+def compared(results: Iterable[Result]) -> Iterator[str]:
+    """Embeddings with a number each, and then a table of how alike they are, unless it would be too large to read."""
+    vectors = []
+    for number, result in enumerate(results, 1):
+        if number <= MOST_COMPARED + 1:
+            vector = np.asarray(result.embedding)
+            vectors.append(vector / np.linalg.norm(vector))
+        yield f"{number}: {result}"
+    if 1 < len(vectors) <= MOST_COMPARED:
+        yield "Cosine similarity"
+        for number, row in enumerate(np.inner(vectors, vectors), 1):
+            yield f"{number:3}: {' '.join(f'{value:6.3f}' for value in row)}"
 
 
 def lines(result: Result) -> list[str]:
     """What follows the input's name."""
     if result.embedding is not None:
         return [f"[{', '.join(f'{value:.4f}' for value in result.embedding[:5])}, ...] of {len(result.embedding)}"]
+    if result.text is not None:
+        return [f"{result.scores[0]:6.1%}  {result.text!r}"]
+    if result.upscaled is not None:
+        return ["{} × {} to {} × {}".format(*result.size, *result.upscaled.shape[1::-1])]
     if result.class_map is not None:
         shares = np.bincount(result.class_map.ravel()) / result.class_map.size
         return [f"{share:6.1%}  {name}" for name, share in zip(result.names, shares) if share]

@@ -125,6 +125,10 @@ class Base(ABC):
         if group:
             yield group
 
+    def split(self, group: list[Sample]) -> Iterable[list[Sample]]:
+        """The batches that give a group's results. There are several if an input is cut into parts."""
+        return [group]
+
     def stacked(self, rows: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
         """The inputs for some samples' arrays. A batch that would be too small repeats them."""
         filled = itertools.islice(itertools.cycle(rows), max(span(self.batch)[0], len(rows)))

@@ -8,7 +8,7 @@ import numpy as np
 import trtdsl as td
 from trtdsl.frames import Placement
 
-from .base import Sample, span
+from .base import Sample
 from .images import ImageTask, known_names, softmax
 
 
@@ -27,14 +27,7 @@ class Task(ImageTask):
         return {self.spec.size_option: self.height}
 
     def placement(self, width: int, height: int) -> Placement | None:
-        """torchvision's resize and centre crop. At another --size, the crop keeps its share of the picture."""
-        size, resize = (span(self.width)[1], span(self.height)[1]), self.preprocessing.resize
-        if not resize:
-            return self.stretched(*size)
-        least_width, least_height = (side * resize // int(self.preprocessing.size) for side in size)
-        scaled = max(least_width, width * least_height // height), max(least_height, height * least_width // width)
-        left, top = (-round((whole - side) / 2) for whole, side in zip(scaled, size))
-        return Placement(size, scaled, (left, top), self.preprocessing.interpolation, fill=0)
+        return self.cropped(width, height)
 
     def class_names(self, count: int | None = None) -> Sequence[str]:
         """A single logit is for its class, against the lack of it. Names may be given for both."""

@@ -55,6 +55,16 @@ class ImageTask(Base):
     def stretched(self, width: int, height: int) -> Placement:
         return Placement((width, height), (width, height), interpolation=self.preprocessing.interpolation)
 
+    def cropped(self, width: int, height: int) -> Placement:
+        """torchvision's resize and centre crop. At another --size, the crop keeps its share of the picture."""
+        size, resize = (span(self.width)[1], span(self.height)[1]), self.preprocessing.resize
+        if not resize:
+            return self.stretched(*size)
+        least_width, least_height = (side * resize // int(self.preprocessing.size) for side in size)
+        scaled = max(least_width, width * least_height // height), max(least_height, height * least_width // width)
+        left, top = (-round((whole - side) / 2) for whole, side in zip(scaled, size))
+        return Placement(size, scaled, (left, top), self.preprocessing.interpolation, fill=0)
+
     def fit(self, sample: Sample) -> np.ndarray:
         """The input's pixels: uint8 (height, width, channels)."""
         return sample.placement.apply(sample.result.image, gray=self.channels == 1)

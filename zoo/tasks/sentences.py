@@ -15,6 +15,7 @@ from trtdsl.command import dim, hub_id
 
 from ..models.spec import ModelSpec
 from ..results import Result
+from ..results.text import compared
 from .base import Base, OnError, Sample, read_lines, span
 from .info import ModelInfo
 
@@ -84,12 +85,4 @@ class Task(Base):
         sample.result.embedding = outputs
 
     def describe(self, results: Iterable[Result]) -> Iterator[str]:
-        vectors = []
-        for number, result in enumerate(results, 1):
-            vector = np.asarray(result.embedding)
-            vectors.append(vector / np.linalg.norm(vector))
-            yield f"{number}: {result}"
-        if len(vectors) > 1:
-            yield "Cosine similarity"
-            for number, row in enumerate(np.inner(vectors, vectors), 1):
-                yield f"{number:3}: {' '.join(f'{value:6.3f}' for value in row)}"
+        return compared(results)

@@ -32,7 +32,7 @@ def preprocessing(config: Config, spec: ModelSpec, usual: Preprocessing) -> Prep
         settings, read = config.beside("sentence_bert_config.json"), _from_sentence_transformers  # type: ignore[assignment]
     else:
         settings = config.beside("preprocessor_config.json")  # type: ignore[assignment]
-        read = _from_classifier if spec.task == "classification" else _from_detector
+        read = _from_classifier if spec.task in ("classification", "embedding") else _from_detector
     if not settings or not settings.fields:
         return None
     try:
