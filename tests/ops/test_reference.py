@@ -31,10 +31,11 @@ PYTHON_NAMES = {"self": "input", "sections": "indices_or_sections"}  # where a s
 
 
 def table(heading):
-    """The names in each cell of the table under a heading."""
+    """The names in each cell of the tables under a heading."""
     section = (ROOT / "docs/operations.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    rows = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("|")][2:]
-    return [[re.findall(r"`([\w.]+)`", cell) for cell in row] for row in rows]
+    bodies = re.findall(r"^\|-.*\n((?:\|.*\n)+)", section, re.MULTILINE)
+    rows = [line.strip("|").split("|") for line in "".join(bodies).splitlines()]
+    return [[re.findall(r"`([^`]+)`", cell) for cell in row] for row in rows]
 
 
 def body(value):
@@ -46,7 +47,9 @@ def refused(value):
 
 
 def test_the_docs_list_every_name():
-    listed = [f"{space}.{name}" for (space,), names in table("Names") for name in names]
+    rows = [(space, name) for _, spaces, names in table("Names") for space in spaces for name in names]
+    listed = [f"{space}.{name.removesuffix('[_]')}" for space, name in rows]
+    listed += [f"Tensor.{name.replace('[_]', '_')}" for space, name in rows if space == "Tensor" and "[_]" in name]
     assert sorted(listed) == sorted(EVERYTHING)
 
 
@@ -55,7 +58,7 @@ def test_every_name_is_one_of_torchs():
 
 
 def test_the_docs_list_every_refused_argument():
-    listed = {(owner, argument) for (argument,), owners in table("Refused arguments") for owner in owners}
+    listed = {(owner, argument) for (argument,), owners in table("Unsupported arguments") for owner in owners}
     assert listed == {(name, argument) for name, (ours, _) in EVERYTHING.items() for argument in refused(ours)}
 
 
