@@ -43,6 +43,7 @@ class SymInt(Expr):
         super().__init__(op, left, right)
         self._network: Graph = (right if isinstance(left, int) else left).network
         self._raw: Any = None
+        self._remainder_of: tuple[SymInt, Any] | None = None  # for its name, since at the corners it is often just 0
 
     @classmethod
     def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -166,6 +167,19 @@ class SymInt(Expr):
             return self.tensor().clamp(**{"max" if op == "MIN" else "min": other})
         return _calculate(INTEGER_OPS[op], other, self) if swap else _calculate(INTEGER_OPS[op], self, other)
 
+    def __mod__(self, other: Any) -> SymInt:
+        is_negated = self.op == "SUB" and isinstance(self.left, int) and self.left == 0
+        if isinstance(other, int) and other > 1 and (is_negated or other == 2):
+            # This is the padding up to a multiple. In the usual form, RTX takes a padded size for one that may be
+            # negative, and refuses to resize it.
+            size = self.right if is_negated else self
+            result = (size + (other - 1)) // other * other - size
+        else:
+            result = super().__mod__(other)
+        if isinstance(result, SymInt):
+            result._remainder_of = self, other
+        return result
+
     def __truediv__(self, other: Any) -> Tensor:
         return _calculate(operator.truediv, self, other)
 
@@ -186,6 +200,8 @@ class SymInt(Expr):
         return self.tensor() ** exponent
 
     def __repr__(self) -> str:
+        if self._remainder_of:
+            return "{} % {}".format(*self._remainder_of)
         return name_size(self.network.probe(self.now))
 
 
