@@ -43,6 +43,7 @@ from .nn import ReLU as Relu
 from .nn.custom import CustomNode
 from .nn.nms import nms, nms_rotated
 from .nn.plugin import Plugin
+from .ops.vision import multi_scale_roi_align
 from .passes.calibration import Calibration
 from .plugins.description import Launch, Spec
 from .plugins.registry import list_plugins, load_plugins
@@ -58,8 +59,8 @@ __all__ = [
     "CheckpointError", "Conv", "CustomNode", "DeviceError", "Dim", "Engine", "EngineError", "Error", "Input", "Launch",
     "Network", "Plugin", "PluginError", "Relu", "ShapeError", "Site", "Spec", "TraceError", "UnsupportedError",
     "autocast", "build", "calibrate", "check_node", "compare", "export_plugin", "export_triton", "from_onnx",
-    "functional", "has_gpu", "is_autocast_enabled", "list_plugins", "load", "load_plugins", "nms", "nms_rotated", "nn",
-    "pinned", "precision_report", "read_checkpoint", "trace",
+    "functional", "has_gpu", "is_autocast_enabled", "list_plugins", "load", "load_plugins", "multi_scale_roi_align",
+    "nms", "nms_rotated", "nn", "pinned", "precision_report", "read_checkpoint", "trace",
 ]  # fmt: skip
 __all__ += torch_names.__all__
 
