@@ -32,9 +32,9 @@ def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page))
     result = python("page.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    shown = "...".join(["", *(block.strip() for block in blocks(page, "output")), ""])  # three dots match any text
+    shown = " ... ".join(["", *(block.strip() for block in blocks(page, "output")), ""])  # three dots match any text
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    assert doctest.OutputChecker().check_output(shown, result.stdout, flags), result.stdout
+    assert doctest.OutputChecker().check_output(shown, f"start {result.stdout} end", flags), result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -159,7 +159,8 @@ def test_random_networks_that_are_proved_give_the_same_rows_in_any_batch():
 FAMILIES = [
     "alexnet", "all_minilm_l6_v2", "convnext_tiny", "densenet121", "detr_resnet50", "efficientnet_b0", "googlenet",
     "inception_v3", "mnasnet1_0", "mnist", "mobilenet_v2", "mobilenet_v3_large", "resnet18", "shufflenet_v2_x1_0",
-    "squeezenet1_1", "swin_t", "unet", "vgg11", "vit_b_32", "yolo11n", "yolov8n",
+    "squeezenet1_1", "swin_t", "unet", "vgg11", "vit_b_32", "yolo11n", "yolov8n", "regnet_y_400mf", "dinov2_small",
+    "maskrcnn_resnet50_fpn", "deeplabv3_mobilenet_v3_large", "realesrgan_compact",
 ]  # fmt: skip
 
 

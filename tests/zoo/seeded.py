@@ -1,9 +1,28 @@
 """Reference models with seeded weights, and how they are compared."""
 
+import functools
+
 import numpy as np
+import pytest
 import torch
 
 from tests.support import noise, relative_error
+
+
+def skeleton(name, **options):
+    """torchvision's model, without the cost of its weights."""
+    import torchvision
+
+    with torch.device("meta"), pytest.MonkeyPatch.context() as patch:
+        for initialiser in "normal_", "trunc_normal_", "kaiming_normal_":  # slow even on the meta device
+            patch.setattr(torch.nn.init, initialiser, lambda tensor, *args, **kwargs: tensor)
+        extra = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
+        if name.startswith(("fasterrcnn", "maskrcnn", "deeplab")):
+            extra = {"weights_backbone": None}
+        if name.startswith("regnet"):  # it computes its widths with tensors
+            patch.setattr(torch, "arange", functools.partial(torch.arange, device="cpu"))
+            patch.setattr(torch, "tensor", functools.partial(torch.tensor, device="cpu"))
+        return torchvision.models.get_model(name, **options, **extra)
 
 
 def seed(model, *inputs, gated=False):

@@ -13,8 +13,8 @@ from torchvision.models.resnet import BasicBlock
 import trtdsl as td
 import zoo
 from tests.support import relative_error
-from tests.zoo.seeded import enliven, images, seed
-from tests.zoo.test_classifiers import FAMILIES, skeleton
+from tests.zoo.seeded import enliven, images, seed, skeleton
+from tests.zoo.test_classifiers import FAMILIES
 from trtdsl.checkpoints import Checkpoint
 from trtdsl.checkpoints.saved_module import SavedModule
 from zoo import factory

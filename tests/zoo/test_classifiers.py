@@ -12,7 +12,7 @@ import trtdsl as td
 import zoo
 from tests.support import relative_error
 from tests.zoo.references import PHOTOS, prepared, task_for
-from tests.zoo.seeded import check, images, seed
+from tests.zoo.seeded import check, images, seed, skeleton
 from zoo import registry
 
 INCEPTION = {"transform_input": True}
@@ -30,21 +30,14 @@ FAMILIES = {
     "mnasnet0_5": (64, 4.5e-3, {}),
     "shufflenet_v2_x0_5": (64, 2.5e-3, {}),
     "efficientnet_b0": (64, 4.5e-3, {}),
+    "efficientnet_v2_s": (64, 4.5e-3, {}),
+    "regnet_y_400mf": (64, 4.5e-3, {}),
     "convnext_tiny": (64, 2e-3, {}),
     "swin_t": (72, 1.2e-3, {}),  # its windows need padding and shifts, and its maps have odd sizes
     "vit_b_32": (64, 1.7e-3, {"image_size": 64}),
 }
-GATED = "mobilenet_v3_small", "efficientnet_b0"
+GATED = "mobilenet_v3_small", "efficientnet_b0", "efficientnet_v2_s", "regnet_y_400mf"
 CLASSIFIERS = [name for name in zoo.names() if registry.find(name).task == "classification"]
-
-
-def skeleton(name, **options):
-    """torchvision's model, without the cost of its weights."""
-    with torch.device("meta"), pytest.MonkeyPatch.context() as patch:
-        for initialiser in "normal_", "trunc_normal_", "kaiming_normal_":  # slow even on the meta device
-            patch.setattr(torch.nn.init, initialiser, lambda tensor, *args, **kwargs: tensor)
-        extra = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
-        return torchvision.models.get_model(name, **options, **extra)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

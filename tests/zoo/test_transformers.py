@@ -1,4 +1,4 @@
-"""ViT, DETR and the sentence encoder against transformers: seeded, and with their real weights."""
+"""ViT, DINOv2, DETR and the sentence encoder against transformers: seeded, and with their real weights."""
 
 import numpy as np
 import pytest
@@ -12,6 +12,8 @@ from tests.support import relative_error
 from tests.zoo.references import PHOTOS, prepared, real_weights, task_for
 from tests.zoo.seeded import check, images, seed
 from zoo.command import main, references
+from zoo.models.dinov2 import DINOv2
+from zoo.models.spec import Preprocessing
 from zoo.models.vit import VisionTransformer
 
 transformers = pytest.importorskip("transformers")
@@ -73,6 +75,39 @@ def test_torchvisions_vit_gets_the_eps_of_transformers_weights():
     model = zoo.load("vit_b_16", real_weights("vit_b_16"))
     reference = references.find("vit_b_16", model, td.read_checkpoint(real_weights("vit_b_16")), {})()
     assert {module.eps for module in reference.modules() if isinstance(module, torch.nn.LayerNorm)} == {1e-12}
+
+
+def test_seeded_dinov2_at_dynamic_sizes(runner, tmp_path, record_property):
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "image_size": 70, "patch_size": 14}
+    x = images(2, 75, 130)
+    reference = seed(transformers.Dinov2Model(transformers.Dinov2Config(**sizes)), x)
+    for name, scale in reference.named_parameters():
+        if "lambda" in name:
+            scale += 0.7
+    run = runner(td.trace(DINOv2(64, 2, 70, 4).load(saved(reference, tmp_path)), PICTURE))
+    check(run(x), reference(torch.tensor(x)).pooler_output, runner, record_property, gpu_limit=2e-3)
+    assert DINOv2(64, 2, 70).load(reference.state_dict())  # the model's keys differ from its file's
+
+
+def test_real_dinov2(runner, tmp_path, record_property):
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
+    weights, task = real_weights("dinov2_small"), task_for("dinov2_small", "--batch=1:2:4")
+    x, sizes = prepared(task, *PHOTOS[:2]), {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}}
+    processor = transformers.BitImageProcessor(**sizes, image_mean=Preprocessing.mean, image_std=Preprocessing.std)
+    theirs = processor([Image.open(path) for path in PHOTOS[:2]], return_tensors="np").pixel_values
+    np.testing.assert_allclose(x, theirs, atol=0.04)
+    expected = trained(transformers.Dinov2Model, config, weights, tmp_path)(torch.tensor(x)).pooler_output
+    run = runner(td.trace(zoo.load("dinov2_small", weights), *task.inputs()))
+    check(run(x), expected, runner, record_property, gpu_limit=4e-3)
+
+
+def test_dinov2_finds_two_views_of_a_cat_alike(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Image.open(PHOTOS[0]).rotate(15).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save("turned.png")
+    options = "--weights", real_weights("dinov2_small"), "--size=112", "--verify", "--run", PHOTOS[0], "turned.png"
+    assert main(["dinov2_small", *options, PHOTOS[1]]) == 0
+    _, cat, coffee = map(float, capsys.readouterr().out.splitlines()[-3].split()[1:])
+    assert cat > 0.7 and coffee < 0.2 and [path.name for path in tmp_path.iterdir()] == ["turned.png"]
 
 
 def test_seeded_detr(runner, tmp_path, record_property):

@@ -13,7 +13,7 @@ from ..results import Result
 
 def is_annotated(path: str, name: str) -> bool:
     """Whether a file is named like those that the model `name` annotates."""
-    return path.endswith((f".{name}.jpg", f".{name}.mp4"))
+    return path.endswith(tuple(f".{name}.{suffix}" for suffix in ("jpg", "png", "mp4")))
 
 
 class Annotator:
@@ -33,7 +33,8 @@ class Annotator:
         if not result.frame:
             self.close()
         if result.frame is None:
-            pictures.write(result.draw(), path := self._free_path(result.source, ".jpg"))
+            suffix = ".jpg" if result.upscaled is None else ".png"
+            pictures.write(result.draw(), path := self._free_path(result.source, suffix))
         else:
             if self._video is None:
                 with video.Reader(result.source) as reader:

@@ -17,6 +17,7 @@ _CLASSES = {
     "vit": "ViTForImageClassification",
     "detr": "DetrForObjectDetection",
     "bert": "BertModel",
+    "dinov2": "Dinov2Model",
 }
 # Fields that choose code to run or to fetch, rather than describe the model.
 _NOT_ARCHITECTURE = ("_", "auto_map", "custom_", "quantization", "attn_implementation", "experts_", "transformers_")
@@ -126,7 +127,7 @@ def _in_transformers(name: str, config: Config, model: Any) -> Any:
     kind = config.get("model_type")
     cls = getattr(transformers, _CLASSES[kind])
     settings = cls.config_class.from_dict(_architecture(config))
-    if kind != "bert":  # a config may leave out its labels
+    if kind not in ("bert", "dinov2"):  # a config may leave out its labels
         settings.num_labels = factory.options_in(name, config.checkpoint)["num_classes"]
     loading = {"state_dict": _tensors(config.checkpoint), "attn_implementation": "eager", "output_loading_info": True}
     library, report = cls.from_pretrained(None, config=settings, dtype=torch.float32, **loading)
@@ -144,6 +145,8 @@ def _in_transformers(name: str, config: Config, model: Any) -> Any:
             result = self.transformers(*inputs)
             if kind == "bert":
                 return _pooled(result.last_hidden_state, inputs[1], model.pooling, model.normalize)
+            if kind == "dinov2":
+                return result.pooler_output
             return {"logits": result.logits, "boxes": result.pred_boxes} if kind == "detr" else result.logits
 
     return Reference().eval()

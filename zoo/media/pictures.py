@@ -102,14 +102,15 @@ def check_folder(folder: Path) -> None:
 
 
 def write(image: Image.Image, path: Path) -> None:
-    """Writes a JPEG. One that is there already keeps its mode and its links, and is kept if encoding fails."""
+    """Writes a PNG or a JPEG. One that is there already keeps its mode and its links, and is kept if encoding fails."""
     try:
         if path.exists() and not path.is_file():
             raise OSError("it is no ordinary file")
-        if max(image.size) > JPEG_SIDE:
+        kind = "PNG" if path.suffix == ".png" else "JPEG"
+        if kind == "JPEG" and max(image.size) > JPEG_SIDE:
             image = image.copy()
             image.thumbnail((JPEG_SIDE, JPEG_SIDE))
-        image.save(content := io.BytesIO(), "JPEG", quality=92)
+        image.save(content := io.BytesIO(), kind, quality=92)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.getvalue())
     except OSError as error:

@@ -59,6 +59,14 @@ def conv_bn_act(
     return nn.Sequential(conv, nn.BatchNorm2d(outputs, eps=eps), *([act()] if act else []))
 
 
+def dilate(block: nn.Module, dilation: int) -> nn.Module:
+    """Spreads the taps of a block's convolutions, in place of any stride. Returns the block."""
+    for layer in block.modules():
+        if isinstance(layer, nn.Conv2d) and (size := layer.kernel_size[0]) > 1:
+            layer.stride, layer.dilation, layer.padding = (1, 1), (dilation,) * 2, (size // 2 * dilation,) * 2
+    return block
+
+
 def round_channels(channels: float) -> int:
     """The nearest multiple of 8 that is at least 90% of `channels`."""
     nearest = max(8, int(channels + 4) // 8 * 8)

@@ -26,7 +26,7 @@ class Selection:
 
         `more` are (batch, n, ...), or hold each anchor once where the others run through the anchors several times.
         """
-        scores = _exposed(scores)
+        scores = exposed(scores)
         # YOLO's oriented boxes are trained and evaluated with this form.
         nms: Any = td.nms if boxes.shape[2] == 4 else partial(td.nms_rotated, probiou=True, greedy=False)
         limits, cap = (self.iou_threshold, self.score_threshold, self.max_detections), self._max_candidates
@@ -40,7 +40,7 @@ class Selection:
 
     def leading(self, boxes: Tensor, scores: Tensor, classes: Tensor, **more: Tensor) -> dict[str, Tensor]:
         """Likewise for a head that needs no NMS, whose rows are sorted already."""
-        scores = _exposed(scores)
+        scores = exposed(scores)
         passes = scores > self.score_threshold
 
         def filled(values: Tensor, filler: int = 0) -> Tensor:
@@ -60,6 +60,6 @@ class Selection:
         return max(PLAIN_CANDIDATES, min(3 * self.max_detections, 3840))
 
 
-def _exposed(scores: Tensor) -> Tensor:
+def exposed(scores: Tensor) -> Tensor:
     """NaN passes no threshold, so an overflow would look like an empty picture. Infinity reaches the results."""
     return scores.masked_fill(scores.isnan(), float("inf"))

@@ -65,6 +65,18 @@ class ImageTask(Base):
         left, top = (-round((whole - side) / 2) for whole, side in zip(scaled, size))
         return Placement(size, scaled, (left, top), self.preprocessing.interpolation, fill=0)
 
+    def scale_of(self, width: int, height: int) -> float:
+        """What makes the shorter side its `opt`, unless the longer would pass its `max`."""
+        axes = list(zip((width, height), map(span, (self.width, self.height))))
+        return min(max(opt / size for size, (_, opt, _) in axes), *(most / size for size, (_, _, most) in axes))
+
+    def by_shorter_side(self, width: int, height: int) -> Placement:
+        """Scaled by `scale_of`, and stretched where that leaves less than `min`, as at a static size."""
+        scale, axes = self.scale_of(width, height), ((width, self.width), (height, self.height))
+        # As transformers does, this rounds the shorter side, and cuts off the longer side's fraction.
+        sizes = (max(int(n * scale + (0.5 if n == min(width, height) else 1e-6)), span(axis)[0]) for n, axis in axes)
+        return self.stretched(*sizes)
+
     def fit(self, sample: Sample) -> np.ndarray:
         """The input's pixels: uint8 (height, width, channels)."""
         return sample.placement.apply(sample.result.image, gray=self.channels == 1)
@@ -93,6 +105,12 @@ class ImageTask(Base):
     def open(self, path: str) -> np.ndarray:
         return np.asarray(pictures.read(path, note=self.note))
 
+    def on_host(self, sample: Sample) -> Sample:
+        """Gives a sample its array."""
+        pixels, (mean, std) = self.fit(sample), self.statistics
+        sample.arrays = (pixels if self.args.uint8 else ((pixels / np.float32(255) - mean) / std).transpose(2, 0, 1),)
+        return sample
+
     def _reader(self, on_host: bool) -> sources.Reader[Sample]:
         def prepare(frame: sources.Frame) -> Sample:
             result = Result(self.kind, frame.name, frame.pixels, frame.number, frame.time)
@@ -100,11 +118,7 @@ class ImageTask(Base):
                 raise td.ArgumentError(f"the model takes arrays of {self.channels} channels, and {frame.name} has 3")
             placement = self.placement(*result.size)
             sample = Sample(result, (), placement, placement and placement.size)
-            if on_host or not placement:
-                pixels, (mean, std) = self.fit(sample), self.statistics
-                array = pixels if self.args.uint8 else ((pixels / np.float32(255) - mean) / std).transpose(2, 0, 1)
-                sample.arrays = (array,)
-            return sample
+            return self.on_host(sample) if on_host or not placement else sample
 
         return sources.Reader(self.open, prepare, self.channels, self.bgr, keeps=span(self.batch)[2] > 1)
 

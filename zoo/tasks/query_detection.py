@@ -6,7 +6,7 @@ import numpy as np
 
 from trtdsl.frames import Placement
 
-from .base import Sample, span
+from .base import Sample
 from .detection import DetectionTask
 from .images import known_names, softmax
 
@@ -16,14 +16,7 @@ class Task(DetectionTask):
     usual_names = known_names("coco")
 
     def placement(self, width: int, height: int) -> Placement:
-        """The shorter side becomes its `opt`, unless the longer would pass its `max`. A static size stretches."""
-        axes = list(zip((width, height), map(span, (self.width, self.height))))
-        scale = min(max(opt / size for size, (_, opt, _) in axes), *(most / size for size, (_, _, most) in axes))
-        # As transformers does, this rounds the shorter side, and cuts off the longer side's fraction.
-        sizes = [
-            (int(size * scale + (0.5 if size == min(width, height) else 1e-6)), least) for size, (least, _, _) in axes
-        ]
-        return self.stretched(*map(max, sizes))
+        return self.by_shorter_side(width, height)
 
     def decode(self, sample: Sample, outputs: Any) -> None:
         result, chances = sample.result, softmax(outputs["logits"])[:, :-1]
