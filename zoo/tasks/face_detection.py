@@ -1,0 +1,20 @@
+"""Faces and their five landmarks."""
+
+from typing import Any
+
+from . import letterbox_detection
+from .base import Sample
+
+
+class Task(letterbox_detection.Task):
+    threshold = 0.8
+
+    def options(self) -> dict[str, Any]:
+        """A face has no runner-up class."""
+        return {option: value for option, value in super().options().items() if option != "multi_label"}
+
+    def decode(self, sample: Sample, outputs: Any) -> None:
+        super().decode(sample, outputs)
+        # Landmarks that were clipped to the picture would misalign a face at its edge.
+        result = sample.result
+        result.keypoints = sample.placement.to_frame(outputs["keypoints"][: len(result)], *result.size)
