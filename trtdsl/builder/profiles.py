@@ -7,6 +7,7 @@ from .. import backend
 from ..backend import layers, messages
 from ..core import profiles
 from ..core.signature import Dim, corner
+from ..core.wording import in_words
 from ..errors import ShapeError
 from ..graph import Graph, View
 from ..graph.graph import located
@@ -73,6 +74,5 @@ def _check_valid(graph: Graph, sizes: Mapping[str, int]) -> None:
     messages.take_errors()
     layer, origin = next(found for found in graph.walk() if not _valid(layers.outputs(found[0])))
     given = " and ".join(str(tuple(t.shape)) for t in layers.reads(layer) if _valid([t]))
-    where = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-    error = ShapeError(f"with {where}, the layer {layer.name} can't take {given}: {messages.take_errors()}")
+    error = ShapeError(f"with {in_words(sizes)}, the layer {layer.name} can't take {given}: {messages.take_errors()}")
     raise located(error, origin)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..core.wording import listed
 from ..graph import Node, Trace
 
 
@@ -18,9 +19,6 @@ class Repair:
         return bool(self.skipped or self.in_fp32)
 
     def __str__(self) -> str:
-        def listed(words: Sequence[str]) -> str:
-            return ", ".join(words[:6]) + f" and {len(words) - 6} more" * (len(words) > 6)
-
         rewrites = listed([f"{rewrite} in {_named(path)}" for rewrite, path in self.skipped])
         parts = [f"without the rewrite {rewrites}"] * bool(self.skipped)
         return ", and ".join(parts + [f"with {listed(list(map(_named, self.in_fp32)))} in fp32"] * bool(self.in_fp32))

@@ -10,6 +10,7 @@ from ..backend import layers
 from ..builder import BuildOptions
 from ..core import dtypes
 from ..core.profiles import exact_sizes
+from ..core.wording import in_words
 from ..errors import Error
 from ..graph import Trace, View
 from ..runtime import replicas
@@ -29,10 +30,6 @@ class Outcome:
     skipped: list[str] = field(default_factory=list)  # why some shapes weren't run
     failed: Sample | None = None
     mismatch: str = ""
-
-
-def in_words(sizes: dict[str, int]) -> str:
-    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def _is_sound(case: Expected) -> bool:

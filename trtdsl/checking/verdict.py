@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .. import builder, cuda
 from ..builder import BuildOptions
+from ..core.wording import in_words
 from ..errors import Error
 from ..graph import Node, Trace, View
 from ..runtime.serialized import SerializedEngine
@@ -60,7 +61,7 @@ def _passed(outcome: trial.Outcome, options: BuildOptions) -> str:
     if not outcome.passed:
         return f"Not checked: {gaps}"
     count = sum(sample.is_own for sample in outcome.passed)
-    made_up = [trial.in_words(sample.sizes) for sample in outcome.passed if not sample.is_own]
+    made_up = [in_words(sample.sizes) for sample in outcome.passed if not sample.is_own]
     parts = [f"{count} of your batches"] * bool(count)
     parts += ["made-up inputs" + f" at {' and at '.join(made_up)}" * any(made_up)] * bool(made_up)
     text = f"It agrees with the simulator on {cuda.device(options.device)}, for {', and '.join(parts)}"

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Mapping
 
+from ..core.wording import listed
 from .hints import nearest
 
 _SHOWN = 10
 
 
 def some(names: list[str], shown: int = _SHOWN) -> str:
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(map(repr, names[:shown])) + more
+    return listed(list(map(repr, names)), shown)
 
 
 def describe_causes(causes: Mapping[str, str]) -> list[str]:

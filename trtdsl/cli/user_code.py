@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from ..core.paths import as_path
+from ..core.wording import suggest
 from ..errors import ArgumentError, Error, Location
-from ..frontends.precision import suggest
 
 
 def find(target: str) -> Any:

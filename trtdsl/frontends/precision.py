@@ -1,21 +1,16 @@
 """Which precision each module runs in."""
 
-import difflib
 import fnmatch
 import itertools
 from collections.abc import Iterable, Mapping
 
 from ..core import dtypes
+from ..core.wording import suggest
 from ..errors import ArgumentError
 from ..graph import Scope
 
 FLOATS = {"fp32": dtypes.float32, "fp16": dtypes.float16, "bf16": dtypes.bfloat16}
 QUANTIZED = ("int8", "fp8")
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    near = difflib.get_close_matches(name, list(known), cutoff=0.5)
-    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 class Precisions:

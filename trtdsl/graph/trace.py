@@ -8,6 +8,7 @@ from ..backend import layers
 from ..backend.datatypes import from_trt
 from ..core.dtypes import DType
 from ..core.signature import Output, assemble, leaves
+from ..core.wording import listed
 from ..errors import CheckpointError
 from .graph import Graph
 from .value import Value
@@ -84,8 +85,7 @@ class Trace:
             return
         names = [name for value, name in self.weight_names.items() if value in unloaded]
         names += [f"a random or unnamed tensor of shape {v.shape}" for v in unloaded if v not in self.weight_names]
-        listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
         raise CheckpointError(
-            f"these weights were never loaded: {listed}; "
+            f"these weights were never loaded: {listed(names)}; "
             "before tracing, call model.load(path), or model.init_random() to try it with random weights"
         )

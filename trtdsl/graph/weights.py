@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core import dtypes
+from ..core.wording import listed
 from .trace import Trace
 
 
@@ -25,5 +26,5 @@ def unsound(trace: Trace) -> str | None:
     ]
     if not names:
         return None
-    listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-    return f"these weights hold NaN or infinity: {listed}; use a checkpoint from before the training diverged"
+    advice = "use a checkpoint from before the training diverged"
+    return f"these weights hold NaN or infinity: {listed(names)}; {advice}"

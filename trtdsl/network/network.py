@@ -14,9 +14,9 @@ from ..builder import BuildKeywords, BuildOptions
 from ..checkpoints import read_checkpoint
 from ..core import dtypes
 from ..core.signature import Input, Output, assemble, host_inputs
+from ..core.wording import suggest
 from ..errors import ArgumentError, outside_level
 from ..frontends.outputs import mark
-from ..frontends.precision import suggest
 from ..graph import Site, Tensor, Trace, Value, View
 from ..graph.fingerprint import fingerprint
 from ..nn import tree

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..core import dtypes, nesting
 from ..core.signature import host_inputs
+from ..core.wording import listed
 from ..display.chart import error_chart
 from ..display.picture import Picture
 from ..display.table import Table, framed, paragraphs
@@ -142,8 +143,7 @@ def compare(
     lines.append(f"Checked on the {on}, in {network.precision}, with a tolerance of {tolerance:g}")
     unmatched = list(dict.fromkeys(call.path for _, call, other in pairs if other is None and not _passes_on(call)))
     if unmatched:
-        more = f" and {len(unmatched) - 4} more" * (len(unmatched) > 4)
-        lines.append(f"Not in the reference, or not run as often there: {', '.join(unmatched[:4])}{more}")
+        lines.append(f"Not in the reference, or not run as often there: {listed(unmatched, 4)}")
     return Comparison(rows, first, tolerance, unmatched, lines)
 
 

@@ -5,13 +5,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from ...core.wording import suggest
 from ...errors import ArgumentError, TraceError
 from ...graph import Tensor
 from ...nn import tree
 from ...nn.custom import CustomNode
 from ...nn.plugin import Plugin
 from ...plugins.description import as_list
-from ..precision import suggest
 
 Operators = Mapping[str, Callable[..., Any]]
 _PLUGIN = {"plugin_version": "version", "plugin_namespace": "namespace"}  # how TensorRT's parser finds a plugin
