@@ -6,7 +6,7 @@ import numpy as np
 
 from ..backend import layers
 from ..graph import Node, View
-from ..passes.rewrites.matching import operations
+from ..passes.reading import operations
 from ..passes.workarounds.kinds import FLOATS
 from .attention import Attention, Numbers
 from .buffers import Buffer, Operand

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node, View
-from ..passes.rewrites.matching import is_16_bit, may_change, transposition
+from ..passes.reading import is_16_bit, may_change, transposition
 from ..passes.workarounds.kinds import FLOATS
 from .buffers import Buffer, Operand, Reader, like
 from .formulas import Chain, Formula

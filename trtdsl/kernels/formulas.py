@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node, View
-from ..passes.rewrites.matching import transposition
+from ..passes.reading import transposition
 from ..passes.workarounds.kinds import FLOATS
 from ..plugins.source import float_literal
 from .buffers import Operand

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph import Node, View
 from ..ops.conv_layer import Geometry
-from ..passes.rewrites.matching import convolution, is_16_bit, operations
+from ..passes.reading import convolution, is_16_bit, operations
 from . import merging, norms
 from .attention_layers import Attentions
 from .buffers import CHUNK, Buffer, like

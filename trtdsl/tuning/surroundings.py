@@ -11,8 +11,8 @@ from ..core.signature import Input
 from ..errors import UnsupportedError
 from ..graph import Node, Tensor, Trace, View
 from ..graph.excerpt import copy_between
+from ..passes.reading import is_16_bit
 from ..passes.rewrites import Choice
-from ..passes.rewrites.matching import is_16_bit
 from . import bench
 
 _ENDS = ("CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY")

@@ -17,7 +17,7 @@ from ...ops.normalization import batch_norm
 from ...ops.padding import pad
 from ...ops.pooling import avg_pool2d, avg_pool3d
 from ...ops.shapes import strided
-from ...passes.rewrites.matching import geometry_of
+from ...passes.reading import geometry_of
 
 
 def emit(view: View, node: Node, operands: Sequence[Any]) -> Tensor | None:

@@ -13,7 +13,7 @@ from ...ops.linalg import product
 from ...ops.normalization import layer_norm
 from ...ops.shapes import reshape
 from ...ops.unary import isnan
-from ...passes.rewrites.matching import operations, transposed
+from ...passes.reading import operations, transposed
 
 
 def _only_reshapes(node: Node) -> bool:

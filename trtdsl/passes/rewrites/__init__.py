@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from ... import backend
 from ...errors import ArgumentError
 from ...graph import Node, Site, View
+from ..reading import may_change
 from .attention import aligned_products, scaled_keys, transposed_attention
 from .channels import padded_channels
 from .convolutions import conv_as_matmul, expansion_as_matmul, merge_shortcut
-from .matching import Match, may_change
+from .matching import Match
 from .packing import packed_pixels
 from .pointwise import gelu_by_tanh
 from .reductions import pool_3x3_by_slices, pool_by_slices, staged_mean

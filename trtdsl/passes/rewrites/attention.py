@@ -5,7 +5,8 @@ from typing import Any
 from ...graph import Node, Tensor, View
 from ...ops.linalg import product
 from ...ops.padding import pad
-from .matching import Match, is_16_bit, operations, transposed
+from ..reading import is_16_bit, operations, transposed
+from .matching import Match
 
 _ALIGNMENT = 4  # float32 numbers
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...graph import Node, Tensor, View
 from ...ops.conv_layer import convolve
-from .matching import convolution, may_change
+from ..reading import convolution, may_change
 from .regions import Region, connected, is_pointwise, is_scalar, pointwise, region_at
 
 _AWKWARD, _PADDED = (72, 80, 88), 96

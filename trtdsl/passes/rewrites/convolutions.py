@@ -6,7 +6,8 @@ from ...graph import Graph, Node, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.linalg import product
 from ...ops.shapes import cat
-from .matching import Match, convolution, measured
+from ..reading import convolution, measured
+from .matching import Match
 
 
 def conv_as_matmul(view: View, node: Node) -> Match | None:

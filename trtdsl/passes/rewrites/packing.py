@@ -16,7 +16,7 @@ from ...graph import Node, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.padding import pad
 from ...ops.shapes import along, cat
-from .matching import convolution, may_change, measured, named_sizes, sizes_at_opt
+from ..reading import convolution, may_change, measured, named_sizes, sizes_at_opt
 from .regions import Region, is_pointwise, is_scalar, pointwise, region_at
 
 _NARROW, _FULL = 32, 64  # channels that leave a kernel's tile half empty, and that fill it

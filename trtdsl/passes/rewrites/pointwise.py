@@ -1,7 +1,8 @@
 """Rewrites of activation functions."""
 
 from ...graph import Node, Tensor, View
-from .matching import Match, is_16_bit
+from ..reading import is_16_bit
+from .matching import Match
 
 # A minimax fit of atanh(erf(x / √2)) / x in x². GELU is then within 2.6e-5, where its usual tanh form is within 5e-4
 # and rounding 1 + erf to fp16 costs up to 2.4e-4 · |x|.

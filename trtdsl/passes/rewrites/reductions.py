@@ -9,7 +9,8 @@ from ...graph import Node, Tensor, View
 from ...ops.elementwise import maximum
 from ...ops.padding import pad
 from ...ops.pooling import avg_pool2d
-from .matching import Match, elements, is_16_bit, is_max_pool, is_plain, measured
+from ..reading import elements, is_16_bit, is_max_pool, is_plain, measured
+from .matching import Match
 
 _LARGE_POOL = 2**24  # elements
 

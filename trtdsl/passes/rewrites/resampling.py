@@ -7,7 +7,8 @@ from ...ops.conv_layer import Geometry, convolve
 from ...ops.pooling import avg_pool2d
 from ...ops.resize import interpolate
 from ...ops.shapes import cat
-from .matching import Match, convolution, elements, is_plain, measured, named_sizes
+from ..reading import convolution, elements, is_plain, measured, named_sizes
+from .matching import Match
 
 _FEWEST = 2**22  # elements that the convolution no longer reads. On fewer, the time goes to launches
 _POINT = Geometry((1, 1))

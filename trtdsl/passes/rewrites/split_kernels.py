@@ -10,7 +10,8 @@ import numpy as np
 from ...graph import Node, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.padding import pad
-from .matching import Match, convolution
+from ..reading import convolution
+from .matching import Match
 
 
 def split_kernel(view: View, node: Node) -> Match | None:

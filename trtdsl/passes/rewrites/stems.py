@@ -8,7 +8,8 @@ from ...graph import Node, Operation, Tensor, View
 from ...ops.conv_layer import Geometry, convolve
 from ...ops.padding import pad
 from ...ops.shapes import along, cat
-from .matching import Match, convolution, elements, is_max_pool, measured
+from ..reading import convolution, elements, is_max_pool, measured
+from .matching import Match
 
 
 class DepthToSpace(Operation):

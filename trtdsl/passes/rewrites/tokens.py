@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...graph import Node, Tensor, View
-from .matching import is_16_bit, may_change, measured, named_sizes, operations, sizes_at_opt
+from ..reading import is_16_bit, may_change, measured, named_sizes, operations, sizes_at_opt
 from .regions import Region, connected, is_pointwise, pointwise, region_at
 
 _FEWEST_ROWS = 2**10  # on fewer, the time goes to launches and to reading the weights

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...graph import Node, Tensor, View
 from ...ops.conv_layer import convolve
-from ..rewrites.matching import convolution
+from ..reading import convolution
 from .kinds import POINTWISE, VIEWS, WINDOWS, readers
 
 _MOST_PRODUCTS = 6144  # at which the error is about 0.25%

@@ -7,7 +7,7 @@ from typing import Any
 from ...graph import Graph, Node, Tensor, View
 from ...ops.linalg import product
 from ...ops.padding import pad
-from ..rewrites.matching import operations
+from ..reading import operations
 from .attention import scores_of
 from .barriers import gathered
 from .kinds import FLOATS
