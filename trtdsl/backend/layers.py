@@ -13,6 +13,9 @@ _IRREGULAR = {"CONDITIONAL_INPUT": "IIfConditionalInputLayer", "CONDITIONAL_OUTP
 # of 8. RTX would copy an NHWC tensor to transpose it, though its convolutions then work on the very same layout.
 CHANNELS_LAST = "/channels_last"
 
+FLOATS = {"FLOAT", "HALF", "BF16"}  # the names of DataTypes
+VIEWS = {"SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY"}  # the kinds that only reshape or transpose
+
 
 def kind(layer: Any) -> str:
     """The LayerType's name. Activation and pooling layers hide `type` behind an attribute of their own."""

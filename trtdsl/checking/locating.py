@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import builder
 from ..backend import layers
+from ..backend.layers import FLOATS
 from ..builder import BuildOptions
 from ..core import profiles
 from ..errors import Error
@@ -18,8 +19,7 @@ from .noise import MOVES, PRODUCTS
 from .reference import Reference
 from .samples import Sample
 
-_FLOATS = ("FLOAT", "HALF", "BF16")
-_OUTPUT_TYPES = (*_FLOATS, "INT32", "INT64", "BOOL")
+_OUTPUT_TYPES = (*FLOATS, "INT32", "INT64", "BOOL")
 
 
 def as_built(trace: Trace, serialized: SerializedEngine, sample: Sample, options: BuildOptions) -> BuildOptions:
@@ -85,7 +85,7 @@ def before_choices(view: View) -> list[Any]:
     """The floats that top-k and NMS read, where no earlier choice has touched them."""
 
     def chooses(node: Node) -> bool:
-        counts = node.kind == "CUSTOM" and any(raw.dtype.name not in _FLOATS for raw in node.outputs)  # as td.nms does
+        counts = node.kind == "CUSTOM" and any(raw.dtype.name not in FLOATS for raw in node.outputs)  # as td.nms does
         return counts or node.kind in ("TOPK", "NMS")
 
     steps = _steps(view)
@@ -93,7 +93,7 @@ def before_choices(view: View) -> list[Any]:
     later = view.downstream([raw for node in choices for raw in node.outputs], lambda node: node.kind == "SHAPE")
     plain = set(steps) - later - set(choices)
     tensors = [raw for node in choices for raw in node.reads if view.makers.get(raw) in plain]
-    return [raw for raw in dict.fromkeys(tensors) if raw.dtype.name in _FLOATS and _can_mark(raw)]
+    return [raw for raw in dict.fromkeys(tensors) if raw.dtype.name in FLOATS and _can_mark(raw)]
 
 
 def first_wrong(

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import layers
+from ..backend.layers import FLOATS
 from ..graph import Node, View
 from ..passes.reading import operations
-from ..passes.workarounds.kinds import FLOATS
 from .attention import Attention, Numbers
 from .buffers import Buffer, Operand
 from .claims import Claims

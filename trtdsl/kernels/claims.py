@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.layers import FLOATS
 from ..graph import Node, View
 from ..passes.reading import is_16_bit, may_change, transposition
-from ..passes.workarounds.kinds import FLOATS
 from .buffers import Buffer, Operand, Reader, like
 from .formulas import Chain, Formula
 from .fusion import Fusion

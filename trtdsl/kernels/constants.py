@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.layers import FLOATS
 from ..graph import View
-from ..passes.workarounds.kinds import FLOATS
 
 
 def constant_of(view: View, raw: Any) -> np.ndarray | None:

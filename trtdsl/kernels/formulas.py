@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.layers import FLOATS
 from ..graph import Node, View
 from ..passes.reading import transposition
-from ..passes.workarounds.kinds import FLOATS
 from ..plugins.source import float_literal
 from .buffers import Operand
 from .constants import constant_of

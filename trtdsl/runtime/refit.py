@@ -10,6 +10,7 @@ import numpy as np
 
 from ..backend import messages, trt
 from ..backend.datatypes import as_weights
+from ..backend.layers import FLOATS
 from ..errors import ArgumentError, EngineError
 from ..graph import Graph, Trace, View
 from ..graph.fingerprint import fingerprint
@@ -64,7 +65,7 @@ def renamed(arrays: Mapping[str, np.ndarray], held: Mapping[str, Any]) -> dict[s
     def grouped(weights: Mapping[str, Any]) -> dict[Any, list[str]]:
         groups = defaultdict(list)
         for name, value in weights.items():
-            if value.dtype.name in ("FLOAT", "HALF", "BF16"):
+            if value.dtype.name in FLOATS:
                 groups[name.rpartition("_")[0], name.rpartition(".")[2], value.dtype, value.size].append(name)
         return groups
 

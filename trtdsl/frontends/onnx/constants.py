@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ...backend.datatypes import from_trt
+from ...backend.layers import VIEWS
 from ...graph import Node, Tensor, View
 from ...ops.base import constant
 from ...ops.elementwise import binary
 
-VIEWS = ("IDENTITY", "SHUFFLE", "SQUEEZE", "UNSQUEEZE")
 _FLOATS, _INTEGERS = ("FLOAT", "HALF"), ("INT32", "INT64")
 _WHOLE = ("SUM", "SUB", "PROD", "MIN", "MAX", "FLOOR_DIV")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...backend import layers
 from ...backend.datatypes import from_trt, to_trt
+from ...backend.layers import FLOATS, VIEWS
 from ...core import dtypes
 from ...core.dtypes import DType
 from ...errors import UnsupportedError
@@ -19,10 +20,9 @@ from ...graph import Graph, Node, Tensor, View, copying
 from ...ops import elementwise, reductions
 from ...ops.casts import cast, convert, narrowed, raw_as
 from . import operations
-from .constants import VIEWS, folded
+from .constants import folded
 from .patterns import Patterns, follows_softmax
 
-_FLOATS = ("FLOAT", "HALF", "BF16")
 _PRODUCTS = ("MATRIX_MULTIPLY", "EINSUM")
 _QUANTIZERS = ("QUANTIZE", "DEQUANTIZE")
 # All their float inputs share a type, but for a resize's scales.
@@ -42,7 +42,7 @@ class Held(NamedTuple):
 
 
 def _is_float(raw: Any) -> bool:
-    return raw is not None and raw.dtype.name in _FLOATS
+    return raw is not None and raw.dtype.name in FLOATS
 
 
 class Replay:
@@ -200,7 +200,7 @@ class Replay:
     def _quantizer(self, node: Node) -> Tensor | None:
         """The file's own Q or DQ layer. A cast between it and a weighted layer would keep that out of 8 bits."""
         graph, scale = self._graph, self._held[node.inputs[1]].tensor
-        if not getattr(scale, "is_constant", False) or node.outputs[0].dtype.name not in (*_FLOATS, "INT8", "FP8"):
+        if not getattr(scale, "is_constant", False) or node.outputs[0].dtype.name not in (*FLOATS, "INT8", "FP8"):
             return None
         inputs = self._raws(node, graph.dtype)
         inputs[1] = graph.constant(narrowed(np.maximum(scale.value.array, np.float32(2**-24)), graph.dtype)).raw

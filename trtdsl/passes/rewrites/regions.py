@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ...backend.layers import FLOATS
 from ...graph import Graph, Node, Tensor, View
-from ..workarounds.kinds import FLOATS
 
 _POINTWISE = {"ACTIVATION", "CAST", "ELEMENTWISE", "UNARY"}
 

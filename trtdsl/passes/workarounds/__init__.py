@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from ... import backend
 from ...backend import trt
+from ...backend.layers import FLOATS
 from ...graph import Node, Tensor, View
 from . import attention, branches, clips, convolutions, digits, products, reductions, weights
 from .barriers import gathered, negated_twice
-from .kinds import FLOATS, at_each_size
+from .kinds import at_each_size
 
 _SIGNED = FLOATS | {"INT32", "INT64"}
 

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from ...backend.layers import VIEWS
 from ...graph import Node, View
-from .kinds import POINTWISE, VIEWS, after, users
+from .kinds import POINTWISE, after, users
 
 
 def scores_of(view: View, types: set[str]) -> Iterator[tuple[Node, Node]]:

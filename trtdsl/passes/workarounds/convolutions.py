@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from ...backend.layers import VIEWS
 from ...graph import Node, Tensor, View
 from ...ops.conv_layer import convolve
 from ..reading import convolution
-from .kinds import POINTWISE, VIEWS, WINDOWS, readers
+from .kinds import POINTWISE, WINDOWS, readers
 
 _MOST_PRODUCTS = 6144  # at which the error is about 0.25%
 _ALIGNMENT = 8  # channels, for tensor cores

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from ...backend.layers import FLOATS
 from ...graph import Graph, Node, Tensor, View
 from ...ops.linalg import product
 from ...ops.padding import pad
 from ..reading import operations
 from .attention import scores_of
 from .barriers import gathered
-from .kinds import FLOATS
 
 _FUSED = range(9, 257)  # the features of a head
 

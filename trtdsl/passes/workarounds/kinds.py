@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from ...backend.layers import VIEWS
 from ...core.profiles import exact_sizes
 from ...graph import Node, View
 
-VIEWS = {"SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY"}
 MOVING = VIEWS | {"SLICE", "CONCATENATION"}
 POINTWISE = {"ACTIVATION", "CAST", "ELEMENTWISE", "PARAMETRIC_RELU", "SCALE", "SELECT", "UNARY", "DEQUANTIZE"}
 WINDOWS = {"CONVOLUTION", "DECONVOLUTION"}
 PRODUCTS = WINDOWS | {"MATRIX_MULTIPLY", "EINSUM"}
-FLOATS = {"FLOAT", "HALF", "BF16"}
 UNROLLED = 7  # RTX may turn a reduction of so few elements into slices and element-wise layers
 
 

@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
+from ...backend.layers import FLOATS, VIEWS
 from ...graph import Node, View
-from .kinds import FLOATS, POINTWISE, PRODUCTS, VIEWS, WINDOWS, after, at_each_size, readers
+from .kinds import POINTWISE, PRODUCTS, WINDOWS, after, at_each_size, readers
 
 _EPILOGUES = {"RELU", "GELU_ERF", "GELU_TANH"}  # the activations that a matrix product takes in
 

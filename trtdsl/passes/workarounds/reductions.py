@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from ...backend.layers import VIEWS
 from ...graph import Node, View
-from .kinds import MOVING, POINTWISE, PRODUCTS, UNROLLED, VIEWS, telling_sizes, users
+from .kinds import MOVING, POINTWISE, PRODUCTS, UNROLLED, telling_sizes, users
 
 _REDUCING = {"REDUCE", "SOFTMAX", "NORMALIZATION", "MATRIX_MULTIPLY"}
 

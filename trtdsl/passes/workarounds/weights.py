@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from ...backend.layers import FLOATS, VIEWS
 from ...graph import Node, View
-from .kinds import FLOATS, VIEWS
 
 _LARGE = 2**16  # elements
 
