@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.expr import INTEGER_OPS
 from .view import Node, View
 
 VARIES = object()
 _LARGEST = 64  # elements of a tensor that can hold a shape
 _WHOLE = ("INT32", "INT64", "BOOL")
 _COMPARISONS = {"LESS": operator.lt, "GREATER": operator.gt, "EQUAL": operator.eq}
-_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = _COMPARISONS | {
-    "SUM": operator.add, "SUB": operator.sub, "PROD": operator.mul, "FLOOR_DIV": operator.floordiv,
-    "MIN": min, "MAX": max, "AND": operator.and_, "OR": operator.or_,
-}  # fmt: skip
+_OPERATIONS = INTEGER_OPS | _COMPARISONS | {"AND": operator.and_, "OR": operator.or_}
 
 
 class Size(NamedTuple):

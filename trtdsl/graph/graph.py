@@ -262,6 +262,10 @@ class Graph:
             messages.take_errors()
             return None
 
+    def shapes_at(self, tensors: Sequence[Any], sizes: Mapping[str, int] | None = None) -> list[tuple[int, ...]] | None:
+        """The shapes of ITensors with the Dims at these sizes, or at `opt`. None if the network is invalid there."""
+        return self.read_at(lambda: [tuple(raw.shape) for raw in tensors], sizes)
+
     def probe(self, read: Callable[[], T]) -> list[tuple[dict[str, int], T]]:
         """`read()` at the corners of the declared ranges. Those at which the network is invalid are left out."""
         dims = dims_of(self.inputs)

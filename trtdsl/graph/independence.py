@@ -32,9 +32,7 @@ def has_independent_rows(view: View, batch: Dim, others: Mapping[str, int]) -> b
     if points.low >= points.high or any(batch in spec.shape[1:] for spec in graph.inputs):
         return False
     tensors = list({raw: None for node in view.live for raw in (*node.reads, *node.outputs)})
-    found = [
-        graph.read_at(lambda: [tuple(raw.shape) for raw in tensors], {**others, batch.name: size}) for size in points
-    ]
+    found = [graph.shapes_at(tensors, {**others, batch.name: size}) for size in points]
     if None in found:
         return False
     shapes = dict(zip(tensors, zip(*filter(None, found))))

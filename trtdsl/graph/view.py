@@ -94,6 +94,10 @@ class View:
         """The live nodes that read a tensor, each as often as it does."""
         return [node for node in self.readers[tensor] if node in self.live]
 
+    def value_readers(self, tensor: Any) -> list[Node]:
+        """The `live_readers` that need more than its shape."""
+        return [node for node in self.live_readers(tensor) if node.kind != "SHAPE"]
+
     def upstream(self, nodes: Iterable[Node], known: set[Node] | frozenset[Node] = frozenset()) -> set[Node]:
         """These nodes and all that they need, short of the `known` ones."""
         return _reached(nodes, self._sources, known)

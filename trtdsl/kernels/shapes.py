@@ -33,7 +33,7 @@ class Shapes(dict[Any, Shape]):
 
         def at(size: int) -> list[Shape]:
             sizes = largest | ({dim.name: size} if dim and self.is_dynamic else {})
-            return graph.read_at(lambda: [tuple(raw.shape) for raw in tensors], sizes) or []
+            return graph.shapes_at(tensors, sizes) or []
 
         smaller = {dim.min, self.usual, dim.max - 1} - {dim.max} if dim and self.is_dynamic else set()
         others = {size: at(size) for size in smaller}

@@ -40,7 +40,7 @@ def elements(graph: Graph, tensors: list[Any]) -> list[int]:
 
 def sizes_at_opt(graph: Graph, tensors: list[Any]) -> list[tuple[int, ...]]:
     """A measure: the shape of each at `opt`."""
-    return graph.read_at(lambda: [tuple(raw.shape) for raw in tensors]) or [tuple(raw.shape) for raw in tensors]
+    return graph.shapes_at(tensors) or [tuple(raw.shape) for raw in tensors]
 
 
 def named_sizes(view: View, raw: Any, axes: slice) -> tuple[int | str, ...] | None:

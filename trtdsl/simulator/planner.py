@@ -56,7 +56,7 @@ class Planner:
         """Whether it is a product that goes to a softmax in float32. Fused attention never rounds that to 16 bits."""
         kinds = [node.kind]
         while kinds[0] == "MATRIX_MULTIPLY" and (len(kinds) == 1 or node.kind in ("CAST", "ELEMENTWISE")):
-            readers = [r for r in self._view.live_readers(node.outputs[0]) if r.kind != "SHAPE"]
+            readers = self._view.value_readers(node.outputs[0])
             if len(readers) != 1 or node.outputs[0].is_network_output:
                 return False
             kinds.append((node := readers[0]).kind)

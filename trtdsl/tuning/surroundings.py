@@ -41,7 +41,7 @@ class Surroundings:
         self._wanted = [raw for raw in results if raw.is_network_output or not inside >= set(view.live_readers(raw))]
         asked = (node.inputs[0] for node in view.live if node.kind == "SHAPE")
         tensors = [*self._given, *self._wanted, *asked]
-        self._shapes = dict(zip(tensors, view.graph.read_at(lambda: [tuple(raw.shape) for raw in tensors]) or ()))
+        self._shapes = dict(zip(tensors, view.graph.shapes_at(tensors) or ()))
         if not self._shapes:
             raise UnsupportedError("the network is invalid at its opt sizes")
 

@@ -77,7 +77,7 @@ def _with_transposed_weights(view: View, node: Node, index: int) -> Tensor:
 
 
 def _is_negated_already(view: View, node: Node) -> bool:
-    following = [reader for reader in view.live_readers(node.outputs[0]) if reader.kind != "SHAPE"]
+    following = view.value_readers(node.outputs[0])
     return any(all(map(_is_negation, nodes)) for nodes in (following, [node, view.makers.get(node.reads[0])]))
 
 

@@ -18,7 +18,9 @@ def unwritten(view: View) -> dict[Node, list[Node]]:
 
 
 def _unwritten_by(view: View, kernel: set[Node]) -> dict[Node, list[Node]]:
-    outside = {node: [reader for reader in _readers(view, node) if reader not in kernel] for node in kernel}
+    outside = {
+        node: [reader for reader in view.value_readers(node.outputs[0]) if reader not in kernel] for node in kernel
+    }
     results = {node: node.outputs[0].is_network_output + _forms(outside[node]) for node in kernel}
 
     def after(*nodes: Node) -> set[Node]:
@@ -35,10 +37,6 @@ def _unwritten_by(view: View, kernel: set[Node]) -> dict[Node, list[Node]]:
 def _computes(node: Node) -> bool:
     """RTX pools bf16 in fp32, and its cast back begins a kernel."""
     return node.kind in POINTWISE or (node.kind == "POOLING" and node.outputs[0].dtype.name == "BF16")
-
-
-def _readers(view: View, node: Node) -> list[Node]:
-    return [reader for reader in view.live_readers(node.outputs[0]) if reader.kind != "SHAPE"]
 
 
 def _forms(readers: list[Node]) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...graph import Node, View
-from .kinds import MOVING, POINTWISE, WINDOWS, after, readers
+from .kinds import MOVING, POINTWISE, WINDOWS, after, is_bound, readers
 
 
 def dropped_bounds(view: View) -> Iterator[Node]:
@@ -15,11 +15,7 @@ def dropped_bounds(view: View) -> Iterator[Node]:
 def _has_both_bounds(view: View, node: Node) -> bool:
     if node.kind == "ACTIVATION":
         return bool(node.layer.type.name == "CLIP" and node.layer.alpha == 0)
-    return _is_bound(node) and any(_is_bound(view.makers.get(raw)) for raw in node.inputs)
-
-
-def _is_bound(node: Node | None) -> bool:
-    return node is not None and node.kind == "ELEMENTWISE" and node.layer.op.name in ("MAX", "MIN")
+    return is_bound(node) and any(is_bound(view.makers.get(raw)) for raw in node.inputs)
 
 
 def _is_taken_in(view: View, clip: Node) -> bool:

@@ -113,7 +113,7 @@ def _again(graph: Graph, node: Node, operands: list[Tensor]) -> Tensor:
 def _up_to_a_product(view: View, first: Node) -> list[Node]:
     """A node, and a reader of each in turn, up to one that isn't arithmetic or a softmax."""
     nodes = [first]
-    while readers := [node for node in view.live_readers(nodes[-1].outputs[0]) if node.kind != "SHAPE"]:
+    while readers := view.value_readers(nodes[-1].outputs[0]):
         nodes.append(readers[0])
         if not _is_arithmetic(readers[0]) and readers[0].kind not in ("SELECT", "SOFTMAX"):
             break

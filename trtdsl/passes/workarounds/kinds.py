@@ -13,6 +13,11 @@ PRODUCTS = WINDOWS | {"MATRIX_MULTIPLY", "EINSUM"}
 UNROLLED = 7  # RTX may turn a reduction of so few elements into slices and element-wise layers
 
 
+def is_bound(node: Node | None) -> bool:
+    """Whether it is a maximum or a minimum, which RTX may take for one side of a clip."""
+    return node is not None and node.kind == "ELEMENTWISE" and node.layer.op.name in ("MAX", "MIN")
+
+
 def after(view: View, sources: set[str], through: set[str]) -> set[Node]:
     """The live nodes that are computed from one of these kinds of layer, by way of those kinds alone."""
     tensors = [node.outputs[0] for node in view.live if node.kind in sources]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...backend.layers import FLOATS, VIEWS
 from ...graph import Node, View
-from .kinds import POINTWISE, PRODUCTS, WINDOWS, after, at_each_size, readers
+from .kinds import POINTWISE, PRODUCTS, WINDOWS, after, at_each_size, is_bound, readers
 
 _EPILOGUES = {"RELU", "GELU_ERF", "GELU_TANH"}  # the activations that a matrix product takes in
 
@@ -103,8 +103,7 @@ def _scaled_activations(view: View) -> Iterator[Node]:
 def _clips_before_activations(view: View) -> Iterator[Node]:
     """A convolution takes in both a clip from 0 and the activation after it, and then can't be built or loaded."""
     for node in after(view, WINDOWS, POINTWISE):
-        is_bound = node.kind == "ELEMENTWISE" and node.layer.op.name in ("MAX", "MIN")
-        if is_bound or (node.kind == "ACTIVATION" and node.layer.type.name == "CLIP"):
+        if is_bound(node) or (node.kind == "ACTIVATION" and node.layer.type.name == "CLIP"):
             following = {reader.layer.type.name for reader in readers(view, node) if reader.kind == "ACTIVATION"}
             if following & {"SIGMOID", "TANH", "GELU_TANH"}:
                 yield node
