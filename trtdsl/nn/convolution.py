@@ -7,7 +7,7 @@ from ..errors import ArgumentError
 from ..graph import Tensor
 from ..ops import convolution, deconvolution
 from ..ops.base import choice, per_axis
-from ..ops.padding import pad
+from ..ops.padding import pad, pad_widths
 from ..ops.public import checked
 from .arguments import constructor
 from .module import Module
@@ -57,10 +57,7 @@ class Conv(Module):
         padding: Any = self.padding
         if self.padding_mode != "zeros":
             before, after = convolution.paddings(padding, self.kernel_size, self.stride, self.dilation)
-            input, padding = (
-                pad(input, [n for pair in zip(before[::-1], after[::-1]) for n in pair], self.padding_mode),
-                0,
-            )
+            input, padding = pad(input, pad_widths(before, after), self.padding_mode), 0
         function = getattr(convolution, f"conv{len(self.kernel_size)}d")
         return function(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 

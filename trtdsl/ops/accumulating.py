@@ -22,7 +22,7 @@ from .indexing import as_written
 from .padding import pad
 from .reductions import cumsum, sum
 from .scans import doublings, shifted
-from .shapes import along, expand, flatten, movedim, reshape, unexpanded, unsqueeze, with_rank
+from .shapes import along, expand, flatten, movedim, on_axis, reshape, unexpanded, unsqueeze, with_rank
 
 COMPARISONS = 2**24  # the most elements for which every index meets every place
 
@@ -149,7 +149,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
     x, axis, index, slices = _slices("index_copy", input, dim, index, source)
     if 0 in slices.value.dims:
         return Tensor(input.value)
-    places = expand(reshape(index, [-1] + [1] * (x.ndim - axis - 1)), slices.shape)
+    places = expand(on_axis(index, x, axis), slices.shape)
     x = cast(x, result_type([x, slices])) if x.is_constant else x
     size = x.shape[axis]
     if largest(excess := sym_max(index.shape[0] - size, 0)):  # RTX refuses more indices than places

@@ -130,6 +130,11 @@ def choice(name: str, value: Any, allowed: Iterable[Any]) -> None:
         raise UnsupportedError(f"{name}={value!r} is not supported; use {' or '.join(map(repr, allowed))}")
 
 
+def require_floats(name: str, x: Tensor) -> None:
+    if not x.is_floating_point():
+        raise UnsupportedError(f"{name} takes floats, but got {x.dtype.name}; call .float() first")
+
+
 def bind(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
     try:
         return signature.bind(*args, **kwargs)

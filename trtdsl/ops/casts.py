@@ -12,7 +12,7 @@ from ..core import dtypes
 from ..core.dtypes import DType
 from ..errors import UnsupportedError
 from ..graph import Graph, SymInt, Tensor, Value
-from .base import as_operand
+from .base import as_operand, require_floats
 
 BYTES = (dtypes.uint8, dtypes.int8)
 
@@ -106,8 +106,7 @@ def to_float(x: Tensor) -> Tensor:
 
 def to_compute(x: Tensor, name: str) -> Tensor:
     """The input of a weighted layer, in the network's precision, as `torch.autocast` would pass it."""
-    if not x.is_floating_point():
-        raise UnsupportedError(f"{name} takes floats, but got {x.dtype.name}; call .float() first")
+    require_floats(name, x)
     return cast(x, x.network.dtype)
 
 

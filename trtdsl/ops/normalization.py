@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import backend
 from ..core import dtypes
-from ..errors import ArgumentError, ShapeError, UnsupportedError
+from ..errors import ArgumentError, ShapeError
 from ..graph import Operation, Tensor
 from . import unary
-from .base import as_operand, constant, differ, mask_of, network_of, refuses
+from .base import as_operand, constant, differ, mask_of, network_of, refuses, require_floats
 from .casts import cast, raw_as, to_float
 from .elementwise import clamp_min
 from .padding import pad
@@ -97,8 +97,7 @@ def layer_norm(
 ) -> Tensor:
     """Normalizes over the last axes, then applies `weight` and `bias`."""
     x, axes = input, _trailing_axes("layer_norm", input, normalized_shape)
-    if not x.is_floating_point():
-        raise UnsupportedError(f"layer_norm takes floats, but got {x.dtype.name}; call .float() first")
+    require_floats("layer_norm", x)
     for factor in weight, bias:
         if factor is not None and (factor.ndim != len(axes) or any(map(differ, factor.shape, x.shape[axes[0] :]))):
             raise ShapeError(f"layer_norm over {x.shape[axes[0] :]} got a weight or bias of shape {factor.shape}")

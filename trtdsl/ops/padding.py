@@ -43,6 +43,11 @@ def pad(input: Tensor, pad: Sequence[Int], mode: str = "constant", value: float 
     return strided(input, [-width for width in before], sizes, [1] * input.ndim, _MODES[mode], value or 0)
 
 
+def pad_widths(before: Sequence[Int], after: Sequence[Int]) -> list[Int]:
+    """The padding of each of the last axes, in the order that `pad` takes."""
+    return [width for pair in zip(before[::-1], after[::-1]) for width in pair]
+
+
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """Each window of an image as a column: (N, C * kernel height * kernel width, windows)."""
     if input.ndim not in (3, 4):

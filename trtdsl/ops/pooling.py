@@ -12,17 +12,17 @@ from ..core.expr import sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
 from ..graph.sizes import Int, Sizes
-from .base import as_size, needs_network, per_axis, same
+from .base import as_size, needs_network, per_axis, require_floats, same
 from .casts import cast, to_float
 from .convolution import spatial
 from .creation import arange
 from .elementwise import clamp, maximum, minimum
 from .gathering import sample_windows, take_along
-from .padding import pad
+from .padding import pad, pad_widths
 from .pool_indices import locate, locate_sliding
 from .public import Ranked, ranked
 from .reductions import amax, mean, sum
-from .shapes import along, reshape, unsqueeze
+from .shapes import along, on_axis, unsqueeze
 from .slicing import unfold
 
 OutputSize = Int | Sequence[Int | None] | None  # None keeps an axis as it is
@@ -112,7 +112,7 @@ def _largest(input: Tensor, name: str, rank: int, window: list[tuple[int, ...]],
         counts, after = _counts(name, x, spans, s, p, ceil_mode), _after(spans, s, p, ceil_mode)
         if max(d) == 1:
             return _pool(x, "MAX", k, s, p, after)
-        x = pad(x, [width for pair in zip(p[::-1], after[::-1]) for width in pair], value=-math.inf)
+        x = pad(x, pad_widths(p, after), value=-math.inf)
         for axis, (size, step, gap, count) in enumerate(zip(k, s, d, counts), 2):  # TensorRT has no dilation
             taps = [along(x, axis, tap * gap, count, step) for tap in range(size)]
             x = functools.reduce(maximum, taps)
@@ -193,8 +193,7 @@ class _Pooling(Ranked):
         input = (sum if divisor_override else mean)(input, whole, True) if whole else input
         window = _window(name, rank, kernel_size, stride, padding)
         k, s, p = ([(lead, *v) for lead, v in zip((1, 1, 0), window)]) if rank == 1 else window
-        if not input.is_floating_point():
-            raise UnsupportedError(f"{name} takes floats, but got {input.dtype.name}; call .float() first")
+        require_floats(name, input)
 
         def layer(x: Tensor) -> Tensor:
             counts, after = _counts(name, x, k, s, p, ceil_mode), _after(k, s, p, ceil_mode)
@@ -207,7 +206,7 @@ class _Pooling(Ranked):
                 if ceil_mode or counted != margin:
                     starts = arange(count) * step - margin
                     covered = minimum(starts + span, size + counted) - maximum(starts, -counted)
-                    result = result * cast(reshape(span / covered, [-1] + [1] * (x.ndim - axis - 1)), x.dtype)
+                    result = result * cast(on_axis(span / covered, x, axis), x.dtype)
             return result
 
         return spatial(name, input, rank, layer)

@@ -18,7 +18,7 @@ from .casts import cast, to_float
 from .creation import arange, full
 from .elementwise import maximum, minimum, ne, sub, where
 from .loops import scan
-from .shapes import along, cat, flatten, movedim, reshape, unsqueeze
+from .shapes import along, cat, flatten, movedim, on_axis, reshape, unsqueeze
 
 Dims = int | Sequence[int] | None
 _NUMPY: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
@@ -58,23 +58,24 @@ def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return cast(x.network.emit("reduce", work.raw, getattr(trt.ReduceOperation, op), mask_of(axes), keepdim), x.dtype)
 
 
-def _summable(x: Tensor, dtype: Any) -> Tensor:
+def summable(x: Tensor, dtype: Any) -> Tensor:
+    """`x` in the type of its sum or product: `dtype` if there is one, and else int64 for all but floats."""
     return cast(x, dtypes.as_dtype(dtype or (x.dtype if x.is_floating_point() else dtypes.int64)))
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum over `dim`, or over every axis. Integers and bools give int64."""
-    return _reduce("SUM", _summable(input, dtype), dim, keepdim)
+    return _reduce("SUM", summable(input, dtype), dim, keepdim)
 
 
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The product over `dim`, or over every axis."""
-    return _reduce("PROD", _summable(input, dtype), dim, keepdim)
+    return _reduce("PROD", summable(input, dtype), dim, keepdim)
 
 
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean of floats over `dim`, or over every axis."""
-    x = _summable(input, dtype)
+    x = summable(input, dtype)
     if not x.is_floating_point():
         raise UnsupportedError(f"mean takes floats, but got {input.dtype.name}; call .float() first")
     return _reduce("AVG", x, dim, keepdim)
@@ -195,7 +196,7 @@ def _first(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     axis = axis_of(x, dim)
     if not x.ndim:
         return constant(np.int64(0))
-    places = reshape(arange(x.shape[axis], dtype=dtypes.int32), [-1] + [1] * (x.ndim - axis - 1))
+    places = on_axis(arange(x.shape[axis], dtype=dtypes.int32), x, axis)
     found = x == _reduce(op, x, axis, True)
     found = found | unary.isnan(x) if x.is_floating_point() else found
     return cast(amin(where(found, places, 2**31 - 1), axis, keepdim), dtypes.int64)
@@ -270,7 +271,7 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running sum along `dim`."""
-    x, axis = _summable(input, dtype), axis_of(input, dim)
+    x, axis = summable(input, dtype), axis_of(input, dim)
     if not x.ndim:
         return Tensor(x.value)
     work = cast(x, dtypes.float32) if x.is_floating_point() else x

@@ -18,7 +18,7 @@ from .creation import arange
 from .elementwise import clamp, where
 from .gathering import sample_windows, take_along
 from .pooling import adaptive
-from .shapes import reshape, unsqueeze
+from .shapes import on_axis, unsqueeze
 
 Scales = float | Tensor | Sequence[float | Tensor]  # a ratio of dynamic sizes is a Tensor
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -132,7 +132,7 @@ def _resample(x: Tensor, axis: int, count: Any, factor: float | None, mode: str,
 
     if mode.startswith("nearest"):
         return tap(0)
-    t = reshape(place - floor, [-1] + [1] * (x.ndim - axis - 1))
+    t = on_axis(place - floor, x, axis)
     weights = {0: 1 - t, 1: t}
     if mode == "bicubic":  # Keys' kernel with a = -0.75
         weights = {k: (1.25 * d - 2.25) * d * d + 1 for k, d in ((0, t), (1, 1 - t))}

@@ -12,8 +12,8 @@ from .bounds import bits
 from .casts import cast
 from .creation import arange
 from .elementwise import where
-from .reductions import amin
-from .shapes import reshape, strided
+from .reductions import amin, summable
+from .shapes import on_axis, strided
 
 
 def doublings(reach: Int) -> list[int]:
@@ -29,8 +29,7 @@ def shifted(x: Tensor, axis: int, distance: int, fill: Any) -> Tensor:
 
 def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running product along `dim`. Integers and bools give int64."""
-    kind = dtypes.as_dtype(dtype or (input.dtype if input.is_floating_point() else dtypes.int64))
-    x, axis = cast(input, kind), axis_of(input, dim)
+    x, axis = summable(input, dtype), axis_of(input, dim)
     if not x.ndim or 0 in x.value.dims:
         return Tensor(x.value)
     size = x.shape[axis]
@@ -38,7 +37,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     for distance in doublings(size):
         result = result * shifted(result, axis, distance, 1)
     if x.is_floating_point():  # the factors beside a 0 may overflow among themselves, and 0 * inf is NaN
-        places = reshape(arange(size), [-1] + [1] * (x.ndim - axis - 1))
+        places = on_axis(arange(size), x, axis)
         zero, wild = (amin(where(at, places, size), axis, True) for at in (factors == 0, ~unary.isfinite(factors)))
         result = where((places >= zero) & (places < wild), 0.0, result)
-    return Tensor(cast(result, kind).value)
+    return Tensor(cast(result, x.dtype).value)

@@ -151,6 +151,11 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return x if x.ndim == rank else reshape(x, [1] * (rank - x.ndim) + list(x.shape))
 
 
+def on_axis(vector: Tensor, x: Tensor, axis: int) -> Tensor:
+    """A vector, shaped to broadcast along one axis of `x`."""
+    return reshape(vector, [-1] + [1] * (x.ndim - axis - 1))
+
+
 def strided(
     x: Tensor, starts: Sequence[Any], sizes: Sequence[Any], steps: Sequence[Any], mode: str = "", fill: Any = 0
 ) -> Tensor:
@@ -201,9 +206,8 @@ def expand(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
 
 
 def _expanded(input: Tensor, shape: list[Any]) -> Tensor:
-    sizes = shape
-    x = with_rank(as_operand(input), max(len(sizes), input.ndim))
-    sizes = [have if same(want, -1) else want for have, want in zip(x.shape, sizes)]
+    x = with_rank(as_operand(input), max(len(shape), input.ndim))
+    sizes = [have if same(want, -1) else want for have, want in zip(x.shape, shape)]
     negative = any(isinstance(size, int) and size < 0 for size in sizes)
     if (
         negative

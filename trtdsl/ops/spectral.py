@@ -13,7 +13,7 @@ from ..errors import ArgumentError, MissingError, ShapeError, UnsupportedError
 from ..graph import Size, Tensor
 from ..graph.sizes import Sizes
 from . import unary
-from .base import choice, constant, differ, network_of
+from .base import choice, constant, differ, network_of, require_floats
 from .casts import cast, exactly
 from .creation import Ignored, arange, tensor
 from .elementwise import where
@@ -202,8 +202,7 @@ def stft(
         raise ArgumentError("stft's align_to_window needs center=False")
     if n_fft > LONGEST:
         raise UnsupportedError(f"stft takes an n_fft of at most {LONGEST}, but got {n_fft}")
-    if not input.is_floating_point():
-        raise UnsupportedError(f"stft takes floats, but got {input.dtype.name}; call .float() first")
+    require_floats("stft", input)
     if input.ndim not in (1, 2):
         raise ShapeError(f"stft takes a signal or a batch of them, but got a tensor of shape {input.shape}")
     if length > n_fft:

@@ -14,7 +14,7 @@ from ...ops.convolution import convolved
 from ...ops.deconvolution import deconvolved
 from ...ops.linalg import linear
 from ...ops.normalization import batch_norm
-from ...ops.padding import pad
+from ...ops.padding import pad, pad_widths
 from ...ops.pooling import avg_pool2d, avg_pool3d
 from ...ops.shapes import strided
 from ...passes.reading import geometry_of
@@ -47,7 +47,7 @@ def _convolution(view: View, node: Node, x: Tensor, weight: Any = None, bias: An
         halves = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
         before, after = halves if mode == "SAME_UPPER" else halves[::-1]
         if not all(isinstance(total, int) for total in totals):
-            x = pad(x, [width for pair in zip(before[::-1], after[::-1]) for width in pair])
+            x = pad(x, pad_widths(before, after))
             before = after = (0,) * len(kernel)
         geometry = replace(geometry, before=before, after=after)
     if transposed:
