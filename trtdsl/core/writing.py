@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ..errors import Error
 from .paths import PathLike, as_path
 
 # Windows has no flock, but it neither moves nor removes a file that is open.
@@ -67,6 +68,21 @@ def replacing(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
         if _WINDOWS:
             file.close()
         os.replace(file.name, real)
+
+
+@contextlib.contextmanager
+def failing_as(failure: type[Error], path: PathLike) -> Iterator[None]:
+    """Turns an OSError into this error of ours, which says that `path` can't be written."""
+    try:
+        yield
+    except OSError as error:
+        raise failure(f"can't write {path}: {error.strerror}") from None
+
+
+def write(path: PathLike, content: bytes, failure: type[Error]) -> None:
+    """Replaces a whole file, or raises `failure`."""
+    with failing_as(failure, path), replacing(path) as file:
+        file.write(content)
 
 
 def _take_mode_and_owner(file: BinaryIO, real: Path) -> None:

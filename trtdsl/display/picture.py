@@ -27,8 +27,4 @@ class Picture(abc.ABC):
             content = f'<!DOCTYPE html><meta charset="utf-8"><title>trtdsl</title>{self._repr_html_()}'
         else:
             raise ArgumentError(f"a {type(self).__name__} is saved as .svg or .html, but got {os.fspath(path)!r}")
-        try:
-            with writing.replacing(path) as file:
-                file.write(content.encode())
-        except OSError as error:
-            raise ArgumentError(f"can't write {path}: {error.strerror}") from None
+        writing.write(path, content.encode(), ArgumentError)

@@ -39,11 +39,7 @@ class Calibration:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes it as JSON."""
         data = {"format": FORMAT, "version": VERSION, "method": self.method, "batches": self.batches}
-        try:
-            with writing.replacing(path) as file:
-                file.write(json.dumps(data | {"ranges": dict(self.ranges)}, indent=1).encode())
-        except OSError as error:
-            raise CalibrationError(f"can't write {path}: {error.strerror}") from None
+        writing.write(path, json.dumps(data | {"ranges": dict(self.ranges)}, indent=1).encode(), CalibrationError)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":

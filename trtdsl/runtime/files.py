@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -95,21 +95,13 @@ def unpack_plans(content: bytes) -> tuple[list[bytes], list[Stage]]:
     return plans, [Stage(**stage) for stage in stages]
 
 
-@contextlib.contextmanager
-def _writing(path: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise EngineError(f"can't write {path}: {error.strerror}") from None
-
-
 def check_destination(path: PathLike, described: bool = True) -> None:
     """Refuses a place where an engine can't be saved, or where its metadata would replace another's file."""
-    with _writing(path):
+    with writing.failing_as(EngineError, path):
         writing.check_writable(path)
         beside = _sidecars(as_path(path))[0]
     if described:
-        with _writing(beside):
+        with writing.failing_as(EngineError, beside):
             writing.check_writable(beside)
             if beside.exists() and beside.stat().st_size and not _is_ours(beside):
                 raise EngineError(
@@ -125,7 +117,7 @@ def save(serialized: SerializedEngine, path: PathLike) -> None:
         data = json.loads(json.dumps(serialized.to_json()))
     except (TypeError, ValueError) as error:
         raise EngineError(f"an engine's notes must be JSON: {error}") from None
-    with _writing(path), writing.alone(writing.destination(path)):
+    with writing.failing_as(EngineError, path), writing.alone(writing.destination(path)):
         sidecars = _sidecars(as_path(path))
         ours = list(filter(_is_ours, sidecars))
         if described:

@@ -62,14 +62,11 @@ def export_triton(
     folder = as_path(repository) / name
     # The plan first: a server that polls the repository acts on the config.
     files = {folder / str(version) / "model.plan": serialized.plans[0], folder / "config.pbtxt": config.encode()}
-    try:
-        for path in files:  # or a new plan could be left under an old config
+    for path in files:  # or a new plan could be left under an old config
+        with writing.failing_as(EngineError, path):
             writing.check_writable(path)
-        for path, content in files.items():
-            with writing.replacing(path) as file:
-                file.write(content)
-    except OSError as error:
-        raise EngineError(f"can't write {path}: {error.strerror}") from None
+    for path, content in files.items():
+        writing.write(path, content, EngineError)
     owner, release = backend.describe_plan(serialized.plans[0][:28]) or ("", "")
     if owner != "tensorrt":
         warnings.warn(

@@ -50,14 +50,11 @@ def export_plugin(
 
 
 def _write(folder: Path, files: dict[str, bytes], overwrite: bool) -> Path:
-    try:
-        for name, content in files.items():  # first, or half of an old project could be left
-            writing.check_writable(path := folder / name)
+    for name, content in files.items():  # first, or half of an old project could be left
+        with writing.failing_as(PluginError, path := folder / name):
+            writing.check_writable(path)
             if not overwrite and path.exists() and path.read_bytes() != content:
                 raise PluginError(f"{path} exists; choose another folder, or pass overwrite=True (--overwrite)")
-        for name, content in files.items():
-            with writing.replacing(path := folder / name) as file:
-                file.write(content)
-    except OSError as error:
-        raise PluginError(f"can't write {path}: {error.strerror}") from None
+    for name, content in files.items():
+        writing.write(folder / name, content, PluginError)
     return folder
