@@ -3,8 +3,6 @@
 import math
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from ..errors import missing_from
 
 __all__ = [
@@ -38,15 +36,3 @@ def _calculate_fan_in_and_fan_out(tensor: Any) -> tuple[int, int]:
 
 if not TYPE_CHECKING:  # or a checker would accept any name
     __getattr__ = missing_from(__name__)
-
-
-def random_values(name: str, initial: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Values for `Module.init_random`, scaled so that activations neither vanish nor overflow in a deep model."""
-    if initial.dtype.kind in "biu":
-        return initial
-    noise = np.asarray(generator.standard_normal(initial.shape, np.float32))
-    if name.endswith("running_var"):
-        return np.asarray(np.exp(0.1 * noise))
-    return (
-        noise / math.sqrt(initial[0].size) if initial.ndim > 1 and initial.size else np.asarray(initial + 0.1 * noise)
-    )

@@ -16,8 +16,7 @@ from ..graph import Tensor
 from ..graph.foreign import takes_stand_ins
 from ..ops.base import network_of
 from . import tree
-from .init import random_values
-from .parameter import Buffer, Parameter
+from .parameter import Buffer, Parameter, random_values
 from .state import current
 
 P = ParamSpec("P")

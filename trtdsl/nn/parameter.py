@@ -1,5 +1,6 @@
 """`Parameter`: a constant tensor that a checkpoint fills."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -65,3 +66,15 @@ def placeholder(*shape: int, fill: float = 0.0) -> Tensor:
 
 def weight(*shape: int, fill: float = 0.0) -> Parameter:
     return Parameter(placeholder(*shape, fill=fill))
+
+
+def random_values(name: str, initial: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Values for `Module.init_random`, scaled so that activations neither vanish nor overflow in a deep model."""
+    if initial.dtype.kind in "biu":
+        return initial
+    noise = np.asarray(generator.standard_normal(initial.shape, np.float32))
+    if name.endswith("running_var"):
+        return np.asarray(np.exp(0.1 * noise))
+    return (
+        noise / math.sqrt(initial[0].size) if initial.ndim > 1 and initial.size else np.asarray(initial + 0.1 * noise)
+    )
