@@ -6,10 +6,9 @@ from typing import Any
 from .. import cuda
 from ..plugins.launch import load_function
 from ..plugins.nvrtc import compile_source
+from ..plugins.source import C_TYPES, HEADERS
 
 THREADS = 256
-_TYPES = {"float32": "float", "float16": "__half", "bfloat16": "__nv_bfloat16", "uint8": "unsigned char"}
-_HEADERS = {"float16": "#include <cuda_fp16.h>\n", "bfloat16": "#include <cuda_bf16.h>\n"}
 
 # A thread for each pixel of the input. The tables are each axis's indices and weights, and then the statistics.
 PLACE = """
@@ -79,7 +78,8 @@ extern "C" __global__ void kernel(
 
 
 def compiled(source: str, dtype: str, capability: int) -> bytes:
-    return compile_source(f"{_HEADERS.get(dtype, '')}using T = {_TYPES[dtype]};{source}", "frames", capability)
+    header = f"{HEADERS[dtype]}\n" if dtype in HEADERS else ""
+    return compile_source(f"{header}using T = {C_TYPES[dtype]};{source}", "frames", capability)
 
 
 class Function:

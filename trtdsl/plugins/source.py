@@ -21,7 +21,7 @@ POINTEES = {
     "long long": "int64", "unsigned long long": "int64", "long": "int64", "unsigned long": "int64",
     "int": "int32", "unsigned": "int32", "short": "int16", "unsigned short": "int16",
 }  # fmt: skip
-_HEADERS = {"float16": "#include <cuda_fp16.h>", "bfloat16": "#include <cuda_bf16.h>"}
+HEADERS = {"float16": "#include <cuda_fp16.h>", "bfloat16": "#include <cuda_bf16.h>"}
 _RESERVED = re.findall(
     r"\w+",
     "T auto blockDim blockIdx bool case char const default delete do double float gridDim inline int kernel long new "
@@ -96,7 +96,7 @@ def constant(name: str, value: Any) -> str:
 def _header(ports: Sequence[Port], main: str) -> list[str]:
     """`T` is the `main` type, so that one source serves every precision."""
     names = [port.dtype for port in ports]
-    return [*(header for name, header in _HEADERS.items() if name in names), f"using T = {C_TYPES[main]};"]
+    return [*(header for name, header in HEADERS.items() if name in names), f"using T = {C_TYPES[main]};"]
 
 
 def _constants(attributes: Mapping[str, Any]) -> list[str]:
