@@ -80,12 +80,15 @@ class BuildOptions:
         """Refuses what would fail in the build, or give an engine that can't run."""
         if self.optimization_level not in (None, *range(6)):
             raise ArgumentError(f"optimization_level goes from 0 to 5, but got {self.optimization_level!r}")
-        builder, precisions = trace.graph.builder, trace.precisions
+        precisions = trace.precisions
         if "int8" in precisions and trace.quantized and (reason := backend.int8_refusal()):
             raise UnsupportedError(reason)
         if self.kernels:
             self._check_kernels()
-        (self._check_rtx if backend.compiles_just_in_time() else self._check_standard)(builder)
+        if backend.compiles_just_in_time():
+            self._check_rtx()
+        else:
+            self._check_standard(trace.graph.builder)
         local = [cuda.device(self.device).capability] if self.needs_gpu() else []
         capabilities = local + [int(name[2:]) for name in self.targets if name != "current"]
         for precision, (least, instead) in _NEEDS.items():
@@ -109,7 +112,7 @@ class BuildOptions:
         if (device := cuda.device(self.device)).capability < 80:
             raise UnsupportedError(f"kernels=True needs sm80 or later, but this is {device}; leave it out")
 
-    def _check_rtx(self, builder: Any) -> None:
+    def _check_rtx(self) -> None:
         for name, advice in _STANDARD_ONLY.items():
             if getattr(self, name) is not None and getattr(self, name) is not False:
                 raise UnsupportedError(f"{name} needs standard TensorRT: {advice}")

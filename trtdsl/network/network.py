@@ -133,7 +133,7 @@ class Network:
         return self._with(**changes, **({} if model is None else {"model": model}))
 
     def _with(self, **changes: Any) -> "Network":
-        """The same, or an ONNX file parsed once more."""
+        """The model or the ONNX file once more, with any of the arguments of `again` changed."""
         assert self._again
         return self._again(**{**self._arguments, **changes}).add_output(*self._added)
 

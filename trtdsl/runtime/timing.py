@@ -1,6 +1,7 @@
 """Timing an engine as a whole and by layer."""
 
 import functools
+import json
 import re
 import statistics
 from collections import defaultdict
@@ -107,8 +108,6 @@ def profile(executor: Executor, values: Sequence[Any], runs: int) -> Profile:
 
 def _details(context: Any) -> dict[str, str]:
     """What the inspector knows of each fused layer, which includes the names of the layers that went into it."""
-    import json
-
     inspector = context.engine.create_engine_inspector()
     inspector.execution_context = context
     found = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))["Layers"]

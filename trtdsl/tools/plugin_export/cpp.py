@@ -24,8 +24,8 @@ template <class E, int N> struct Array { E at[N]; __device__ const E& operator[]
 """
 
 
-def _indented(lines: Sequence[str], depth: int = 1) -> str:
-    return textwrap.indent("\n".join(lines), "    " * depth)
+def _indented(lines: Sequence[str]) -> str:
+    return textwrap.indent("\n".join(lines), "    ")
 
 
 def size(tree: Any) -> str:
