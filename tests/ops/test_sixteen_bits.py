@@ -226,3 +226,8 @@ def test_indices_written_beside_scores_stay_exact(runner):
 
     x = np.float32(np.arange(5000) == 4099)[None]
     assert runner(td.trace(model, td.Input("x", x.shape), precision="fp16"))(x).tolist() == [[1, 4099]]
+
+
+def test_rounding_to_decimals_does_not_overflow(runner):
+    x = np.float32([[100.25, -70.5, 3.140625], [0.5, 1024, -0.125]])
+    check(runner, "x.round(decimals=3)\nx.round(decimals=6)\nx.round(decimals=-1)", {"x": x}, rtol=1e-3)

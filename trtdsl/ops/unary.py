@@ -142,7 +142,10 @@ def _round(input: Tensor) -> Tensor:
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Each element rounded to `decimals` places. A tie goes to the even neighbour."""
-    return _round(input * 10.0**decimals) / 10.0**decimals if decimals else _round(input)
+    if not decimals:
+        return _round(input)
+    x = to_float(input)  # scaled in float32, since 100 to three places would overflow fp16
+    return cast(_round(cast(x, dtypes.float32) * 10.0**decimals) / 10.0**decimals, x.dtype)
 
 
 def trunc(input: Tensor) -> Tensor:
