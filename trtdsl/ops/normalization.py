@@ -173,5 +173,5 @@ def normalize(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, o
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`."""
-    a, b = broadcast_tensors(x1, x2)
+    a, b = broadcast_tensors(to_float(x1), to_float(x2))
     return sum(normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps), dim)
