@@ -145,6 +145,7 @@ CODE = {
         torch.addcdiv(x, x, x + 9, value=2),
         torch.rsub(x, 1, alpha=2),
         x.erfc(),
+        (x > 0).long().erfc(),
         torch.hypot(x, x + 1),
         x.sigmoid().logit(1e-2) + x.logit(0.6),
         (x > 0).count_nonzero(1),

@@ -14,6 +14,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...graph import Tensor
 from ...nn import functional as F
 from ...ops.base import differ
+from ...ops.casts import to_float
 
 Function = Callable[..., Any]
 
@@ -135,7 +136,7 @@ _EXTRAS: dict[str, Function] = {
     "addcdiv": lambda input, tensor1, tensor2, *, value=1: input + value * (tensor1 / tensor2),
     "rsub": lambda input, other, *, alpha=1: other - input * alpha,
     "frac": lambda input: input - input.trunc(),
-    "erfc": lambda input: (1 - input.float().erf()).to(input.dtype),
+    "erfc": lambda input: (1 - input.float().erf()).to(to_float(input).dtype),
     "hypot": lambda input, other: (input * input + other * other).sqrt(),
     "mv": lambda input, vec: input @ vec,
     "count_nonzero": lambda input, dim=None: (input != 0).sum(dim),
