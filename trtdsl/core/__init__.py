@@ -1,1 +1,1 @@
-"""What every stage shares: element types, size expressions, signatures and atomic files. None of it needs TensorRT."""
+"""What every stage shares: types, sizes, signatures, atomic files and wording. None of it needs TensorRT."""
