@@ -15,7 +15,7 @@ from . import tables, turns
 
 USUAL = ["models", "shapes", "calls", "precision", "building"]
 ON_THE_CPU = ["scaling", "accuracy"]
-PARTS = [*USUAL, "pytorch", "onnx_files", "kernels", "checking", "predictor", *ON_THE_CPU]
+PARTS = [*USUAL, "pytorch", "onnx_files", "kernels", "checking", "predictor", "two_stage", *ON_THE_CPU]
 
 
 def _usual_jobs() -> int:
@@ -27,7 +27,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: the first five, or with no GPU, what can run)")
-    add("--models", nargs="+", help="the names to time (default: one of each family)")
+    add("--models", nargs="+", help="the names to time, or `more` for the families that the default leaves out")
     add("--batches", nargs="+", type=int, default=[1, 32])
     add("--jobs", type=int, default=_usual_jobs(), help="processes; each takes up to 7 GB, and 3 GB on the GPU")
     add("--resume", type=Path, metavar="FILE", help="keep results there, and go on from them on the same card and code")

@@ -1,4 +1,4 @@
-"""`engine(x)` against the ONNX route and `torch.compile`, in fp16, for one model of each family."""
+"""`engine(x)` against the ONNX route and `torch.compile`, in fp16, for the zoo's families."""
 
 import argparse
 import contextlib
@@ -13,8 +13,19 @@ from .subjects import torch_timer
 from .tables import Table, times
 from .turns import Job, Measurement
 
-_WITH_ATTENTION = ("vit", "detr", "all_minilm")  # which opset 23 exports as one operator
-_SLOW_TO_PREPARE = ("detr", "swin", "densenet", "yolo", "inception", "efficientnet", "vit", "convnext", "mobilenet_v3")
+_WITH_ATTENTION = ("vit", "detr", "all_minilm", "dinov2")  # which opset 23 exports as one operator
+_SLOW_TO_PREPARE = (
+    "realesrgan",
+    "detr",
+    "swin",
+    "densenet",
+    "yolo",
+    "inception",
+    "efficientnet",
+    "vit",
+    "convnext",
+    "mobilenet_v3",
+)
 
 
 def model(name: str, batch: int) -> Measurement:
@@ -41,15 +52,15 @@ def model(name: str, batch: int) -> Measurement:
 
 
 def jobs(args: argparse.Namespace) -> list[Job]:
-    names = args.models or subjects.HEADLINE + subjects.OTHERS
+    names = subjects.MORE if args.models == ["more"] else args.models or subjects.HEADLINE + subjects.OTHERS
     slow = {name: next((9 - i for i, s in enumerate(_SLOW_TO_PREPARE) if name.startswith(s)), 0) for name in names}
     return [Job(model, (name, batch), 1 + slow[name]) for batch in args.batches for name in names]
 
 
 def report(results: list[dict[str, Any]]) -> list[Table]:
-    tables = []
+    tables, speedups = [], ("Kernels speedup", "Plain speedup")
     for batch in dict.fromkeys(result["batch"] for result in results):
-        columns = "Kernels", "Plain", "ONNX route", "Ratio", "Plain's", "`torch.compile`", "Ratio", "Plain's"
+        columns = "Kernels", "Plain", "ONNX route", *speedups, "`torch.compile`", *speedups
         table: Table = [(f"Batch {batch}", *columns)]
         ratios = []
         for result in (result for result in results if result["batch"] == batch):

@@ -1,6 +1,5 @@
 """The manual's code runs and prints what the page shows, and its links lead somewhere."""
 
-import doctest
 import re
 
 import pytest
@@ -32,9 +31,11 @@ def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page))
     result = python("page.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    shown = " ... ".join(["", *(block.strip() for block in blocks(page, "output")), ""])  # three dots match any text
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    assert doctest.OutputChecker().check_output(shown, f"start {result.stdout} end", flags), result.stdout
+    rest = " ".join(result.stdout.split())
+    for block in blocks(page, "output"):
+        for part in " ".join(block.split()).split("..."):  # three dots match any text
+            _, found, rest = rest.partition(part.strip()) if part.strip() else ("", True, rest)
+            assert found, f"{part!r} isn't next in {result.stdout}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -89,7 +89,9 @@ def test_alignment_equals_facexlibs():
 def test_alignment_undoes_a_turn_and_fills_with_black():
     face = np.asarray(Image.open(PHOTOS[2]).resize((112, 112)))
     turned = np.stack([LANDMARKS[:, 1], 111 - LANDMARKS[:, 0], np.ones(5)], 1)  # with scores, as YOLO gives them
-    upright, outside = aligned(zoo.Result("pose", "face", np.rot90(face), keypoints=np.stack([turned, turned + 500])))
+    upright, outside = zoo.Result(
+        "pose", "", np.rot90(face), keypoints=np.stack([turned, turned + 500])
+    ).aligned_faces()
     assert np.abs(np.int16(upright) - face).max() <= 1 and not outside.any()
 
 

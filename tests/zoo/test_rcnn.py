@@ -25,13 +25,9 @@ FEW = {"proposals": 60, "max_detections": 12, "score_threshold": 0.05}
 AS_GIVEN = {"min_size": 75, "max_size": 110, "image_mean": [0] * 3, "image_std": [1] * 3}
 
 
-@functools.cache
-def reference(name):
-    """Its anchors are small enough for the pictures, and every class wins somewhere."""
-    counts = {"rpn_pre_nms_top_n_test": 60, "rpn_post_nms_top_n_test": 60, "box_detections_per_img": 12}
-    model = skeleton(name, num_classes=4, **counts, **AS_GIVEN).to_empty(device="cpu")
-    model.rpn.anchor_generator = torchvision.models.detection.faster_rcnn._default_anchorgen()
-    head = seed(model, X).roi_heads.box_predictor.cls_score
+def lively(model, x):
+    """Seeds it, so that its proposals stay near their anchors and every class wins somewhere."""
+    head = seed(model, x).roi_heads.box_predictor.cls_score
     model.rpn.head.bbox_pred.weight /= 4
 
     def centre(layer, inputs, output):
@@ -40,8 +36,16 @@ def reference(name):
         layer.bias *= gain
 
     with head.register_forward_hook(centre):
-        model(torch.tensor(X))
+        model(torch.as_tensor(x))
     return model
+
+
+@functools.cache
+def reference(name):
+    counts = {"rpn_pre_nms_top_n_test": 60, "rpn_post_nms_top_n_test": 60, "box_detections_per_img": 12}
+    model = skeleton(name, num_classes=4, **counts, **AS_GIVEN).to_empty(device="cpu")
+    model.rpn.anchor_generator = torchvision.models.detection.faster_rcnn._default_anchorgen()  # off the meta device
+    return lively(model, X)
 
 
 def traced(name, *sides, **options):
@@ -59,7 +63,8 @@ def matched(found, row, expected):
 @pytest.mark.parametrize(("name", "plain"), [("fasterrcnn_resnet50_fpn_v2", True), ("maskrcnn_resnet50_fpn", False)])
 def test_detections_match_torchvision(name, plain, runner, record_property):
     sides = (75, 110) if plain else (td.Dim("height", 32, 96, 128), td.Dim("width", 32, 96, 128))
-    engine = runner(traced(name, *sides, plain=plain))
+    one_profile = {} if runner.on_gpu else {"profiles": [[td.Dim("batch", 1, 2, 3)]]}  # each takes seconds to build
+    engine = runner(traced(name, *sides, plain=plain), **one_profile)
     found, expected = engine(X), reference(name)(torch.tensor(X))
     pairs = [matched(found, row, each) for row, each in enumerate(expected)]
     record_property("matched", sum(len(ours) for ours, _ in pairs))

@@ -46,8 +46,8 @@ def parser(name: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument_group("detectors").add_argument
     add("--threshold", type=float, metavar="SCORE", help="the least score of a detection")
     add("--no-nms", action="store_true", help="return a detector's raw predictions, without NMS")
-    add("--iou", type=float, metavar="OVERLAP", help="the overlap above which NMS drops the weaker box (default: 0.7)")
-    add("--max-detections", type=int, metavar="COUNT", help="the most for one picture (default: 300)")
+    add("--iou", type=float, metavar="OVERLAP", help="above which NMS drops the weaker box (default: the model's)")
+    add("--max-detections", type=int, metavar="COUNT", help="the most for one picture (default: the model's)")
     add("--plain", action="store_true", help="make NMS of TensorRT's own layers: one plain plan, for Triton and C++")
     return parser
 

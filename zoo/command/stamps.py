@@ -11,6 +11,7 @@ from trtdsl.command import hub_id
 
 from ..media import pictures
 from ..models.records.finding import is_a_librarys
+from .annotating import is_annotated
 
 _ENDINGS = (".safetensors", ".pth", ".pt", ".ckpt", ".bin", ".tar", ".npz", ".wts", ".index.json", "config.json")
 _CONFIGS = (
@@ -68,5 +69,5 @@ def of_calibration(source: str | None, name: str) -> str | None:
     """Likewise. The pictures that the model `name` annotated don't count, since a run may put them there."""
     if not source or not (path := Path(source)).is_dir():
         return _contents([Path(source)]) if source else None
-    shown = (Path(file) for file in pictures.in_folder(path) if not file.endswith(f".{name}.jpg"))
+    shown = (Path(file) for file in pictures.in_folder(path) if not is_annotated(file, name))
     return _contents([*shown, *filter(Path.is_file, path.rglob("*.txt"))])

@@ -4,5 +4,5 @@
 FAMILIES = (
     "mnist", "resnet", "alexnet", "vgg", "googlenet", "inception", "squeezenet", "densenet", "mobilenet", "mnasnet",
     "shufflenet", "efficientnet", "convnext", "swin", "vit", "yolo", "detr", "unet", "bert", "regnet",
-    "efficientnet_v2", "dinov2", "rcnn", "deeplab", "esrgan",
+    "efficientnet_v2", "dinov2", "rcnn", "deeplab", "esrgan", "retinaface", "arcface", "dbnet", "crnn",
 )  # fmt: skip

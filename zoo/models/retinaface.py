@@ -24,8 +24,7 @@ class ResNetBody(ResNet):
         del self.fc
 
     def forward(self, x: Tensor) -> list[Tensor]:  # type: ignore[override]
-        x = self.layer1(self.maxpool(self.relu(self.bn1(self.conv1(x)))))
-        return [x := stage(x) for stage in (self.layer2, self.layer3, self.layer4)]
+        return self.stages(x)[1:]
 
 
 class MobileNetBody(nn.Module):

@@ -77,6 +77,12 @@ class Result:
 
         return crops(self)
 
+    def aligned_faces(self) -> np.ndarray:
+        """Each face as ArcFace expects it, placed by its five keypoints: uint8 RGB (n, 112, 112, 3)."""
+        from .faces import aligned
+
+        return aligned(self)
+
     def draw(self) -> Image.Image:
         """The picture, with what was found drawn on it; or the upscaled picture."""
         from .drawing import annotated

@@ -8,10 +8,7 @@ from .base import Sample
 
 class Task(letterbox_detection.Task):
     threshold = 0.8
-
-    def options(self) -> dict[str, Any]:
-        """A face has no runner-up class."""
-        return {option: value for option, value in super().options().items() if option != "multi_label"}
+    has_multi_label = False
 
     def decode(self, sample: Sample, outputs: Any) -> None:
         super().decode(sample, outputs)

@@ -90,6 +90,10 @@ class ImageTask(Base):
             raise td.ArgumentError(f"--mean and --std take 1 or {self.channels} numbers each, and --std positive ones")
         return np.resize(mean, self.channels), np.resize(std, self.channels)
 
+    def require_multiples(self, step: int) -> None:
+        if any(size % step for size in (*span(self.height), *span(self.width))):
+            raise td.ArgumentError(f"{self.name} takes sizes that are multiples of {step}, but got --size {self.size}")
+
     def inputs(self) -> list[td.Input]:
         if self.args.uint8:
             return [td.Input("image", (self.batch, self.height, self.width, self.channels), "uint8")]

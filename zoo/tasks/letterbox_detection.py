@@ -23,6 +23,7 @@ class Task(DetectionTask):
     extras = (*DetectionTask.extras, "no_nms", "iou", "max_detections", "plain")
     threshold = 0.25
     has_threshold_built_in = True
+    has_multi_label = True  # whether a box's runner-up classes are an option of the model
     usual_names = [name for name in known_names("coco") if name != "N/A"]
 
     def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
@@ -34,17 +35,15 @@ class Task(DetectionTask):
             raise td.ArgumentError(f"--max-detections goes from 1 to 30000, but got {args.max_detections}")
 
     def inputs(self) -> list[td.Input]:
-        if any(size % self.info.stride for size in (*span(self.height), *span(self.width))):
-            raise td.ArgumentError(
-                f"{self.name} takes sizes that are multiples of {self.info.stride}, but got --size {self.size}"
-            )
+        self.require_multiples(self.info.stride)
         return super().inputs()
 
     def options(self) -> dict[str, Any]:
         args = self.args
         limits = {"score_threshold": args.threshold, "iou_threshold": args.iou, "max_detections": args.max_detections}
         switches = {"nms": False if args.no_nms else None, "plain": args.plain or None}
-        switches["multi_label"] = getattr(args, "multi_label", None)  # which --evaluate sets
+        if self.has_multi_label:
+            switches["multi_label"] = getattr(args, "multi_label", None)  # which --evaluate sets
         return {option: value for option, value in (limits | switches).items() if value is not None}
 
     def comparable(self, model: nn.Module) -> nn.Module:

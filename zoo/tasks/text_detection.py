@@ -28,8 +28,7 @@ class Task(DetectionTask):
     usual_names = ["text"]
 
     def inputs(self) -> list[td.Input]:
-        if any(size % 32 for size in (*span(self.height), *span(self.width))):
-            raise td.ArgumentError(f"{self.name} takes sizes that are multiples of 32, but got --size {self.size}")
+        self.require_multiples(32)
         return super().inputs()
 
     def placement(self, width: int, height: int) -> Placement:

@@ -19,14 +19,12 @@ from .info import ModelInfo
 class Task(letterbox_detection.Task):
     extras = tuple(extra for extra in letterbox_detection.Task.extras if extra != "no_nms")
     threshold = 0.5
+    has_multi_label = False  # each class has a box of its own
     usual_names = known_names("coco")
 
     def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
         super().__init__(name, spec, args, info)
         self.planes = None
-
-    def options(self) -> dict[str, Any]:
-        return {option: value for option, value in super().options().items() if option != "multi_label"}  # it always is
 
     def comparable(self, model: nn.Module) -> nn.Module:
         """The feature pyramid. After it, a rounding error can swap two proposals."""
