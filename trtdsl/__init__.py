@@ -43,7 +43,7 @@ from .nn import ReLU as Relu
 from .nn.custom import CustomNode
 from .nn.nms import nms, nms_rotated
 from .nn.plugin import Plugin
-from .ops.vision import multi_scale_roi_align
+from .nn.roi_align import multi_scale_roi_align
 from .passes.calibration import Calibration
 from .plugins.description import Launch, Spec
 from .plugins.registry import list_plugins, load_plugins

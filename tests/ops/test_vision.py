@@ -95,13 +95,13 @@ def pyramid(boxes, *maps):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 4e-3)])
 def test_each_box_is_read_from_its_own_level(precision, tolerance, runner):
     """Boxes that are empty, that leave the image, and that lie exactly between two levels."""
-    generator, maps = np.random.default_rng(0), [noise(2, 5, 24 >> n, 32 >> n, seed=n) for n in range(3)]
+    generator, maps = np.random.default_rng(0), [noise(2, 12, 24 >> n, 32 >> n, seed=n) for n in range(3)]
     starts = generator.uniform(-20, 100, (2, 40, 2)).round(1)
     extents = generator.uniform(0, 1, (2, 40, 2)) * generator.choice([0, 10, 50, 150], (2, 40, 1))
     starts[:, :2], extents[:, :2] = 8, [[32], [64]]
     boxes, batch = np.float32(np.concatenate([starts, starts + extents], 2)), td.Dim("batch", 1, 2, 3)
     sides = [(td.Dim(f"h{n}", 2, 24 >> n, 32), td.Dim(f"w{n}", 2, 32 >> n, 32)) for n in range(3)]
-    inputs = [td.Input("boxes", (batch, 40, 4)), *(td.Input(f"x{n}", (batch, 5, *sides[n])) for n in range(3))]
+    inputs = [td.Input("boxes", (batch, 40, 4)), *(td.Input(f"x{n}", (batch, 12, *sides[n])) for n in range(3))]
     layer = torchvision.ops.MultiScaleRoIAlign([0, 1, 2], (3, 2), 2, canonical_scale=32, canonical_level=3)
     expected = layer(dict(enumerate(map(torch.tensor, maps))), list(torch.tensor(boxes)), [(96, 128)] * 2)
     actual = runner(td.trace(pyramid, *inputs, precision=precision))(boxes, *maps)
@@ -113,7 +113,7 @@ def test_each_box_is_read_from_its_own_level(precision, tolerance, runner):
     [
         ([(1, 3, 4), (1, 2, 8, 8), (1, 2, 4, 4)], "strides such as"),
         ([(3, 4), *[(1, 2, 8, 8)] * 3], r"boxes of shape \(1, n, 4\)"),
-        ([(1, 3, 4), (1, 2, 8, 8), (1, 2, 4, 4), (1, 3, 2, 2)], "differ in batch or channels"),
+        ([(1, 3, 4), (1, 2, 8, 8), (1, 2, 4, 4), (1, 3, 2, 2)], "differ only in H and W"),
     ],
 )
 def test_a_pyramid_that_does_not_fit_is_refused(shapes, message):

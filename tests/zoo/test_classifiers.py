@@ -30,8 +30,8 @@ FAMILIES = {
     "mnasnet0_5": (64, 4.5e-3, {}),
     "shufflenet_v2_x0_5": (64, 2.5e-3, {}),
     "efficientnet_b0": (64, 4.5e-3, {}),
-    "efficientnet_v2_s": (64, 4.5e-3, {}),
-    "regnet_y_400mf": (64, 4.5e-3, {}),
+    "efficientnet_v2_s": (64, 2.5e-3, {}),
+    "regnet_y_400mf": (64, 2.5e-3, {}),
     "convnext_tiny": (64, 2e-3, {}),
     "swin_t": (72, 1.2e-3, {}),  # its windows need padding and shifts, and its maps have odd sizes
     "vit_b_32": (64, 1.7e-3, {"image_size": 64}),

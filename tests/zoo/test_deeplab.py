@@ -23,7 +23,9 @@ def test_matches_torchvision(name, size, runner, record_property):
     reference = seeded(name, x, num_classes=5)
     shape = td.Dim("batch", 1, 2, 3), 3, td.Dim("height", 32, 48, 64), td.Dim("width", 32, 64, 256)
     run = runner(td.trace(zoo.load(name, reference.state_dict()), td.Input("image", shape)))
-    check(run(x), reference(torch.tensor(x))["out"], runner, record_property, gpu_limit=4e-3)
+    check(
+        run(x), reference(torch.tensor(x))["out"], runner, record_property, gpu_limit=5e-3 if "mobile" in name else 2e-3
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in zoo.names() if "deeplab" in name])

@@ -47,7 +47,7 @@ def test_matches_spandrel_at_odd_sizes(name, scale, runner, record_property):
     theirs = seed(reference(name, scale), X)
     shape = td.Dim("batch", 1, 2, 3), 3, td.Dim("height", 8, 32, 32), td.Dim("width", 8, 32, 32)
     run = runner(td.trace(zoo.load(name, theirs.state_dict()), td.Input("image", shape)))
-    check(run(X), theirs(torch.tensor(X)), runner, record_property, gpu_limit=4e-3)
+    check(run(X), theirs(torch.tensor(X)), runner, record_property, gpu_limit=2e-3)
 
 
 @pytest.mark.parametrize("scale", [1, 2, 4])

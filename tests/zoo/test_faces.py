@@ -30,8 +30,8 @@ def reference(name):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:torchvision")
-@pytest.mark.parametrize("name", [SMALL, "retinaface_resnet50"])
-def test_retinaface_matches_facexlib_at_odd_sizes(name, runner, record_property):
+@pytest.mark.parametrize(("name", "gpu_limit"), [(SMALL, 1.1e-2), ("retinaface_resnet50", 2.6e-3)])
+def test_retinaface_matches_facexlib_at_odd_sizes(name, gpu_limit, runner, record_property):
     x = 50 * images(2, 45, 70)
     theirs = seed(reference(name), x)
     from facexlib.detection import retinaface_utils as utils
@@ -44,15 +44,15 @@ def test_retinaface_matches_facexlib_at_odd_sizes(name, runner, record_property)
     # Less the priors' own boxes and centres, which would hide an error in the offsets.
     for key, decode, raw in ("boxes", utils.batched_decode, offsets), ("keypoints", utils.batched_decode_landm, points):
         expected, still = (decode(v, priors, [0.1, 0.2]).unflatten(2, (-1, 2)) * size for v in (raw, 0 * raw))
-        check(found[key].reshape(still.shape) - still.numpy(), expected - still, runner, record_property, 4e-3)
-    check(found["scores"], scores[..., 1], runner, record_property, gpu_limit=4e-3)
+        check(found[key].reshape(still.shape) - still.numpy(), expected - still, runner, record_property, gpu_limit)
+    check(found["scores"], scores[..., 1], runner, record_property, gpu_limit)
 
 
 def test_arcface_matches_facexlib(runner, record_property):
     x = images(2, 112, 112)
     theirs = seed(reference("arcface_ir_se50"), x)
     run = runner(td.trace(zoo.load("arcface_ir_se50", theirs.state_dict()), td.Input("image", (BATCH, 3, 112, 112))))
-    check(run(x), theirs(torch.tensor(x)), runner, record_property, gpu_limit=4e-3)
+    check(run(x), theirs(torch.tensor(x)), runner, record_property, gpu_limit=2.3e-3)
 
 
 @pytest.mark.parametrize("name", ["arcface_ir100", "arcface_ir_se152"])

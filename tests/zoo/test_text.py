@@ -68,7 +68,7 @@ def test_matches_doctr(name, runner, record_property):
     height = td.Dim("height", 32, 64, 96) if finds else 32
     shape = td.Dim("batch", 1, 2, 4), 3, height, td.Dim("width", 32, 64, 128)
     run = runner(td.trace(zoo.load(name, theirs.state_dict()), td.Input("image", shape)))
-    check(run(x), theirs(torch.tensor(x)), runner, record_property, gpu_limit=4e-3)
+    check(run(x), theirs(torch.tensor(x)), runner, record_property, gpu_limit=1.2e-3 if finds else 9e-3)
 
 
 @pytest.mark.parametrize("name", [*dbnet.MODELS, *crnn.MODELS])

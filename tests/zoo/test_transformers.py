@@ -85,7 +85,7 @@ def test_seeded_dinov2_at_dynamic_sizes(runner, tmp_path, record_property):
         if "lambda" in name:
             scale += 0.7
     run = runner(td.trace(DINOv2(64, 2, 70, 4).load(saved(reference, tmp_path)), PICTURE))
-    check(run(x), reference(torch.tensor(x)).pooler_output, runner, record_property, gpu_limit=2e-3)
+    check(run(x), reference(torch.tensor(x)).pooler_output, runner, record_property, gpu_limit=1.5e-3)
     assert DINOv2(64, 2, 70).load(reference.state_dict())  # the model's keys differ from its file's
 
 
@@ -98,7 +98,7 @@ def test_real_dinov2(runner, tmp_path, record_property):
     np.testing.assert_allclose(x, theirs, atol=0.04)
     expected = trained(transformers.Dinov2Model, config, weights, tmp_path)(torch.tensor(x)).pooler_output
     run = runner(td.trace(zoo.load("dinov2_small", weights), *task.inputs()))
-    check(run(x), expected, runner, record_property, gpu_limit=4e-3)
+    check(run(x), expected, runner, record_property, gpu_limit=2.5e-3)
 
 
 def test_dinov2_finds_two_views_of_a_cat_alike(tmp_path, monkeypatch, capsys):

@@ -71,7 +71,7 @@ class BuildOptions:
         if unknown := set(given) - set(names):
             raise ArgumentError(f"there is no build option {min(unknown)!r}; the options are {', '.join(names)}")
         new = dataclasses.replace(self, **given)
-        targets = [str(name).lower() for name in ([new.targets] if isinstance(new.targets, str) else new.targets)]
+        targets = [str(name).lower() for name in ([new.targets] if isinstance(new.targets, str) else new.targets or ())]
         return dataclasses.replace(
             new, targets=tuple(dict.fromkeys(targets)), workspace=_bytes(new.workspace), check=_batches(new.check)
         )

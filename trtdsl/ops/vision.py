@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..core import dtypes
@@ -25,7 +25,7 @@ _NEAR = 6  # adaptive samples are over half a pixel apart, so four can touch a p
 _VOLUME = 2**31 - 1  # TensorRT's limit on a tensor's elements
 
 
-def _neighbours(place: Tensor, size: Int | Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+def _neighbours(place: Tensor, size: Int) -> list[tuple[Tensor, Tensor, Tensor]]:
     """For the pixels before and after a coordinate: an index that is safe to read, whether it is theirs, a weight."""
     place = clamp(place, _OUTSIDE, size + 1)
     floor = unary.floor(place)
@@ -34,22 +34,14 @@ def _neighbours(place: Tensor, size: Int | Tensor) -> list[tuple[Tensor, Tensor,
     return [(clamp(index, 0, size - 1), (index > -1) & (index < size), weight) for index, weight in pixels]
 
 
-def _bilinear(
-    read: Callable[[Tensor, Tensor], Tensor], y: Tensor, x: Tensor, height: Int | Tensor, width: Int | Tensor
-) -> Tensor:
-    """In float32, with zeros around the image. `read(row, column)` gives pixels, with the channels as a last axis."""
-    terms = []
+def _sampled(images: Tensor, which: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """Bilinear samples of (N, C, H, W) images with zeros around them, in float32, with the channels as a last axis."""
+    count, channels, height, width = images.shape
+    pixels, terms = reshape(permute(images, 0, 2, 3, 1), [count * height * width, channels]), []
     for (row, has_row, a), (column, has_column, b) in itertools.product(_neighbours(y, height), _neighbours(x, width)):
-        values = cast(read(row, column), dtypes.float32)
+        values = cast(take_along(pixels, 0, (which * height + row) * width + column), dtypes.float32)
         terms.append(where(unsqueeze(has_row & has_column, -1), values, 0.0) * unsqueeze(a * b, -1))
     return sum(terms[1:], terms[0])
-
-
-def _sampled(images: Tensor, which: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    """Bilinear samples of (N, C, H, W) images."""
-    count, channels, height, width = images.shape
-    pixels = reshape(permute(images, 0, 2, 3, 1), [count * height * width, channels])
-    return _bilinear(lambda i, j: take_along(pixels, 0, (which * height + i) * width + j), y, x, height, width)
 
 
 def _image(name: str, x: Tensor, network: Graph | None) -> Tensor:
@@ -77,14 +69,14 @@ def _regions(x: Tensor, boxes: Any) -> tuple[Graph | None, Tensor, Tensor]:
     return network, cast(rows[:, 0], dtypes.int64), exactly(network, rows[:, 1:])
 
 
-def _on_image(place: Tensor, size: Int | Tensor) -> Tensor:
+def _on_image(place: Tensor, size: Int) -> Tensor:
     """A sample up to a pixel beyond the edge takes the edge's value, and one further out counts as 0."""
     return where((place < -1) | (place > size), _OUTSIDE, clamp(place, 0.0, size - 1))
 
 
-def _even_places(start: Tensor, extent: Tensor, bins: int, samples: int, size: Int | Tensor) -> Tensor:
-    """(..., bins, samples) coordinates along one axis."""
-    start, step = start[..., None, None], extent[..., None, None] / bins
+def _even_places(start: Tensor, extent: Tensor, bins: int, samples: int, size: Int) -> Tensor:
+    """(K, bins, samples) coordinates along one axis."""
+    start, step = start[:, None, None], extent[:, None, None] / bins
     return _on_image(start + arange(bins)[:, None] * step + (arange(samples) + 0.5) * step / samples, size)
 
 
@@ -149,64 +141,6 @@ def roi_align(
     which = clamp(which, 0, x.shape[0] - 1)[:, None, None, None, None]
     samples = _sampled(x, which, down[..., None, None], across[:, None, None])
     return Tensor(permute(cast(samples.mean((2, 4)), x.dtype), 0, 3, 1, 2).value)
-
-
-def multi_scale_roi_align(
-    features: Sequence[Tensor],
-    boxes: Tensor,
-    output_size: Sizes,
-    strides: Sequence[int],
-    sampling_ratio: int = 2,
-    canonical_scale: float = 224,
-    canonical_level: int = 4,
-) -> Tensor:
-    """`roi_align` of each box on the map of a pyramid that suits its size, as torchvision's `MultiScaleRoIAlign` gives.
-
-    `features` are (batch, C, H, W), finest first, and `strides` are powers of two, each twice the last. `boxes` is
-    (batch, n, 4), as x1, y1, x2, y2 in the image's pixels. It returns (batch, n, C, *output_size). A box with a side of
-    `canonical_scale` goes to the map of stride `2**canonical_level`.
-    """
-    name, bins = "multi_scale_roi_align", per_axis(output_size, 2, "output_size", 1)
-    finest = round(math.log2(max(min(strides, default=1), 1)))
-    if not features or list(strides) != [2**level for level in range(finest, finest + len(features))]:
-        raise ArgumentError(f"{name} needs strides such as (4, 8, 16) for its {len(features)} maps, but got {strides}")
-    if not isinstance(sampling_ratio, int) or sampling_ratio < 1:
-        raise ArgumentError(f"{name}'s sampling_ratio must be 1 or more, but got {sampling_ratio!r}")
-    network = network_of(*features, boxes)
-    maps = [_image(name, each, network) for each in features]
-    batch, channels = maps[0].shape[:2]
-    if boxes.ndim != 3 or differ(boxes.shape[0], batch) or differ(boxes.shape[2], 4):
-        raise ShapeError(f"{name} takes boxes of shape ({batch}, n, 4), but got {boxes.shape}")
-    if any(differ(each.shape[0], batch) or differ(each.shape[1], channels) for each in maps):
-        raise ShapeError(f"{name}'s maps differ in batch or channels: {', '.join(str(each.shape) for each in maps)}")
-
-    left, top, right, bottom = exactly(network, boxes, dtypes.float32).unbind(2)
-    area = (right - left) * (bottom - top)
-    # Comparing areas, unlike a logarithm, rounds alike everywhere. torchvision adds 1e-6 to the level.
-    reaches = [area >= (canonical_scale * stride / 2 ** (canonical_level + 1e-6)) ** 2 for stride in strides[1:]]
-
-    def of_level(values: Sequence[Any]) -> Tensor:
-        chosen = full(area.shape, values[0], dtype=dtypes.int64)
-        for reached, value in zip(reaches, values[1:]):
-            chosen = where(reached, value, chosen)
-        return chosen
-
-    stride, height, width = (of_level(each) for each in zip(*((s, *x.shape[2:]) for s, x in zip(strides, maps))))
-    first = of_level([0, *itertools.accumulate(each.shape[2] * each.shape[3] for each in maps[:-1])])
-    stride = cast(stride, dtypes.float32)
-    down, across = (
-        _even_places(start / stride, clamp((end - start) / stride, min=1.0), n, sampling_ratio, size[..., None, None])
-        for start, end, n, size in ((top, bottom, bins[0], height), (left, right, bins[1], width))
-    )
-    first, height, width = (each[..., None, None, None, None] for each in (first, height, width))
-    pixels = cat([permute(each, 0, 2, 3, 1).flatten(1, 2) for each in maps], 1)
-
-    def read(row: Tensor, column: Tensor) -> Tensor:
-        index = cast(first + row * width + column, dtypes.int32)
-        return pixels.gather(1, index.flatten(1)[..., None].expand(-1, -1, channels)).unflatten(1, index.shape[1:])
-
-    samples = _bilinear(read, down[..., None, None], across[:, :, None, None], height, width)
-    return Tensor(permute(cast(samples.mean((3, 5)), maps[0].dtype), 0, 1, 4, 2, 3).value)
 
 
 def deform_conv2d(

@@ -22,6 +22,7 @@ from .spelling import Respelling, stored
 
 WIDTH = 256
 ABSENT = -1e30  # the logit of a row that only fills up
+X, Y = td.tensor([1, 0, 1, 0]), td.tensor([0, 1, 0, 1])  # where a box has each
 
 
 def conv(inputs: int, size: int, norm: bool, relu: bool = True) -> nn.Sequential:
@@ -30,12 +31,14 @@ def conv(inputs: int, size: int, norm: bool, relu: bool = True) -> nn.Sequential
 
 
 def moved(boxes: Tensor, deltas: Tensor, limits: Sequence[Any]) -> Tensor:
-    """Boxes (..., 4) that the deltas have shifted and scaled, clipped to a picture of (height, width)."""
-    size = boxes[..., 2:] - boxes[..., :2]
-    centre = boxes[..., :2] + size * (0.5 + deltas[..., :2])
-    half = size * deltas[..., 2:].clamp(max=math.log(1000 / 16)).exp() / 2
-    sides = td.cat([centre - half, centre + half], dim=-1).unbind(-1)
-    return td.stack([side.clamp(0, limits[1 - n % 2]) for n, side in enumerate(sides)], dim=-1)
+    """Boxes (..., 4) that the deltas have shifted and scaled, clipped to a picture of (height, width).
+
+    It joins no tensors, since RTX would write out all that comes before once for each part, and take minutes over it.
+    """
+    size = boxes[..., None, 2:] - boxes[..., None, :2]
+    centre = boxes[..., None, :2] + size * (0.5 + deltas[..., None, :2])
+    corners = centre + size * deltas[..., None, 2:].clamp(max=math.log(1000 / 16)).exp() * td.tensor([[-0.5], [0.5]])
+    return corners.clamp(min=0).minimum((limits[1] * X[:2] + limits[0] * Y[:2]).float()).flatten(-2)
 
 
 def is_thin(boxes: Tensor, least: float) -> Tensor:
@@ -43,7 +46,16 @@ def is_thin(boxes: Tensor, least: float) -> Tensor:
 
 
 def rows_of(x: Tensor, rows: Tensor) -> Tensor:
-    return x.take_along_dim(rows[..., None], dim=1)
+    return x.gather(1, rows[..., None].expand(-1, -1, x.shape[2]))
+
+
+def best(logits: Tensor, count: int, parts: int) -> tuple[Tensor, Tensor]:
+    """`topk`, filled up with `ABSENT`. TensorRT is slow on one long row, so it first takes the best of each part."""
+    length = td.sym_max((logits.shape[1] + parts - 1) // parts, count)
+    padded = F.pad(logits, (0, parts * length - logits.shape[1]), value=ABSENT)
+    logits, rows = padded.unflatten(1, (parts, length)).topk(count, dim=2)
+    logits, chosen = logits.flatten(1).topk(count, dim=1)
+    return logits, (rows + td.arange(parts)[:, None] * length).flatten(1).gather(1, chosen)
 
 
 class Backbone(nn.Module):
@@ -70,39 +82,36 @@ class Backbone(nn.Module):
 class RPN(nn.Module):
     """Proposes `count` boxes, from the best `count` anchors of each map."""
 
-    def __init__(self, depth: int, sizes: Sequence[Any], ratios: Sequence[float], count: int, plain: bool) -> None:
+    def __init__(self, depth: int, sizes: Sequence[Any], ratios: Sequence[float], count: int) -> None:
         if len(sizes) != 5:
             raise td.ArgumentError(f"anchor_sizes needs a size, or several, for each of the 5 maps, but got {sizes!r}")
-        self.count, self.plain, stretch = count, plain, np.sqrt(ratios)[:, None, None] ** [-1, 1]
+        self.count, stretch = count, np.sqrt(ratios)[:, None, None] ** [-1, 1]
         halves = [(stretch * np.reshape(each, (-1, 1)) / 2).round().reshape(-1, 2) for each in sizes]
         self.anchors = [np.hstack([-half, half]).astype(np.float32) for half in halves]
         layers = nn.Sequential(*(conv(WIDTH, 3, norm=False) for _ in range(depth)))
         scores, deltas = (nn.Conv2d(WIDTH, each * len(halves[0]), 1) for each in (1, 4))
         self.head = nn.ModuleDict({"conv": layers, "cls_logits": scores, "bbox_pred": deltas})
 
-    def candidates(self, level: Tensor, anchors: np.ndarray, padded: Sequence[Any]) -> tuple[Tensor, Tensor, Tensor]:
-        """One map's best logits, with their anchors and deltas."""
+    def candidates(self, level: Tensor, number: int, size: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        """One map's best logits, and their boxes."""
         hidden, (height, width) = self.head["conv"](level), level.shape[2:]
         logits = exposed(self.head["cls_logits"](hidden).permute(0, 2, 3, 1).flatten(1).float())
         deltas = self.head["bbox_pred"](hidden).permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, 4))
-        logits, rows = F.pad(logits, (0, self.count), value=ABSENT).topk(self.count, dim=1)
-        rows = rows.masked_fill(logits == ABSENT, 0)
-        cell = rows // len(anchors)
+        logits, rows = best(logits, self.count, parts=max(1, 16 >> 2 * number))
+        rows, anchors = rows.masked_fill(logits == ABSENT, 0).int(), self.anchors[number]
+        cell, padded = rows // len(anchors), [side + -side % 32 for side in size]
         x, y = cell % width * (padded[1] // width), cell // width * (padded[0] // height)
-        boxes = td.stack([x, y, x, y], dim=-1).float() + td.tensor(anchors)[rows % len(anchors)].float()
-        return logits, boxes, rows_of(deltas, rows).float()
+        boxes = (x[..., None] * X + y[..., None] * Y).float() + td.tensor(anchors)[rows % len(anchors)].float()
+        return logits, moved(boxes, rows_of(deltas, rows).float(), size)
 
-    def forward(self, maps: list[Tensor], size: Sequence[Any]) -> tuple[Tensor, ...]:
-        """The boxes, their logits, and for plain NMS, whether it settled them all."""
-        padded = [4 * side for side in maps[0].shape[2:]]
-        found = zip(*(self.candidates(level, anchors, padded) for level, anchors in zip(maps, self.anchors)))
-        logits, anchors, deltas = (td.stack(each, dim=1).flatten(0, 1) for each in found)  # NMS is within each map
-        boxes = moved(anchors, deltas, size)
-        logits = logits.masked_fill(is_thin(boxes, 1e-3), ABSENT)
-        kept = td.nms(boxes, logits, None, 0.7, ABSENT, self.count, plain=self.plain, max_candidates=self.count)
-        boxes, logits, classes, *settled = (each.unflatten(0, (-1, len(maps))) for each in kept[1:])
-        logits, rows = logits.masked_fill(classes < 0, ABSENT).flatten(1).topk(self.count, dim=1)
-        return rows_of(boxes.flatten(1, 2), rows), logits, *(each.all(1) for each in settled)
+    def forward(self, maps: list[Tensor], size: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        """The boxes and their logits."""
+        found = zip(*(self.candidates(level, number, size) for number, level in enumerate(maps)))
+        logits, boxes = (td.stack(each, dim=1).flatten(0, 1) for each in found)  # NMS is within each map
+        _, boxes, logits, _ = td.nms(boxes, logits, None, 0.7, ABSENT, self.count)
+        boxes, logits = (each.unflatten(0, (-1, len(maps))).flatten(1, 2) for each in (boxes, logits))
+        logits, rows = logits.masked_fill(is_thin(boxes, 1e-3), ABSENT).topk(self.count, dim=1)  # so is an unused row
+        return rows_of(boxes, rows), logits
 
 
 class RoIHeads(nn.Module):
@@ -151,25 +160,23 @@ class RCNN(Respelling):
 
     def __init__(
         self, v2: bool, masks: bool, num_classes: int = 91, eps: float = 1e-5, score_threshold: float = 0.5,
-        iou_threshold: float = 0.5, max_detections: int = 100, plain: bool = False,
+        iou_threshold: float = 0.5, max_detections: int = 100,
         proposals: int = 1000, anchor_sizes: Sequence[Any] = (32, 64, 128, 256, 512),
         aspect_ratios: Sequence[float] = (0.5, 1, 2),
     ) -> None:  # fmt: skip
         self.task = "segment" if masks else "detect"
-        self.selection = Selection(score_threshold, iou_threshold, max_detections, plain)
-        self.backbone, self.rpn = Backbone(v2, eps), RPN(1 + v2, anchor_sizes, aspect_ratios, proposals, plain)
+        self.selection = Selection(score_threshold, iou_threshold, max_detections)
+        self.backbone, self.rpn = Backbone(v2, eps), RPN(1 + v2, anchor_sizes, aspect_ratios, proposals)
         self.roi_heads = RoIHeads(v2, masks, num_classes)
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         maps, size = self.backbone(x), x.shape[2:]
-        proposals, logits, *settled = self.rpn(maps, size)
+        proposals, logits = self.rpn(maps, size)
         boxes, scores = self.roi_heads(maps, proposals, size)
         scores = scores.masked_fill(is_thin(boxes, 1e-2) | (logits == ABSENT)[..., None], 0)
         scores = scores.masked_fill(logits.isinf()[..., None], math.inf)  # so that an overflow shows
         classes = td.arange(1, 1 + scores.shape[2], dtype=td.int32).expand_as(scores)
         found = self.selection.suppressed(boxes.flatten(1, 2), scores.flatten(1), classes.flatten(1))
-        if settled:
-            found["complete"] = found["complete"] & settled[0]
         if self.task == "segment":
             found["masks"] = self.roi_heads.masks(maps, found["boxes"], found["classes"])
         return found

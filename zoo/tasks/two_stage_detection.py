@@ -17,7 +17,7 @@ from .info import ModelInfo
 
 
 class Task(letterbox_detection.Task):
-    extras = tuple(extra for extra in letterbox_detection.Task.extras if extra != "no_nms")
+    extras = tuple(extra for extra in letterbox_detection.Task.extras if extra not in ("no_nms", "plain"))
     threshold = 0.5
     has_multi_label = False  # each class has a box of its own
     usual_names = known_names("coco")

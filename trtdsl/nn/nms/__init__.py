@@ -6,10 +6,9 @@ from ...graph import Tensor
 from ...ops.base import differ
 from ...ops.casts import cast
 from ...ops.creation import zeros_like
+from ...ops.reductions import TOPK_LIMIT
 from .kernel import NonMaximumSuppression
 from .plain import suppress
-
-_MOST_CANDIDATES = 3840  # TensorRT's limit on top-k
 
 
 def nms(
@@ -79,9 +78,9 @@ def _apply(
             f"{name} takes boxes of (batch, n, {sides}), and scores and classes of (batch, n), "
             f"but got {boxes.shape}, {scores.shape} and {classes.shape}"
         )
-    if cap is not None and not (isinstance(cap, int) and rule.max_detections <= cap <= _MOST_CANDIDATES):
+    if cap is not None and not (isinstance(cap, int) and rule.max_detections <= cap <= TOPK_LIMIT):
         raise ArgumentError(
-            f"plain NMS needs max_detections <= max_candidates <= {_MOST_CANDIDATES}, "
+            f"plain NMS needs max_detections <= max_candidates <= {TOPK_LIMIT}, "
             f"but got {rule.max_detections} and {cap!r}"
         )
     inputs = cast(boxes, dtypes.float32), cast(scores, dtypes.float32), cast(classes, dtypes.int32)
