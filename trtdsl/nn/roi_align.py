@@ -137,10 +137,10 @@ class MultiScaleRoIAlign(CustomNode):
             return [(index[..., n::step], part[..., n::step]) for index, part in pairs for n in range(step)]
 
         images = torch.arange(len(pixels), device=pixels.device)[:, None, None, None]
-        total = sum(
+        total: Any = sum(
             pixels[images, (first + row * width)[..., None] + column[:, :, None]]
             * (a[..., None] * b[:, :, None])[..., None]
             for row, a in taps(top, bottom, self.high, height)
             for column, b in taps(left, right, self.wide, width)
         )
-        return (total / self.samples**2).to(pixels.dtype)  # type: ignore[attr-defined]
+        return (total / self.samples**2).to(pixels.dtype)
