@@ -14,28 +14,30 @@ from trtdsl.kernels.source import template
 from trtdsl.plugins.kernel import size_at
 
 _HEADER = Path(__file__).with_name("emulator.hpp")
+_ENTRY = "\nvoid enter(const void* arguments) { kernel(*(const Arguments*)arguments); }"
 _folder = tempfile.TemporaryDirectory()
 _MARGIN = 256  # bytes on each side of an array, which must stay as they are
 
 
+def _compiled(text, *options):
+    """Symbols are bound within each library, since all have the same names."""
+    path = Path(_folder.name) / storage.digest(text)
+    command = "g++", "-std=c++17", "-w", "-fno-strict-aliasing", "-fno-gnu-unique", "-fPIC", "-Wl,-Bsymbolic", *options
+    done = subprocess.run([*command, "-xc++", "-", "-o", path], input=text, text=True, capture_output=True)
+    assert not done.returncode, done.stderr[:3000]
+    return path
+
+
+@functools.cache
+def _runtime(type_line):
+    parts = type_line, "#define BUFFERS 1", template("types"), _HEADER.read_text()
+    return _compiled("\n".join([*parts, _HEADER.with_suffix(".cpp").read_text()]), "-O2", "-c")
+
+
 @functools.cache
 def _library(source):
-    path = Path(_folder.name) / f"{storage.digest(source)}.so"
-    text = source.replace(template("primitives"), _HEADER.read_text())
-    command = [
-        "g++",
-        "-std=c++17",
-        "-O1",
-        "-w",
-        "-fno-strict-aliasing",
-        "-fvisibility-inlines-hidden",
-        "-fno-gnu-unique",
-    ]
-    done = subprocess.run(
-        [*command, "-shared", "-fPIC", "-xc++", "-", "-o", path], input=text, text=True, capture_output=True
-    )
-    assert not done.returncode, done.stderr[:3000]
-    return ctypes.CDLL(str(path))
+    text = source.replace(template("primitives"), _HEADER.read_text()) + _ENTRY
+    return ctypes.CDLL(str(_compiled(text, "-Og", "-shared", _runtime(re.search("#define BF16 .", source)[0]))))
 
 
 def _shuffled(steps, generator):
