@@ -13,7 +13,7 @@ _cache = tempfile.TemporaryDirectory(prefix="trtdsl-tests-")
 os.environ["TRTDSL_CACHE_DIR"] = _cache.name
 # Ultralytics, a reference, would otherwise go online, install packages and write to the user's settings.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=_cache.name)
-if "PYTEST_XDIST_WORKER" in os.environ:
+if _is_worker := "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
@@ -21,6 +21,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not td.has_gpu():
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU, but {td.cuda.unavailable()}"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_bytecode(tmp_path_factory):
+    """Where none may be written beside the source, each process that a test starts would compile its imports anew."""
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        folder = tmp_path_factory.getbasetemp()
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str((folder.parent if _is_worker else folder) / "bytecode"))
 
 
 @pytest.fixture(autouse=True)
