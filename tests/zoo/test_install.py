@@ -1,5 +1,6 @@
 """The commands, installed outside the checkout."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -32,8 +33,7 @@ def succeed(*command, cwd, **environment):
     return result.stdout
 
 
-@pytest.fixture
-def source(tmp_path):
+def copied(tmp_path):
     """A copy of the project, so that building leaves nothing in the checkout."""
     if not (find_spec("setuptools") and find_spec("pip")):
         pytest.skip("needs pip and setuptools")
@@ -42,6 +42,12 @@ def source(tmp_path):
     for file in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / file, tmp_path / "source")
     return tmp_path / "source"
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """Makes each kind of package once, from a copy of its own."""
+    return functools.cache(lambda package: package(copied(tmp_path_factory.mktemp("package"))))
 
 
 def as_wheel(source):
@@ -73,34 +79,34 @@ def installed(package, tmp_path):
 
 
 @pytest.mark.parametrize("package", [as_wheel, as_wheel_from_sdist])
-def test_the_wheel_holds_two_packages_with_all_their_files(package, source):
+def test_the_wheel_holds_two_packages_with_all_their_files(package, made):
     expected = {
-        path.relative_to(source).as_posix()
+        path.relative_to(ROOT).as_posix()
         for folder in ("trtdsl", "zoo")
-        for path in (source / folder).rglob("*")
+        for path in (ROOT / folder).rglob("*")
         if path.suffix in (".py", ".txt", ".typed", ".cuh")
     }
-    with zipfile.ZipFile(package(source)) as wheel:
+    with zipfile.ZipFile(made(package)) as wheel:
         files = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert {name.partition("/")[0] for name in files} == {"trtdsl", "zoo"}
     assert files >= expected | {"zoo/weights/mnist.safetensors"}
 
 
 @pytest.mark.parametrize("package", [as_wheel, as_wheel_from_sdist, as_git_url])
-def test_mnist_has_its_weights(package, source, tmp_path):
-    printed = installed(package(source), tmp_path)("zoo.mnist", "--build", "--run", DATA / "digit.pgm")
+def test_mnist_has_its_weights(package, made, tmp_path):
+    printed = installed(made(package), tmp_path)("zoo.mnist", "--build", "--run", DATA / "digit.pgm")
     assert str(tmp_path / "site" / "zoo" / "weights") in printed
     assert "Digit: 7" in printed
 
 
-def test_an_editable_install_reads_the_weights_of_the_clone(source, tmp_path):
-    site = tmp_path / "site"
+def test_an_editable_install_reads_the_weights_of_the_clone(tmp_path):
+    source, site = copied(tmp_path), tmp_path / "site"
     succeed(sys.executable, *PIP, "install", *CHEAPLY, "--target", site, "--editable", source, cwd=tmp_path)
     libraries = [path for path in sys.path if not Path(path, "zoo").exists()]
     printed = succeed(sys.executable, "-S", "-c", EDITABLE, site, *libraries, cwd=tmp_path)
     assert printed.strip() == str(source / "weights" / "mnist.safetensors")
 
 
-def test_resnet50_builds(source, tmp_path):
+def test_resnet50_builds(made, tmp_path):
     weights = real_weights("resnet50")
-    assert "Saved resnet50" in installed(as_wheel(source), tmp_path)("zoo.resnet50", "--build", "--weights", weights)
+    assert "Saved resnet50" in installed(made(as_wheel), tmp_path)("zoo.resnet50", "--build", "--weights", weights)
