@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import ROOT, python
 
 
@@ -13,6 +15,7 @@ def test_none_is_wrong_and_none_raises_a_bare_exception():
         assert equal > max(least, 0.8 * samples), done.stdout
 
 
+@pytest.mark.slow
 def test_several_processes():
     done = python("-m", "tests.conformance", "^abs$", "--jobs", 2, cwd=ROOT)
     assert "OpInfo, inputs: " in done.stdout, done.stderr

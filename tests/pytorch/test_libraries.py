@@ -18,6 +18,10 @@ TOKENS = {name: td.Input(name, (BATCH, LENGTH), "int64") for name in ("input_ids
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 
 
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def pretrained(kind, name):
     try:
         return kind.from_pretrained(name)
@@ -37,37 +41,38 @@ def tokens():
     return {"input_ids": ids, "attention_mask": (torch.arange(11) < torch.tensor([[11], [4], [7]])).long()}
 
 
-def check_in_both_precisions(model, declared, given, limit):
+def check_in_both_precisions(build, model, declared, given, limit):
     network = td.trace(model, **declared)
     assert_same(network.simulate, model, **given, limit=1e-4)
     assert_same((half := network.retrace(precision="fp16")).simulate, model, **given, limit=limit)
-    half.build(cache=False)
+    build(half)
 
 
-def test_real_dinov2():
+def test_real_dinov2(build):
     model = pretrained(transformers.Dinov2Model, "facebook/dinov2-small")
     declared = {"pixel_values": td.Input("x", (BATCH, 3, 112, 140))}
-    check_in_both_precisions(model, declared, {"pixel_values": photos(112, 140)}, 0.02)
+    check_in_both_precisions(build, model, declared, {"pixel_values": photos(112, 140)}, 0.02)
 
 
-def test_real_bert():
+@pytest.mark.slow
+def test_real_bert(build):
     check_in_both_precisions(
-        pretrained(transformers.BertModel, "google-bert/bert-base-uncased"), TOKENS, tokens(), 0.01
+        build, pretrained(transformers.BertModel, "google-bert/bert-base-uncased"), TOKENS, tokens(), 0.01
     )
 
 
-def test_real_detr():
+def test_real_detr(build):
     pytest.importorskip("timm")
     model = pretrained(transformers.DetrForObjectDetection, "facebook/detr-resnet-50")
     declared = {"pixel_values": td.Input("x", (BATCH, 3, 160, 192))}
-    check_in_both_precisions(model, declared, {"pixel_values": photos(160, 192)}, 0.03)
+    check_in_both_precisions(build, model, declared, {"pixel_values": photos(160, 192)}, 0.03)
 
 
-def test_real_whisper_encoder():
+def test_real_whisper_encoder(build):
     model = pretrained(transformers.WhisperModel, "openai/whisper-tiny").encoder
     sweep = np.sin(np.linspace(0, 300, 160000) ** 2 / 9)
     features = transformers.WhisperFeatureExtractor()(sweep, sampling_rate=16000, return_tensors="pt")
-    check_in_both_precisions(model, {"input_features": td.Input("x", (BATCH, 80, 3000))}, dict(features), 0.02)
+    check_in_both_precisions(build, model, {"input_features": td.Input("x", (BATCH, 80, 3000))}, dict(features), 0.02)
 
 
 def test_output_classes_and_keywords(runner):
@@ -96,25 +101,25 @@ def test_a_waveform_model(runner):
 
 
 YOLOS = {
-    "yolov5n": "DetectionModel",
-    "yolov10n": "DetectionModel",
-    "yolo12n": "DetectionModel",
     "yolo26n": "DetectionModel",
     "yolov8n-seg": "SegmentationModel",
     "yolo11n-pose": "PoseModel",
-    "yolo11n-obb": "OBBModel",
     "yolo11n-cls": "ClassificationModel",
+    "yolo11n-obb": "OBBModel",
+    "yolov5n": "DetectionModel",
+    "yolov10n": "DetectionModel",
+    "yolo12n": "DetectionModel",
 }
 
 
-@pytest.mark.parametrize("name", YOLOS)
-def test_ultralytics(name):
+@pytest.mark.parametrize("name", [*list(YOLOS)[:4], *slow(*list(YOLOS)[4:])])
+def test_ultralytics(name, build):
     """Seeding runs the model, so its head has cached the anchors for one batch size."""
     model = getattr(ultralytics("nn.tasks"), YOLOS[name])(f"{name}.yaml", nc=3, verbose=False)
     x = torch.from_numpy(images(3, 64, 96))
     network = td.trace(seed(model, x, gated=True), td.Input("x", (BATCH, 3, 64, 96)))
     assert_same(network.simulate, model, x, limit=1e-3)
-    network.retrace(precision="fp16").build(cache=False, check=False)
+    build(network.retrace(precision="fp16"), check=False)
 
 
 def test_ultralytics_with_dynamic_sizes(runner):
@@ -135,8 +140,8 @@ def rt_detr(library):
     return transformers.RTDetrForObjectDetection(transformers.RTDetrConfig(backbone_config=backbone, decoder_layers=2))
 
 
-@pytest.mark.parametrize("library", ["ultralytics", "transformers"])
-def test_rt_detr(library):
+@pytest.mark.parametrize("library", [*slow("ultralytics"), "transformers"])
+def test_rt_detr(library, build):
     """Queries with nearly equal scores may be picked in either order, so each is held to the nearest of torch's."""
 
     def queries(result):
@@ -152,13 +157,13 @@ def test_rt_detr(library):
     actual, expected = queries(network.simulate(x)), queries(model(x))
     gaps = torch.cdist(actual, expected)
     assert max(gaps.amin(1).max(), gaps.amin(2).max()) < 1e-3 * torch.cdist(expected, expected).median()
-    network.retrace(precision="fp16").build(cache=False, check=False)
+    build(network.retrace(precision="fp16"), check=False)
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "timm/xcit_nano_12_p8_224",
+        *slow("timm/xcit_nano_12_p8_224"),
         "timm/edgenext_xx_small",
         "timm/mobilevit_xxs",
         "torchvision/lraspp_mobilenet_v3_large",

@@ -184,11 +184,11 @@ def classify(case):
     return "wrong"
 
 
-def test_no_onnx_case_is_silently_wrong():
-    outcomes = defaultdict(list)
+def test_no_onnx_case_is_silently_wrong(is_quick):
+    outcomes, every = defaultdict(list), 4 if is_quick else 1
     with warnings.catch_warnings():  # the cases overflow and divide by zero on purpose
         warnings.simplefilter("ignore")
-        for case in collect_testcases(None):
+        for case in collect_testcases(None)[::every]:
             try:
                 outcomes[classify(case)].append(case.name)
             except Exception as error:
@@ -196,5 +196,5 @@ def test_no_onnx_case_is_silently_wrong():
     print({outcome: len(names) for outcome, names in outcomes.items()}, "\nnot simulated:", *outcomes["not simulated"])
     assert not outcomes["wrong"], "\n".join(outcomes["wrong"])
     # The counts vary with the releases of onnx and TensorRT, but refusing is no way to pass.
-    assert len(outcomes["passed"]) > 800
+    assert len(outcomes["passed"]) > 800 / every
     assert len(outcomes["not simulated"]) < 0.05 * len(outcomes["passed"])
