@@ -103,7 +103,7 @@ def test_an_editable_install_reads_the_weights_of_the_clone(tmp_path):
     source, site = copied(tmp_path), tmp_path / "site"
     succeed(sys.executable, *PIP, "install", *CHEAPLY, "--target", site, "--editable", source, cwd=tmp_path)
     libraries = [path for path in sys.path if not Path(path, "zoo").exists()]
-    printed = succeed(sys.executable, "-S", "-c", EDITABLE, site, *libraries, cwd=tmp_path)
+    printed = succeed(sys.executable, "-S", "-c", EDITABLE, site, *libraries, cwd=tmp_path, PYTHONPATH="")
     assert printed.strip() == str(source / "weights" / "mnist.safetensors")
 
 
