@@ -156,8 +156,8 @@ def test_plain_warns_where_its_cap_cuts_results_short(saved):
 @pytest.mark.filterwarnings("ignore:Triton needs a standard")
 def test_plain_exports_to_triton_as_the_default_advises(saved, tmp_path):
     with pytest.raises(td.UnsupportedError, match="plain=True"):
-        td.export_triton(zoo.build("yolo", saved("yolo11n-seg")).engine, tmp_path, "yolo")
-    engine = zoo.build("yolo", saved("yolo11n-seg"), plain=True, batch="1:2:2").engine
+        td.export_triton(zoo.build("yolo", saved("yolo11n-seg", small=True)).engine, tmp_path, "yolo")
+    engine = zoo.build("yolo", saved("yolo11n-seg", small=True), plain=True, batch="1:2:2").engine
     config = (td.export_triton(engine, tmp_path, "yolo") / "config.pbtxt").read_text()
     assert "max_batch_size: 2" in config and all(f'"{name}"' in config for name in ("boxes", "prototypes", "complete"))
     assert (tmp_path / "yolo/1/model.plan").read_bytes() == engine.serialized.plans[0]
