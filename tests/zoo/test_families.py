@@ -48,7 +48,7 @@ def test_a_new_family_takes_one_file_and_one_line(tmp_path):
         return result.stdout
 
     assert printed("-c", "import zoo; print(zoo.names()[-1], type(zoo.create('tint')).__name__)") == "tint Tint\n"
-    assert "\ntints         tint*\n" in printed("-m", "zoo")
+    assert "\ntints            tint*\n" in printed("-m", "zoo")
     ran = printed("-m", "zoo", "tint", "--build", "--verify", "--run", "yellow.png")
     assert "Loaded tint.safetensors, num_classes=3" in ran
     assert "(1, 3, 8, 8)" in ran

@@ -63,8 +63,7 @@ def matched(found, row, expected):
 @pytest.mark.parametrize("name", ["fasterrcnn_resnet50_fpn_v2", "maskrcnn_resnet50_fpn"])
 def test_detections_match_torchvision(name, runner, record_property):
     sides = (75, 110) if "v2" in name else (td.Dim("height", 32, 96, 128), td.Dim("width", 32, 96, 128))
-    one_profile = {} if runner.on_gpu else {"profiles": [[td.Dim("batch", 1, 2, 3)]]}  # each takes seconds to build
-    engine = runner(traced(name, *sides), **one_profile)
+    engine = runner(traced(name, *sides))
     found, expected = engine(X), reference(name)(torch.tensor(X))
     pairs = [matched(found, row, each) for row, each in enumerate(expected)]
     record_property("matched", sum(len(ours) for ours, _ in pairs))

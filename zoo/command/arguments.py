@@ -67,5 +67,5 @@ def listing() -> str:
     lines = []
     for family, specs in registry.BY_FAMILY.items():
         marked = " ".join(name + "*" * bool(spec.weights) for name, spec in specs.items())
-        lines.append(textwrap.fill(marked, 100, initial_indent=f"{family:14}", subsequent_indent=" " * 14))
+        lines.append(textwrap.fill(marked, 100, initial_indent=f"{family:17}", subsequent_indent=" " * 17))
     return "\n".join([*lines, "", "* has default weights. Try: python -m zoo resnet50 --build --run photo.jpg"])
