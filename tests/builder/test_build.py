@@ -75,6 +75,7 @@ def test_bf16_is_refused_for_turing():
 
 @rtx_only
 def test_targets_are_built_and_reported():
+    assert td.BuildOptions().changed({"targets": None}).targets == ()
     engine = small().build(targets=["SM86", "sm120"])
     assert "for GPUs of sm86, sm120" in repr(engine) and engine.serialized.plans != small().build().serialized.plans
 

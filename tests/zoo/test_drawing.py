@@ -1,9 +1,10 @@
-"""What `annotated` puts where."""
+"""What a result draws, crops and prints."""
 
 import numpy as np
 import pytest
 
 import trtdsl as td
+from tests.zoo.references import task_for
 from zoo.results import MaskCrop, Result
 from zoo.results.drawing import annotated, colour
 
@@ -79,3 +80,18 @@ def test_a_classifier_lists_its_best_five():
 def test_a_sentence_cant_be_drawn():
     with pytest.raises(td.ArgumentError, match="no picture"):
         annotated(Result("embed", "A cat"))
+
+
+def test_crops_hold_each_boxs_pixels_and_are_never_empty():
+    image = np.arange(6 * 8 * 3, dtype=np.uint8).reshape(6, 8, 3)
+    boxes = np.float32([[1.5, 2, 4.2, 5], [8, 6, 8, 6]])
+    inner, corner = Result("detect", "", image, boxes=boxes).crops()
+    assert np.array_equal(inner, image[2:5, 1:5]) and np.array_equal(corner, image[5:, 7:])
+    with pytest.raises(td.ArgumentError, match="no boxes to crop"):
+        Result("classify", "", image).crops()
+
+
+@pytest.mark.parametrize(("count", "has_table"), [(1, False), (64, True), (65, False)])
+def test_a_few_pictures_get_a_table_of_similarities(count, has_table):
+    lines = list(task_for("dinov2_small").describe([Result("embed", "", embedding=np.ones(3))] * count))
+    assert len(lines) == count + has_table * (count + 1)

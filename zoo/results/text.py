@@ -6,18 +6,16 @@ import numpy as np
 
 from .result import Result
 
-MOST_COMPARED = 64
 
-
-def compared(results: Iterable[Result]) -> Iterator[str]:
-    """Embeddings with a number each, and then a table of how alike they are, unless it would be too large to read."""
+def compared(results: Iterable[Result], most: float = np.inf) -> Iterator[str]:
+    """Embeddings with a number each, and then a table of how alike they are, unless there are more than `most`."""
     vectors = []
     for number, result in enumerate(results, 1):
-        if number <= MOST_COMPARED + 1:
+        if number <= most + 1:
             vector = np.asarray(result.embedding)
             vectors.append(vector / np.linalg.norm(vector))
         yield f"{number}: {result}"
-    if 1 < len(vectors) <= MOST_COMPARED:
+    if 1 < len(vectors) <= most:
         yield "Cosine similarity"
         for number, row in enumerate(np.inner(vectors, vectors), 1):
             yield f"{number:3}: {' '.join(f'{value:6.3f}' for value in row)}"

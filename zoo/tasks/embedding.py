@@ -22,4 +22,4 @@ class Task(ImageTask):
         sample.result.embedding = outputs
 
     def describe(self, results: Iterable[Result]) -> Iterator[str]:
-        return compared(results)
+        return compared(results, most=64)  # a folder may hold thousands
