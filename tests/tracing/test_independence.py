@@ -160,13 +160,15 @@ FAMILIES = [
     "alexnet", "all_minilm_l6_v2", "convnext_tiny", "densenet121", "detr_resnet50", "efficientnet_b0", "googlenet",
     "inception_v3", "mnasnet1_0", "mnist", "mobilenet_v2", "mobilenet_v3_large", "resnet18", "shufflenet_v2_x1_0",
     "squeezenet1_1", "swin_t", "unet", "vgg11", "vit_b_32", "yolo11n", "yolov8n", "regnet_y_400mf", "dinov2_small",
-    "maskrcnn_resnet50_fpn", "deeplabv3_mobilenet_v3_large", "realesrgan_compact",
+    "maskrcnn_resnet50_fpn", "deeplabv3_mobilenet_v3_large", "realesrgan_compact", "retinaface_mobilenet",
+    "db_mobilenet_v3_large", "arcface_ir50",
 ]  # fmt: skip
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_zoos_families(name):
-    inputs = [td.Input("x", (BATCH, 1, 28, 28) if name == "mnist" else (BATCH, 3, 224, 224))]
+    shape = {"mnist": (1, 28, 28), "arcface_ir50": (3, 112, 112)}.get(name, (3, 224, 224))
+    inputs = [td.Input("x", (BATCH, *shape))]
     if "minilm" in name:
         inputs = [td.Input(each, (BATCH, 8), "int64") for each in ("input_ids", "attention_mask")]
     assert is_proved(td.trace(zoo.create(name), *inputs, precision="fp16"))
