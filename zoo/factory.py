@@ -1,5 +1,6 @@
 """From a name to a model, and from a checkpoint to the options that fit it."""
 
+import contextlib
 import dataclasses
 import inspect
 import warnings
@@ -59,11 +60,29 @@ def restore(name: str, checkpoint: Any, **options: Any) -> tuple[nn.Module, dict
     That is the options which it set, `head` if its last layer is another, and `replaced`, the layers of a whole model
     that differ from the zoo's.
     """
-    spec, checkpoint = registry.find(name), td.read_checkpoint(checkpoint)
+    checkpoint = td.read_checkpoint(checkpoint)
+    try:
+        return _restore(name, checkpoint, options)
+    except td.CheckpointError as error:
+        family = next(specs for specs in registry.BY_FAMILY.values() if name in specs)
+        if fitting := next((other for other in family if other != name and _fits(other, checkpoint)), None):
+            raise td.CheckpointError(f"{error}\nThese weights fit {fitting}; did you mean that model?") from None
+        raise
+
+
+def _fits(name: str, checkpoint: Any) -> bool:
+    with warnings.catch_warnings(), contextlib.suppress(td.Error):
+        warnings.simplefilter("ignore")
+        return not name.startswith("yolo") and bool(_restore(name, checkpoint, {}))  # a YOLO's file names its model
+    return False
+
+
+def _restore(name: str, checkpoint: Any, options: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
+    spec = registry.find(name)
     if spec.restore:
         if restored := spec.restore(checkpoint, options):
             return restored
-        found = options_in(name, checkpoint)
+        found = {option: options.get(option, value) for option, value in options_in(name, checkpoint).items()}
         return create(name, **found | options).load(checkpoint), found
 
     config = finding.find(name, spec, checkpoint)

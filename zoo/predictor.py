@@ -111,6 +111,10 @@ class Predictor:
         return FrameRunner(self.engine, mean.tolist(), std.tolist(), planes=self._task.planes)
 
     def _results(self, group: list[Sample]) -> list[Result]:
+        if self.engine and not td.has_gpu():
+            raise td.DeviceError(
+                f"running an engine needs a GPU, but {td.cuda.unavailable()}; zoo.build(..., simulate=True) needs none"
+            )
         for batch in self._task.split(group):
             self._run_batch(batch)
         return [sample.result for sample in group]

@@ -1,5 +1,7 @@
 """DeepLabV3 against torchvision, with seeded weights."""
 
+import argparse
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,10 @@ import trtdsl as td
 import zoo
 from tests.zoo.references import PHOTOS, prepared, task_for
 from tests.zoo.seeded import check, images, seed, skeleton
+from zoo.command import arguments
+from zoo.models.spec import Preprocessing
+from zoo.tasks import task_of
+from zoo.tasks.info import ModelInfo
 
 
 def seeded(name, x, **options):
@@ -42,6 +48,12 @@ def test_preprocessing_and_names_are_torchvisions():
     expected = weights.transforms()(Image.open(PHOTOS[3]))[None]
     np.testing.assert_allclose(prepared(task_for("deeplabv3_resnet50"), PHOTOS[3]), expected, atol=1e-5)
     assert zoo.create("deeplabv3_resnet50").names == [name.strip("_") for name in weights.meta["categories"]]
+
+
+def test_a_single_logit_takes_two_names():
+    info = ModelInfo(Preprocessing(), num_classes=1)
+    args = arguments.parser("unet").parse_args([], argparse.Namespace(labels=["sky", "bird"]))
+    assert task_of("deeplabv3_resnet50", args, info).class_names() == ["sky", "bird"]
 
 
 def test_the_predictor_gives_each_pixels_class(tmp_path):

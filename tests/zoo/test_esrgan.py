@@ -91,5 +91,6 @@ def test_the_command_writes_a_png(tmp_path, monkeypatch):
     options = "--weights=x2.pth --size=32 --uint8 --build --verify --format json --run ."
     for _ in range(2):  # the second run passes over what the first wrote
         assert main(["realesrgan_compact", *options.split()]) == 0
+    assert main(["realesrgan_compact", "--weights=x2.pth", "--size=4", "--build"]) == 1  # that is no scale
     assert sorted(path.name for path in tmp_path.glob("*.png")) == ["cat.png", "cat.realesrgan_compact.png"]
     assert np.abs(np.asarray(Image.open("cat.realesrgan_compact.png")) - pixels(model, picture)).max() <= 1

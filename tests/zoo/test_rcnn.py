@@ -125,16 +125,19 @@ def test_the_published_spelling_loads_with_its_epsilon():
     state = {key: value for key, value in state.items() if "num_batches" not in key}
     assert {"rpn.head.conv.bias", "backbone.fpn.inner_blocks.0.weight"} < state.keys()
     model, found = factory.restore(name, state)
-    assert found == {"num_classes": 4, "eps": 0} and model.backbone.body.bn1.eps == 0
+    assert (found["num_classes"], found["eps"]) == (4, 0) and model.backbone.body.bn1.eps == 0
     assert np.array_equal(model.roi_heads.mask_head[3][0].weight.numpy(), state["roi_heads.mask_head.mask_fcn4.weight"])
     with pytest.raises(td.CheckpointError, match=r"whole model.*state_dict\(\)"):
         zoo.load(name, reference(name))
 
 
-def test_other_anchors_are_torchvisions():
+@pytest.mark.parametrize("for_each_map", [False, True])
+def test_other_anchors_are_torchvisions(for_each_map):
     sizes, ratios = [(8, 12), (16, 25), (32, 50), (64, 99), (128, 200)], (0.3, 1, 2.5)
     expected = torchvision.models.detection.rpn.AnchorGenerator(sizes, [ratios] * 5).cell_anchors
-    model = zoo.create("fasterrcnn_resnet50_fpn", anchor_sizes=sizes, aspect_ratios=ratios)
+    model = zoo.create(
+        "fasterrcnn_resnet50_fpn", anchor_sizes=sizes, aspect_ratios=[ratios] * 5 if for_each_map else ratios
+    )
     assert np.array_equal(model.rpn.anchors, expected)
 
 
@@ -174,3 +177,37 @@ def test_the_command_finds_torchvisions_objects(where, tmp_path, monkeypatch):
     assert (result["task"], len(result["objects"]), best["class"]) == ("segment", 5, expected["labels"][row])
     np.testing.assert_allclose(best["box"], expected["boxes"][row], atol=0.5)
     assert sum(best["mask"]["counts"][1::2]) == pytest.approx(int((expected["masks"][row] > 0.5).sum()), rel=0.05)
+
+
+def test_files_and_scores_count_classes_without_the_background(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    name, labels = "maskrcnn_resnet50_fpn", tmp_path / "set/labels"
+    (tmp_path / "set/images").mkdir(parents=True)
+    Image.open(PHOTOS[1]).resize((96, 64)).save("set/images/cup.png")
+    torch.save({key: value for key, value in reference(name).state_dict().items() if "mask" not in key}, "weights.pth")
+    options = (
+        "fasterrcnn_resnet50_fpn --weights=weights.pth --size=64x96 --max-detections=5 --model-option proposals=30"
+    )
+    assert main([*options.split(), "--no-annotate", "--format", "json", "coco", "yolo", "--run", "set/images"]) == 0
+    (result,), entries = (json.loads(next(tmp_path.glob(f"*fpn.{end}")).read_text()) for end in ("json", "coco.json"))
+    lines = [line.split()[:-1] for line in next(tmp_path.glob("*.labels/cup.txt")).read_text().splitlines()]
+    classes = [each["class"] for each in result["objects"]]
+    assert classes == [entry["category_id"] for entry in entries] == [int(line[0]) + 1 for line in lines] != []
+
+    labels.mkdir()
+    (labels / "cup.txt").write_text("\n".join(map(" ".join, lines)))
+    (labels / "classes.txt").write_text("ant\nbee\nwasp")
+    capsys.readouterr()
+    assert main([*options.split(), "--evaluate", "set"]) == 0
+    assert re.search(r"all +5 +1\.0000", capsys.readouterr().out)
+
+
+def test_labels_may_name_the_background_or_leave_it_out():
+    def names(labels):
+        task = task_for(NAMES[0])
+        task.labels = labels
+        return task.class_names(3)
+
+    assert names(["ant", "bee"]) == names(["__background__", "ant", "bee"]) == ["N/A", "ant", "bee"]
+    with pytest.raises(td.ArgumentError, match="3 names, but the model has 2 classes and a background"):
+        names(["ant", "bee", "background"])

@@ -1,6 +1,7 @@
 """What `python -m zoo` does."""
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 
 import trtdsl as td
@@ -57,6 +58,8 @@ def perform(args: argparse.Namespace, given: set[str]) -> int | None:
         return job.perform(task, Predictor._of(task, engine))
 
     loaded = making.load(task, given)
+    if engine and (names := engine.notes["zoo"].get("model", {}).get("names")):  # those of an earlier --labels
+        loaded.task.info = dataclasses.replace(loaded.task.info, names=names)
     if not args.random_weights:
         found = (f"{option}={value}" for option, value in loaded.task.info.found.items())
         print(", ".join([f"Loaded {args.weights or task.spec.weights}", *found]))

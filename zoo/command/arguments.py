@@ -1,8 +1,10 @@
 """The commands' options."""
 
 import argparse
+import ast
 import textwrap
 from collections.abc import Collection
+from typing import Any
 
 import trtdsl as td
 from trtdsl.command import add_options
@@ -16,6 +18,7 @@ EXTRAS = (
     "uint8", "mean", "std", "labels", "threshold", "iou", "max_detections", "no_nms", "plain", "save_to", "format",
     "no_annotate", "evaluate",
 )  # fmt: skip
+_OWN_FLAGS = {"score_threshold": "threshold", "nms": "no_nms", "plain": "plain", "image_size": "size"}
 
 
 def parser(name: str | None) -> argparse.ArgumentParser:
@@ -30,6 +33,9 @@ def parser(name: str | None) -> argparse.ArgumentParser:
     else:
         parser.add_argument("name", nargs="?", metavar="NAME", help="the model; with none, they are listed")
     add_options(parser)
+    parser.add_argument(
+        "--model-option", action="append", metavar="NAME=VALUE", help="an argument of the model's class"
+    )
     add = parser.add_argument_group("input").add_argument
     add("--size", help="pixels or tokens: 224, HEIGHTxWIDTH, or min:opt:max for either (default: the model's)")
     add("--uint8", action="store_true", help="take uint8 NHWC pictures, and normalise them inside the engine")
@@ -57,6 +63,20 @@ def check_use(task: Base, given: Collection[str]) -> None:
         raise td.ArgumentError(f"{task.name} has no use for {flag(min(unused))}")
     if task.args.plain and task.args.kernels:
         raise td.ArgumentError("--plain makes one plain plan, which can't hold our kernels; leave out --kernels")
+
+
+def model_options(task: Base) -> dict[str, Any]:
+    """Those of --model-option, whose values are Python literals, and those that the task's own options set."""
+    options = {}
+    for text in task.args.model_option or ():
+        name, _, value = text.partition("=")
+        try:
+            options[name] = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            raise td.ArgumentError(f"--model-option takes a Python literal, as in eps=1e-5, but got {text}") from None
+    if shared := options.keys() & _OWN_FLAGS:
+        raise td.ArgumentError(f"{min(shared)} changes the predictor too, so use {flag(_OWN_FLAGS[min(shared)])}")
+    return options | task.options()
 
 
 def flag(option: str) -> str:

@@ -21,6 +21,7 @@ def build(
     entry: str | None = None,
     rename: Sequence[str] = (),
     drop: Sequence[str] = (),
+    model_options: Mapping[str, Any] | None = None,
     precision: str = "fp16",
     module_precision: Mapping[str, str] | None = None,
     calibration: str | os.PathLike[str] | None = None,
@@ -53,6 +54,7 @@ def build(
     settings = {
         "weights": weights and os.fspath(weights), "entry": entry, "precision": precision,
         "rename": list(rename), "drop": list(drop),
+        "model_option": [f"{option}={value!r}" for option, value in (model_options or {}).items()] or None,
         "module_precision": [f"{pattern}={kind}" for pattern, kind in (module_precision or {}).items()],
         "calibration": calibration and os.fspath(calibration), "batch": _text(batch),
         "size": "x".join(map(_text, sizes)) or None, "uint8": uint8, "mean": _floats(mean), "std": _floats(std),

@@ -28,10 +28,10 @@ def load(task: Base, given: Collection[str] = ()) -> Loaded:
     """`given` are the options that the user chose, which the model that the weights describe must have a use for."""
     args, checkpoint = task.args, None
     if args.random_weights:
-        model, found = factory.create(task.name, **task.options()).init_random(), dict[str, Any]()
+        model, found = factory.create(task.name, **arguments.model_options(task)).init_random(), dict[str, Any]()
     else:
         checkpoint = factory.read(task.name, args.weights, args.entry, renaming(args))
-        model, found = factory.restore(task.name, checkpoint, **task.options())
+        model, found = factory.restore(task.name, checkpoint, **arguments.model_options(task))
     source = str(args.weights or task.spec.weights) if checkpoint else ""
     task = task_of(task.name, args, ModelInfo.of(model, task.spec, source, found))
     arguments.check_use(task, given)
@@ -45,7 +45,7 @@ def make(loaded: Loaded, sample: Any = None) -> tuple[td.Network, td.Engine | No
     task, model, args = loaded.task, loaded.model, loaded.task.args
     shared: dict[str, Any] = {"name": task.name, "batches": task.calibration, "sample": sample}
     if args.verify and not args.uint8:
-        shared["reference"] = references.find(task.name, model, loaded.checkpoint, task.options())
+        shared["reference"] = references.find(task.name, model, loaded.checkpoint, arguments.model_options(task))
     if args.build or args.output:
         shared["notes"] = saved.describe(task)
     if args.verify and (checked := task.comparable(model)) is not model:

@@ -17,7 +17,7 @@ from .arguments import flag
 SETTINGS = (
     "weights", "entry", "random_weights", "precision", "module_precision", "calibration", "batch", "size", "uint8",
     "mean", "std", "threshold", "no_nms", "iou", "max_detections", "plain",
-    "rename", "drop",
+    "rename", "drop", "model_option",
 )  # fmt: skip
 
 
@@ -55,7 +55,9 @@ def find(args: argparse.Namespace, given: Collection[str]) -> td.Engine | None:
     try:
         engine = td.load(path, args.device)
         if reason := misfit(engine.notes.get("zoo", {}), args, given):
-            raise td.EngineError(f"{path} {reason}")
+            raise td.EngineError(
+                f"{path} {reason}" + ("" if args.plan else _dropped(engine.notes.get("zoo", {}), args, given))
+            )
         vars(args).update(engine.notes["zoo"]["settings"])
         if option := changed(engine.notes["zoo"], path):
             source = getattr(args, option) or registry.find(args.name).weights
@@ -78,6 +80,17 @@ def misfit(notes: dict[str, Any], args: argparse.Namespace, given: Collection[st
         if option in given and value != notes["settings"].get(option):
             return f"was built with another {flag(option)}"
     return None
+
+
+def _dropped(notes: dict[str, Any], args: argparse.Namespace, given: Collection[str]) -> str:
+    """Names the engine's other options, which a new one is built without."""
+    saved = notes["settings"] if notes.get("name") == args.name else {}
+    lost = [
+        f"{flag(option)} {saved[option]}"
+        for option, value in settings(args).items()
+        if option not in given and saved.get(option) and saved[option] != value
+    ]
+    return f". Its other options are dropped too, unless you give them again: {', '.join(lost)}" if lost else ""
 
 
 def changed(notes: dict[str, Any], plan: str) -> str | None:

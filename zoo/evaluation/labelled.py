@@ -71,7 +71,8 @@ def plain(name: str) -> str:
 
 def are_numbers(names: Sequence[str]) -> bool:
     """Whether a model's names only number its classes, and so can't be compared with a data set's."""
-    return all(re.fullmatch(rf"(class ?)?{index}", plain(name)) for index, name in enumerate(names))
+    first = int(bool(names) and names[0] == "class 1")  # an R-CNN's, after its background
+    return all(re.fullmatch(rf"(class ?)?{index}", plain(name)) for index, name in enumerate(names, first))
 
 
 def class_named(name: str, names: Sequence[str], where: str | Path) -> int:

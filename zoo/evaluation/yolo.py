@@ -45,7 +45,7 @@ def _places(picture: str) -> list[Path]:
 
 
 def _classes(config: Config | None, folders: set[Path], names: Sequence[str]) -> list[int]:
-    """The model's class for each id. DETR's names have gaps, which YOLO's ids pass over."""
+    """The model's class for each id. DETR's and R-CNN's names have gaps, which YOLO's ids pass over."""
     lists = {config.path: config.names()} if config else {}
     for path in sorted(folder / CLASS_LIST for folder in folders):
         if not config and path.is_file():

@@ -21,6 +21,7 @@ from .spec import ModelSpec, Preprocessing
 from .spelling import Respelling, stored
 
 WIDTH = 256
+SIZES, RATIOS = (32, 64, 128, 256, 512), (0.5, 1, 2)  # torchvision's anchors, which no checkpoint records
 ABSENT = -1e30  # the logit of a row that only fills up
 X, Y = td.tensor([1, 0, 1, 0]), td.tensor([0, 1, 0, 1])  # where a box has each
 
@@ -82,11 +83,18 @@ class Backbone(nn.Module):
 class RPN(nn.Module):
     """Proposes `count` boxes, from the best `count` anchors of each map."""
 
-    def __init__(self, depth: int, sizes: Sequence[Any], ratios: Sequence[float], count: int) -> None:
+    def __init__(self, depth: int, sizes: Sequence[Any], ratios: Sequence[Any], count: int) -> None:
         if len(sizes) != 5:
             raise td.ArgumentError(f"anchor_sizes needs a size, or several, for each of the 5 maps, but got {sizes!r}")
-        self.count, stretch = count, np.sqrt(ratios)[:, None, None] ** [-1, 1]
-        halves = [(stretch * np.reshape(each, (-1, 1)) / 2).round().reshape(-1, 2) for each in sizes]
+        if np.shape(ratios)[:-1] not in ((), (5,)):
+            raise td.ArgumentError(
+                f"aspect_ratios needs some numbers, or some for each of the 5 maps, but got {ratios!r}"
+            )
+        self.count, stretches = (
+            count,
+            np.sqrt(np.broadcast_to(ratios, (5, np.shape(ratios)[-1])))[..., None, None] ** [-1, 1],
+        )
+        halves = [(a * np.reshape(b, (-1, 1)) / 2).round().reshape(-1, 2) for a, b in zip(stretches, sizes)]
         self.anchors = [np.hstack([-half, half]).astype(np.float32) for half in halves]
         layers = nn.Sequential(*(conv(WIDTH, 3, norm=False) for _ in range(depth)))
         scores, deltas = (nn.Conv2d(WIDTH, each * len(halves[0]), 1) for each in (1, 4))
@@ -161,8 +169,8 @@ class RCNN(Respelling):
     def __init__(
         self, v2: bool, masks: bool, num_classes: int = 91, eps: float = 1e-5, score_threshold: float = 0.5,
         iou_threshold: float = 0.5, max_detections: int = 100,
-        proposals: int = 1000, anchor_sizes: Sequence[Any] = (32, 64, 128, 256, 512),
-        aspect_ratios: Sequence[float] = (0.5, 1, 2),
+        proposals: int = 1000, anchor_sizes: Sequence[Any] = SIZES,
+        aspect_ratios: Sequence[Any] = RATIOS,
     ) -> None:  # fmt: skip
         self.task = "segment" if masks else "detect"
         self.selection = Selection(score_threshold, iou_threshold, max_detections)
@@ -187,14 +195,16 @@ def options_in(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
         return {}
     # torchvision freezes the first version's BatchNorms, and runs its COCO weights with no epsilon.
     is_frozen = stored(state, "box_head.fc6.bias") is not None and not any("num_batches" in key for key in state)
-    return {"num_classes": head.size} | ({"eps": 0.0} if is_frozen else {})
+    return {"num_classes": head.size, "anchor_sizes": SIZES, "aspect_ratios": RATIOS} | (
+        {"eps": 0.0} if is_frozen else {}
+    )
 
 
 def refuse_whole(checkpoint: Any, options: dict[str, Any]) -> None:
     if checkpoint.module:
         raise td.CheckpointError(
             f"{checkpoint.source} is a whole model, whose anchors and thresholds aren't read. Pass its state_dict(), "
-            "and give zoo.load any that you changed: anchor_sizes, aspect_ratios, proposals and the thresholds"
+            "with any anchor_sizes, aspect_ratios or proposals that you changed, as in --model-option proposals=300"
         )
 
 

@@ -66,12 +66,12 @@ def _rows(result: Result) -> list[dict[str, Any]]:
 
 @lru_cache(4)
 def category_ids(names: tuple[str, ...]) -> Sequence[int]:
-    """Each class's id in COCO's format: COCO's own for COCO's classes, and otherwise its number plus 1."""
+    """Each class's id in COCO's format: COCO's own for COCO's classes, and otherwise its number from 1."""
     coco = tuple(files("zoo").joinpath("tasks/labels/coco.txt").read_text("utf-8").splitlines())
     used = [index for index, name in enumerate(coco) if name != "N/A"]
     if names == tuple(coco[index] for index in used):
         return used
-    return range(len(names)) if names == coco else range(1, len(names) + 1)
+    return range(len(names)) if names[:1] == ("N/A",) else range(1, len(names) + 1)
 
 
 def sized_boxes(result: Result) -> np.ndarray:
@@ -99,7 +99,7 @@ def coco_entries(result: Result, image_id: int | str) -> list[dict[str, Any]]:
 
 
 def yolo_lines(result: Result) -> str:
-    """A line for each object, but for one whose mask is empty and so has no outline."""
+    """A line for each object, but for one whose mask is empty and so has no outline. Ids skip unused classes."""
     size, corners, lines = np.array(result.size), result.corners, []
     for row, box in enumerate(sized_boxes(result)):
         if result.mask_crops is not None:
@@ -112,6 +112,6 @@ def yolo_lines(result: Result) -> str:
             points = result.keypoints[row]
             values = np.append(values, points / [*size, 1][: points.shape[1]])
         if values.size:
-            numbers = " ".join(f"{value:.6f}" for value in values.tolist())
-            lines.append(f"{result.classes[row]} {numbers} {result.scores[row]:.5f}\n")
+            numbers, label = " ".join(f"{value:.6f}" for value in values.tolist()), result.classes[row]
+            lines.append(f"{label - result.names[:label].count('N/A')} {numbers} {result.scores[row]:.5f}\n")
     return "".join(lines)

@@ -1,5 +1,6 @@
 """A class for every pixel."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ class Task(ImageTask):
         """A picture keeps its size as far as the network's range allows."""
         axes = zip((width, height), map(span, (self.width, self.height)))
         return self.stretched(*(min(max(size, least), most) for size, (least, _, most) in axes))
+
+    def class_names(self, count: int | None = None) -> Sequence[str]:
+        count = count or self.info.num_classes
+        return super().class_names(count and max(count, 2))  # a single logit has a background too
 
     def decode(self, sample: Sample, outputs: Any) -> None:
         # A single logit is for the foreground, against a background of 0.

@@ -1,10 +1,13 @@
 """torchvision's R-CNNs, whose class 0 is the background, and whose masks each span a box."""
 
 import argparse
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+import trtdsl as td
 from trtdsl import nn
 from trtdsl.frames import Placement
 
@@ -14,6 +17,8 @@ from . import letterbox_detection
 from .base import Sample, span
 from .images import known_names
 from .info import ModelInfo
+
+_BACKGROUND = "n/a|bg|_*background_*"
 
 
 class Task(letterbox_detection.Task):
@@ -25,6 +30,17 @@ class Task(letterbox_detection.Task):
     def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
         super().__init__(name, spec, args, info)
         self.planes = None
+
+    def class_names(self, count: int | None = None) -> Sequence[str]:
+        """The background is N/A, as COCO's unused classes are. The labels may leave it out."""
+        count = count or self.info.num_classes or len(self.usual_names)
+        if self.labels is not None and not (self.labels and re.fullmatch(_BACKGROUND, self.labels[0], re.IGNORECASE)):
+            if len(self.labels) != count - 1:
+                raise td.ArgumentError(
+                    f"the labels are {len(self.labels)} names, but the model has {count - 1} classes and a background"
+                )
+            self.labels = ["N/A", *self.labels]
+        return ["N/A", *super().class_names(count)[1:]]
 
     def comparable(self, model: nn.Module) -> nn.Module:
         """The feature pyramid. After it, a rounding error can swap two proposals."""

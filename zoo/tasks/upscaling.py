@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import trtdsl as td
+
 from .base import Base, Sample, span
 from .images import ImageTask
 
@@ -34,6 +36,13 @@ def stretches(length: int, least: int, most: int) -> list[Stretch]:
 class Task(ImageTask):
     kind = "upscale"
     extras = (*Base.extras, "uint8", "no_annotate")
+
+    def inputs(self) -> list[td.Input]:
+        if min(span(self.height)[2], span(self.width)[2]) < MARGIN:
+            raise td.ArgumentError(
+                f"--size is the side of a tile, {MARGIN} or more, but got {self.size}; the checkpoint decides the scale"
+            )
+        return super().inputs()
 
     def placement(self, width: int, height: int) -> None:
         return None
