@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import statistics
 from typing import Any
 
@@ -42,7 +43,7 @@ def model(name: str, batch: int) -> Measurement:
     errors = {label: subjects.error(engine(*tensors), expected) for label, engine in engines.items()}
     for label, (replay, outputs) in routes.items():
         replay()
-        errors[label] = subjects.error(outputs, expected)
+        errors[label] = subjects.error(outputs, expected, math.inf)  # the table marks a wrong peer
     del reference, network, expected
     yield
     calls = {label: subjects.settled(engine, *tensors) for label, engine in engines.items()}
@@ -69,7 +70,8 @@ def report(results: list[dict[str, Any]]) -> list[Table]:
             ratios.append([peer / ms[own] for peer in (onnx, ms["compile"]) for own in ("kernels", "plain")])
             cells = list(map(times, ratios[-1]))
             others = f"{onnx:.3f}{' *' * (onnx < ms['onnx'])}", *cells[:2], ms["compile"], *cells[2:]
-            table.append((f"`{result['name']}`", ms["kernels"], ms["plain"], *others))
+            wrong = "".join(f" † {label}" for label, error in result["errors"].items() if error > subjects.TOLERANCE)
+            table.append((f"`{result['name']}`{wrong}", ms["kernels"], ms["plain"], *others))
         means = [times(statistics.geometric_mean(column)) for column in zip(*ratios)]
         tables.append([*table, ("Geometric mean", "", "", "", *means[:2], "", *means[2:])])
     labels = list(dict.fromkeys(label for result in results for label in result["errors"]))

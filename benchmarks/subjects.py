@@ -45,14 +45,16 @@ def declared(arrays: list[np.ndarray]) -> list[td.Input]:
     return [td.Input(f"x{index}", array.shape, array.dtype) for index, array in enumerate(arrays)]
 
 
+def _tests(topic: str) -> Any:
+    return importlib.import_module(f"tests.zoo.test_{topic}")
+
+
 class _Faces(torch.nn.Module):
     """facexlib's RetinaFace with its decoding, which the zoo's has within it."""
 
     def __init__(self, name: str) -> None:
-        from tests.zoo.test_faces import reference
-
         super().__init__()
-        self.model, side = reference(name), _SIZES["retinaface"]
+        self.model, side = _tests("faces").reference(name), _SIZES["retinaface"]
         from facexlib.detection import retinaface_utils as utils
 
         self.decoders, priors = (utils.batched_decode, utils.batched_decode_landm), utils.PriorBox
@@ -70,10 +72,14 @@ class _Faces(torch.nn.Module):
 def _create(name: str) -> torch.nn.Module:
     if name.startswith("retinaface"):
         return _Faces(name)
-    if name.startswith(("arcface", "db_", "crnn", "realesrgan")):
-        module = {"ar": "faces", "db": "text", "cr": "text", "re": "esrgan"}[name[:2]]
-        options = {"depth": 23, "width": 64} if name == "realesrgan" else {}
-        return importlib.import_module(f"tests.zoo.test_{module}").reference(name, **options)
+    if name.startswith("arcface"):
+        model = _tests("faces").reference(name)
+        model.output_layer[2] = torch.nn.Flatten()  # facexlib's own fails on channels-last tensors
+        return model
+    if name.startswith(("db_", "crnn")):
+        return _tests("text").reference(name)
+    if name == "realesrgan":
+        return _tests("esrgan").reference(name, depth=23, width=64)
     if name.startswith("yolo"):
         from ultralytics.nn.tasks import DetectionModel
 
@@ -149,10 +155,10 @@ def expected(name: str, model: torch.nn.Module, inputs: Sequence[torch.Tensor]) 
     return results
 
 
-def error(result: Any, expected: Sequence[Any]) -> float:
+def error(result: Any, expected: Sequence[Any], limit: float = TOLERANCE) -> float:
     """The largest relative error of the outputs. A wrong route isn't timed."""
     found = float(np.max([relative_error(*pair) for pair in zip(leaves(result), expected, strict=True)]))
-    if not found < TOLERANCE:
+    if not found < limit:
         raise td.Error(f"a route differs from fp32 by {found}")
     return found
 

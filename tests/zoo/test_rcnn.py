@@ -70,7 +70,7 @@ def test_detections_match_torchvision(name, runner, record_property):
     assert found["count"].tolist() == [12, 12]
     assert all(len(ours) >= (10 if runner.on_gpu else 12) for ours, _ in pairs)
     assert len(np.unique(found["classes"])) == 3
-    for key, limit in {"boxes": 4e-3, "scores": 1e-2}.items():
+    for key, limit in {"boxes": 1.3e-3, "scores": 4e-3}.items():
         ours = np.concatenate([found[key][row][rows] for row, (rows, _) in enumerate(pairs)])
         theirs = np.concatenate([each[key][rows] for each, (_, rows) in zip(expected, pairs)])
         record_property(key, error := float(relative_error(ours, theirs)))
@@ -84,7 +84,7 @@ def test_detections_match_torchvision(name, runner, record_property):
             heads.mask_head(heads.mask_roi_pool(maps, list(torch.tensor(found["boxes"])), [(75, 110)] * 2))
         )
         masks = logits[range(24), found["classes"].ravel()].sigmoid().unflatten(0, (2, 12))
-        check(found["masks"], masks, runner, record_property, gpu_limit=4e-3)
+        check(found["masks"], masks, runner, record_property, gpu_limit=7e-4)
 
 
 def test_rows_past_the_objects_are_empty():
