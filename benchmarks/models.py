@@ -16,17 +16,8 @@ from .turns import Job, Measurement
 
 _WITH_ATTENTION = ("vit", "detr", "all_minilm", "dinov2")  # which opset 23 exports as one operator
 _SLOW_TO_PREPARE = (
-    "realesrgan",
-    "detr",
-    "swin",
-    "densenet",
-    "yolo",
-    "inception",
-    "efficientnet",
-    "vit",
-    "convnext",
-    "mobilenet_v3",
-)
+    "realesrgan", "detr", "swin", "densenet", "yolo", "inception", "efficientnet", "vit", "convnext", "mobilenet_v3",
+)  # fmt: skip
 
 
 def model(name: str, batch: int) -> Measurement:

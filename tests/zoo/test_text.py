@@ -14,7 +14,7 @@ import trtdsl as td
 import zoo
 from tests.zoo.references import PHOTOS
 from tests.zoo.seeded import check, images, seed
-from zoo.command import arguments, main
+from zoo.command import arguments, main, stamps
 from zoo.models import crnn, dbnet
 from zoo.tasks import task_of
 
@@ -168,6 +168,7 @@ def test_the_alphabet_comes_from_the_files_or_is_asked_for(tmp_path):
             zoo.build(READER, file, **options)
     (tmp_path / "config.json").write_text(json.dumps(config | {"vocab": "ab "}))
     model = zoo.load(READER, file)
+    assert tmp_path / "config.json" in stamps.weight_files(Path(file))  # so a change to it outdates a saved engine
     assert (model.names, model.preprocessing.size, model.preprocessing.mean) == (list("ab "), "64x96", (0.5,) * 3)
     file = weights(READER, tmp_path / "crnn-9762b0b0.safetensors", num_classes=124)
     assert zoo.load(READER, file).names == list(crnn.OLD_FRENCH) and len(crnn.OLD_FRENCH) == 123

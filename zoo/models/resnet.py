@@ -57,13 +57,9 @@ class ResNet(Variable):
         self.fc = nn.Linear(inputs, num_classes)
         self._vary(stages, activation, outer_activation or activation, output_stride, downsample_in_bottleneck)
 
-    def stages(self, x: Tensor) -> list[Tensor]:
-        """Each stage's map."""
-        x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
-        return [x := stage(x) for stage in (self.layer1, self.layer2, self.layer3, self.layer4)]
-
     def features(self, x: Tensor) -> Tensor:
-        return self.stages(x)[-1]
+        x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
+        return self.layer4(self.layer3(self.layer2(self.layer1(x))))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.avgpool(self.features(x))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import trtdsl as td
-from trtdsl import nn
+from trtdsl import Tensor, nn
 
 from . import blocks
 from .blocks import Inline
@@ -64,6 +64,11 @@ class Variable(Respelling):
                     block.add_module("relu", blocks.activation(inner))
                 if outer != inner:
                     block.add_module("activation", blocks.activation(outer))
+
+    def stages(self: Any, x: Tensor) -> list[Tensor]:
+        """Each stage's map, for a feature pyramid."""
+        x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
+        return [x := stage(x) for stage in (self.layer1, self.layer2, self.layer3, self.layer4)]
 
     def respell(self, key: str | None) -> str | None:
         if key is None or (self.is_basic and ".layer.1.activation." in key):  # an Identity

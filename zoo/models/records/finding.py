@@ -62,7 +62,9 @@ def _candidates(checkpoint: Any) -> Iterator[Config]:
 def is_a_librarys(path: Path) -> bool:
     """Another tool's config.json may hold anything, whereas a damaged one of theirs must not be passed over."""
     content = path.read_bytes() if os.access(path, os.R_OK) else b""
-    return any(field in content for field in (b'"model_type"', b'"architectures"', b'"pretrained_cfg"', b'"vocab"'))
+    return any(
+        field in content for field in (b'"model_type"', b'"architectures"', b'"pretrained_cfg"', b'"arch": "crnn')
+    )
 
 
 def _outermost(module: Any) -> Iterator[Any]:
