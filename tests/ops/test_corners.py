@@ -33,6 +33,7 @@ CASES = {
         i & i.flip(1), i | 6, 5 ^ i, l & -4, (l * 2**40) | l.flip(1), l ^ (l > 0), F.threshold(i, 0.5, 2.5)
         k & False, True | k, k[0] & torch.tensor([[False]]), torch.logical_or(i, torch.tensor(2)), k.sign()
         F.local_response_norm(i[:, :0].long(), 1), F.cosine_similarity(i, i.flip(1) + 0.5)
+        F.max_pool2d(i + 2**30, 2, 1, 1), F.max_pool2d(l[None] - 2**60, (1, 3), 2, ceil_mode=True)
         i.repeat_interleave(torch.tensor([2, 0, 1]), 1), F.local_response_norm(i.long(), 2, alpha=0.1)
         """,
         i=ints("b", 3, 4, dtype="int32"), l=ints("b", 4), k=bools("b", 4), modes=EXACT,

@@ -231,3 +231,15 @@ def test_indices_written_beside_scores_stay_exact(runner):
 def test_rounding_to_decimals_does_not_overflow(runner):
     x = np.float32([[100.25, -70.5, 3.140625], [0.5, 1024, -0.125]])
     check(runner, "x.round(decimals=3)\nx.round(decimals=6)\nx.round(decimals=-1)", {"x": x}, rtol=1e-3)
+
+
+def test_a_formula_is_rounded_once(runner):
+    source = """
+        x.lerp(y, 0.25)
+        x.lerp(y, 1.0)
+        x.lerp(y, (x != 0).float())
+        torch.addcmul(x, x, y, value=2**-20)
+        x.add(y, alpha=2)
+        x.sub(y, alpha=-2)
+    """
+    check(runner, source, {"x": np.float32([[40000, -12]]), "y": np.float32([[-40000, 2**-9]])}, rtol=1e-3)

@@ -187,6 +187,23 @@ def test_code_as_people_write_it(name, runner):
     assert_same(runner(td.trace(model, PICTURE)), model, data(3, 4, 7, 10))
 
 
+@pytest.mark.parametrize(
+    ("code", "values", "precision"),
+    [
+        (torch.erfc, [-3, 0.5, 2, 2.01, 3, 6, 9, math.inf, -math.inf, math.nan], "fp32"),
+        (torch.angle, [-1, 0, 1, math.nan], "fp32"),
+        (lambda x: torch.hypot(x[:, None], x), [0, 1e-30, -3, 1e30, -math.inf, math.nan], "fp32"),
+        (lambda x: torch.addcdiv(x, x, x.flip(0), value=2**-10), [40000, 2**-6], "fp16"),
+        (lambda x: torch.rsub(x, x, alpha=2), [40000], "fp16"),
+    ],
+)
+def test_extreme_values(code, values, precision, runner):
+    x = torch.tensor(values, dtype=torch.float32)
+    run = runner(td.trace(Forward(lambda self, x: code(x)), x, precision=precision))
+    rtol = 5e-5 if precision == "fp32" else 1e-3
+    torch.testing.assert_close(torch.as_tensor(run(x.numpy())), code(x), rtol=rtol, atol=0, equal_nan=True)
+
+
 def test_len_of_a_dynamic_batch():
     class Flat(nn.Module):
         def forward(self, x):

@@ -1,7 +1,7 @@
 """Arithmetic, comparison and choice between broadcast operands, with torch's type promotion."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,13 +101,28 @@ def _absorbed(x: Tensor, y: Tensor, truth: bool) -> Tensor | None:
     return None
 
 
+def rounded_once(formula: Callable[..., Tensor], *values: Any) -> Tensor:
+    """A formula of several steps. Like torch, it works on 16-bit floats in float32, where no step overflows."""
+    dtype = common_type(*values)
+    if not dtypes.is_float(dtype):
+        return formula(*values)
+    return cast(formula(*(cast(x, dtypes.float32) if isinstance(x, Tensor) else x for x in _operands(*values))), dtype)
+
+
+def _scaled(operation: Callable[[Any, Any], Tensor], input: Any, other: Any, alpha: Any) -> Tensor:
+    if is_number(alpha) and abs(alpha) <= 1:  # this can't overflow, and in 16 bits it can join a convolution
+        return operation(input, other * alpha)
+    return rounded_once(lambda a, b: operation(a, b * alpha), input, other)
+
+
 class Sum(Operation):
     """The sum of two float tensors that the network computes."""
 
 
 def add(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
-    other = other if alpha == 1 else other * alpha
+    if alpha != 1:
+        return _scaled(add, input, other, alpha)
     result = binary("SUM", input, other)
     if all(isinstance(x, Tensor) and not x.is_constant and x.is_floating_point() for x in (input, other)):
         result.network.operations.append(Sum([input.value, other.value], result.value))
@@ -118,7 +133,7 @@ def sub(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
     if common_type(input, other) == dtypes.bool_:
         raise UnsupportedError("bool tensors can't be subtracted; use ^ or ~")
-    return binary("SUB", input, other if alpha == 1 else other * alpha)
+    return binary("SUB", input, other) if alpha == 1 else _scaled(sub, input, other, alpha)
 
 
 def mul(input: Any, other: Any) -> Tensor:
@@ -173,12 +188,22 @@ def clamp_max(input: Tensor, max: Any) -> Tensor:
 
 def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
     """`input + weight * (end - input)`."""
-    return add(input, mul(weight, sub(end, input)))
+
+    def from_the_nearer_end(a: Any, b: Any, share: Any) -> Tensor:  # so that a weight of 1 gives exactly `end`
+        if is_number(share):
+            base, share = (a, share) if abs(share) < 0.5 else (b, share - 1)
+        else:
+            near = lt(mul(share, share), 0.25)
+            base, share = where(near, a, b), where(near, share, sub(share, 1))
+        return add(base, mul(share, sub(b, a)))
+
+    return rounded_once(from_the_nearer_end, input, end, weight)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return add(input, mul(tensor1, tensor2), alpha=scalar_as(common_type(input, tensor1, tensor2), value))
+    factor = scalar_as(common_type(input, tensor1, tensor2), value)
+    return rounded_once(lambda a, b, c: add(a, mul(b if factor == 1 else mul(b, factor), c)), input, tensor1, tensor2)
 
 
 def eq(input: Any, other: Any) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 from .. import backend
 from ..backend import trt
+from ..core import dtypes
 from ..core.expr import sym_min
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..graph import SymInt, Tensor
@@ -175,6 +176,8 @@ class _Pooling(Ranked):
         window = [*_window(name, rank, kernel_size, stride, padding), gaps]
         if return_indices:
             return _with_indices(input, name, whole, window, ceil_mode)
+        if input.dtype in (dtypes.int32, dtypes.int64):  # the layer takes floats, which would round these
+            return _with_indices(input, name, whole, window, ceil_mode)[0]
         return _largest(amax(input, whole, True) if whole else input, name, rank, window, ceil_mode)
 
     def avg_pool(

@@ -15,6 +15,7 @@ from ...graph import Tensor
 from ...nn import functional as F
 from ...ops.base import differ
 from ...ops.casts import to_float
+from ...ops.elementwise import rounded_once
 
 Function = Callable[..., Any]
 
@@ -89,6 +90,30 @@ def _logit(input: Tensor, eps: float | None = None) -> Tensor:
     return (x / (1 - x)).log().to(input.dtype if input.is_floating_point() else x.dtype)
 
 
+def _erfc(input: Tensor) -> Tensor:
+    """`1 - erf(x)` has few digits left from 2 on, where Laplace's continued fraction needs only six terms."""
+    x = input.float()
+    far = x.clamp(2, 11)
+    fraction = (twice := 2 * far * far) + 25
+    for n in range(6, 0, -1):
+        fraction = twice + (4 * n - 3) - (2 * n - 1) * 2 * n / fraction
+    tail = (-far * far).exp() * far * (2 / math.sqrt(math.pi)) / fraction
+    return td.where(x > 2, tail, 1 - x.erf()).to(to_float(input).dtype)
+
+
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    """Scaled by the longer side, whose square may overflow or vanish."""
+    short, long = a.abs().minimum(b.abs()), a.abs().maximum(b.abs())
+    ratio = td.where(short == 0, 0.0, short / long)
+    return td.where(a.isinf() | b.isinf(), math.inf, long * (1 + ratio * ratio).sqrt())
+
+
+def _angle(input: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        return input.angle()
+    return td.where(input.isnan(), to_float(input), td.where(input < 0, math.pi, 0.0))
+
+
 def _rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return functools.reduce(lambda x, _: x.flip(dims[1]).transpose(*dims), range(k % 4), input).clone()
 
@@ -127,17 +152,19 @@ _EXTRAS: dict[str, Function] = {
     "detach_": lambda input: input,
     "real": lambda input: input if isinstance(input, Tensor) else input.real,
     "imag": lambda input: input.imag,
-    "angle": lambda input: td.where(input < 0, math.pi, 0.0) if isinstance(input, Tensor) else input.angle(),
+    "angle": _angle,
     # An engine can't raise, so checks of values are left out.
     "_assert": lambda condition, message: None if isinstance(condition, Tensor) else td._assert(condition, message),
     "_assert_async": lambda *args: None,
     "_is_all_true": lambda input: input.all() if input.is_constant else td.tensor(True),
     "_nested_tensor_from_mask_left_aligned": lambda *args: False,  # which keeps an encoder off its nested tensors
-    "addcdiv": lambda input, tensor1, tensor2, *, value=1: input + value * (tensor1 / tensor2),
-    "rsub": lambda input, other, *, alpha=1: other - input * alpha,
+    "addcdiv": lambda input, tensor1, tensor2, *, value=1: rounded_once(
+        lambda a, b, c: a + value * b / c, input, tensor1, tensor2
+    ),
+    "rsub": lambda input, other, *, alpha=1: td.sub(other, input, alpha=alpha),
     "frac": lambda input: input - input.trunc(),
-    "erfc": lambda input: (1 - input.float().erf()).to(to_float(input).dtype),
-    "hypot": lambda input, other: (input * input + other * other).sqrt(),
+    "erfc": _erfc,
+    "hypot": lambda input, other: rounded_once(_hypot, input, other),
     "mv": lambda input, vec: input @ vec,
     "count_nonzero": lambda input, dim=None: (input != 0).sum(dim),
     "deg2rad": lambda input: input * (math.pi / 180),
