@@ -1,4 +1,4 @@
-"""`Predictor`: from pictures, video or sentences to results."""
+"""`Predictor`: from images, video or sentences to results."""
 
 import argparse
 import functools
@@ -85,11 +85,11 @@ class Predictor:
         return self._task.kind
 
     def __call__(self, source: Any) -> Result:
-        """The result for one picture or sentence. A picture is a path, a Pillow image or a uint8 array."""
+        """The result for one image or sentence. An image is a path, a Pillow image or a uint8 array."""
         return self._results([self._task.sample(source, on_host=self.engine is None)])[0]
 
     def map(self, sources: Any, on_error: OnError = None) -> Iterator[Result]:
-        """The results, in order, for a video, a folder, or any iterable of these or of pictures or sentences.
+        """The results, in order, for a video, a folder, or any iterable of these or of images or sentences.
 
         Threads decode the next files or frames meanwhile. An input that can't be read raises its error, unless
         `on_error(name, error)` is given to be told of it.

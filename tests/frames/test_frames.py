@@ -79,7 +79,7 @@ def test_refusals():
         Placement((8, 8), (8, 8), interpolation="area")
     with pytest.raises(td.ArgumentError, match="shows nothing"):
         Placement((8, 8), (8, 8), (8, 0))
-    with pytest.raises(td.ArgumentError, match="a batch of pictures"):
+    with pytest.raises(td.ArgumentError, match="a batch of images"):
         FrameRunner(td.build(lambda x: x + 1, td.Input("x", (1, 8))))
     with pytest.raises(td.ArgumentError, match="1 or 3 numbers"):
         FrameRunner(td.build(lambda x: x + 1, td.Input("x", (1, 3, 8, 8))), (0, 0))

@@ -78,7 +78,7 @@ def test_a_classifier_lists_its_best_five():
 
 
 def test_a_sentence_cant_be_drawn():
-    with pytest.raises(td.ArgumentError, match="no picture"):
+    with pytest.raises(td.ArgumentError, match="no image"):
         annotated(Result("embed", "A cat"))
 
 

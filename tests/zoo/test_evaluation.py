@@ -74,7 +74,7 @@ def test_a_case_worked_out_by_hand(tmp_path, capsys):
         "all             3        0.3350     0.4175",
         "cat             1        0.0000     0.0000",
         "guide dog       2        0.6700     0.8350",
-        f"note: pictures with no label file count as background: 1, such as {c}",
+        f"note: images with no label file count as background: 1, such as {c}",
     ]
 
 
@@ -240,8 +240,8 @@ def test_a_wrong_line_is_named(tmp_path, task, text, message):
         (STANDARD | {"data.yaml": ""}, "data.yaml", "no val or test"),
         (STANDARD | {"a.yaml": CONFIG, "b.yaml": CONFIG}, ".", "give the one to score"),
         (STANDARD | {"labels/val/a.txt": ""}, ".", "hold no objects"),
-        (STANDARD, "images/train", "no picture of .* has labels"),
-        (STANDARD, "labels", "there are no pictures"),
+        (STANDARD, "images/train", "no image of .* has labels"),
+        (STANDARD, "labels", "there are no images"),
         (STANDARD, "gone", "there is no .*gone"),
         ({"a.json": []}, "a.json", "neither"),
         ({"a.json": "{\n,"}, ".", "line 2: it isn't JSON"),
@@ -275,9 +275,9 @@ def test_what_is_left_out_is_reported(tmp_path):
     a, b = labelled.pictures
     scores = labelled.score([result(a)])
     assert (scores.metrics, scores.pictures, scores.unread) == (PERFECT, 1, [b])
-    assert f"1 of 2 pictures couldn't be read, and are left out: {b}" in str(scores)
-    assert "label files with no picture in the set are left out: 1" in str(scores)
-    for results, message in ([], "none of the 2 pictures"), ([result(a)] * 2, "has two results"):
+    assert f"1 of 2 images couldn't be read, and are left out: {b}" in str(scores)
+    assert "label files with no image in the set are left out: 1" in str(scores)
+    for results, message in ([], "none of the 2 images"), ([result(a)] * 2, "has two results"):
         with pytest.raises(td.ArgumentError, match=message):
             labelled.score(results)
 

@@ -97,7 +97,7 @@ def test_alignment_undoes_a_turn_and_fills_with_black():
 
 @pytest.mark.parametrize(
     ("image", "points", "message"),
-    [(PHOTO, None, "has none"), (PHOTO, np.zeros((0, 17, 3)), "has 17"), (None, LANDMARKS[None], "no picture")],
+    [(PHOTO, None, "has none"), (PHOTO, np.zeros((0, 17, 3)), "has 17"), (None, LANDMARKS[None], "no image")],
 )
 def test_alignment_refuses(image, points, message):
     with pytest.raises(td.ArgumentError, match=message):

@@ -138,7 +138,7 @@ def test_exif_rotation(tmp_path):
     assert np.abs(np.float32(pictures.read(tmp_path / "phone.jpg")) - PHOTO).mean() < 3
 
 
-@pytest.mark.parametrize(("length", "message"), [(0, "no picture"), (3000, "truncated")])
+@pytest.mark.parametrize(("length", "message"), [(0, "not an image"), (3000, "truncated")])
 def test_cut_off_file(length, message, tmp_path):
     with open(PHOTOS[0], "rb") as whole:
         (tmp_path / "cut.jpg").write_bytes(whole.read(length))

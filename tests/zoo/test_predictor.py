@@ -205,7 +205,7 @@ def test_threads_may_share_it(detector):
 def test_folders_and_video_come_in_order_past_a_bad_file(detector, tmp_path):
     pytest.importorskip("av")
     Image.fromarray(FRAMES[1]).save(tmp_path / "a.png")
-    (tmp_path / "b.jpg").write_text("no picture")
+    (tmp_path / "b.jpg").write_text("no image")
     with video.Writer(tmp_path / "c.mp4", 10) as writer:
         for number in range(3):
             writer.write(np.roll(FRAMES[0], 40 * number, 1), number / 10)
@@ -221,7 +221,7 @@ def test_folders_and_video_come_in_order_past_a_bad_file(detector, tmp_path):
 
     stream = detector.map(tmp_path)
     assert next(stream).source.endswith("a.png")
-    with pytest.raises(td.ArgumentError, match="b.jpg is no picture"):
+    with pytest.raises(td.ArgumentError, match="b.jpg is not an image"):
         next(stream)
     next(stream := detector.map(tmp_path / "c.mp4"))
     stream.close()
@@ -233,7 +233,7 @@ def test_folders_and_video_come_in_order_past_a_bad_file(detector, tmp_path):
     [
         (np.zeros((8, 8, 3), np.float32), r"uint8 \(height, width, 3\).*float32"),
         (np.zeros((3, 8, 8), np.uint8), r"but it is uint8 \(3, 8, 8\)"),
-        (np.zeros((0, 8, 3), np.uint8), "must be a picture"),
+        (np.zeros((0, 8, 3), np.uint8), "must be an image"),
         (None, "a NoneType"),
         (DATA, r"predictor.map"),
     ],

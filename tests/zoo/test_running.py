@@ -61,10 +61,10 @@ def objects(path="yolo.json"):
 
 def test_a_folder_with_a_video_and_a_bad_file(command):
     write_video("photos/clip.mp4", 5)
-    Path("photos/bad.jpg").write_text("no picture")
+    Path("photos/bad.jpg").write_text("no image")
     for _ in range(2):  # the second run finds the first's pictures among its inputs
         printed = command("yolo --run photos missing.jpg --save-to photos/out --format json coco yolo", code=1)
-        assert all(text in printed.err for text in ("bad.jpg is no picture", "missing.jpg: No such", "2 of 5 inputs"))
+        assert all(text in printed.err for text in ("bad.jpg is not an image", "missing.jpg: No such", "2 of 5 inputs"))
         assert "photos/clip.mp4: 5 frames" in printed.out
         written = {"a.yolo.jpg", "a-2.yolo.jpg", "clip.yolo.mp4", "yolo.json", "yolo.coco.json", "yolo.labels"}
         assert {path.name for path in Path("photos/out").iterdir()} == written
@@ -144,7 +144,7 @@ def test_one_logit_is_a_chance_by_itself(command, labels, expected):
         ("mnist --run photos --format coco", "use --format json"),
         ("mnist --build --plain", "no use for --plain"),
         ("unet --evaluate photos", "no use for --evaluate"),
-        ("mnist --run empty", "holds no pictures or videos"),
+        ("mnist --run empty", "holds no images or videos"),
     ],
 )
 def test_mistakes(command, line, message):

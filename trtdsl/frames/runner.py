@@ -69,7 +69,7 @@ class FrameRunner:
         self._is_planar = spec.dtype != np.uint8
         channels = spec.shape[1 if self._is_planar else 3] if len(spec.shape) == 4 else None
         if others or not isinstance(channels, int) or "int" in spec.dtype.name.replace("uint8", ""):
-            raise ArgumentError(f"a FrameRunner needs one input that is a batch of pictures, but got {engine.inputs}")
+            raise ArgumentError(f"a FrameRunner needs one input that is a batch of images, but got {engine.inputs}")
         if not {len(mean), len(std)} <= {1, channels}:
             raise ArgumentError(f"mean and std take 1 or {channels} numbers each, but got {mean} and {std}")
         if planes is not None and not any(out.name == planes and len(out.shape) == 4 for out in engine.outputs):

@@ -1,4 +1,4 @@
-"""Writing annotated pictures and videos, never over an input or over each other."""
+"""Writing annotated images and videos, never over an input or over each other."""
 
 import itertools
 from collections.abc import Collection

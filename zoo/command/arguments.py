@@ -38,22 +38,22 @@ def parser(name: str | None) -> argparse.ArgumentParser:
     )
     add = parser.add_argument_group("input").add_argument
     add("--size", help="pixels or tokens: 224, HEIGHTxWIDTH, or min:opt:max for either (default: the model's)")
-    add("--uint8", action="store_true", help="take uint8 NHWC pictures, and normalise them inside the engine")
+    add("--uint8", action="store_true", help="take uint8 NHWC images, and normalise them inside the engine")
     add("--mean", type=float, nargs="+", help="of each channel, for pixels from 0 to 1 (default: as trained)")
     add("--std", type=float, nargs="+", help="likewise")
     add = parser.add_argument_group("results").add_argument
-    add("--run", nargs="+", metavar="INPUT", help="pictures, videos, folders or sentences; with no GPU, simulated")
+    add("--run", nargs="+", metavar="INPUT", help="images, videos, folders or sentences; with no GPU, simulated")
     add("--evaluate", metavar="FOLDER", help="measure top-1 or mAP on a labelled folder, a data.yaml or a COCO file")
     add("--plan", metavar="FILE", help="the saved engine that they use (default: NAME.plan, if it fits)")
     add("--labels", metavar="FILE", help="the classes' names, one a line")
-    add("--save-to", metavar="FOLDER", help="where results and annotated pictures go (default: here)")
+    add("--save-to", metavar="FOLDER", help="where results and annotated images go (default: here)")
     add("--format", nargs="+", choices=FORMATS, help="write the results in these formats too")
-    add("--no-annotate", action="store_true", help="write no annotated pictures or videos")
+    add("--no-annotate", action="store_true", help="write no annotated images or videos")
     add = parser.add_argument_group("detectors").add_argument
     add("--threshold", type=float, metavar="SCORE", help="the least score of a detection")
     add("--no-nms", action="store_true", help="return a detector's raw predictions, without NMS")
     add("--iou", type=float, metavar="OVERLAP", help="above which NMS drops the weaker box (default: the model's)")
-    add("--max-detections", type=int, metavar="COUNT", help="the most for one picture (default: the model's)")
+    add("--max-detections", type=int, metavar="COUNT", help="the most for one image (default: the model's)")
     add("--plain", action="store_true", help="make NMS of TensorRT's own layers: one plain plan, for Triton and C++")
     return parser
 

@@ -42,7 +42,7 @@ class Run:
             pictures.check_folder(self.folder)
 
     def _annotates(self, task: Base, is_video: bool) -> bool:
-        """Pictures that only get a label or a text are annotated only if there is a place for them."""
+        """Images that only get a label or a text are annotated only if there is a place for them."""
         wanted = task.kind not in ("classify", "read") or is_video or (self.args.save_to and not self.args.format)
         return "no_annotate" in task.extras and bool(wanted) and not self.args.no_annotate
 

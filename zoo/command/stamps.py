@@ -66,7 +66,7 @@ def of_weights(source: str | None) -> str | None:
 
 
 def of_calibration(source: str | None, name: str) -> str | None:
-    """Likewise. The pictures that the model `name` annotated don't count, since a run may put them there."""
+    """Likewise. The images that the model `name` annotated don't count, since a run may put them there."""
     if not source or not (path := Path(source)).is_dir():
         return _contents([Path(source)]) if source else None
     shown = (Path(file) for file in pictures.in_folder(path) if not is_annotated(file, name))

@@ -1,4 +1,4 @@
-"""Pictures in a folder for each class, scored by top-1 and top-5 accuracy."""
+"""Images in a folder for each class, scored by top-1 and top-5 accuracy."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ from .scores import ClassScores
 
 
 class ClassSet(LabelledSet):
-    """Each picture's label is a class."""
+    """Each image's label is a class."""
 
     def _measure(self, pairs: Iterable[tuple[Result, int]]) -> tuple[dict[str, float], list[ClassScores]]:
         hits, needed = defaultdict(list), min(5, len(self.names))
@@ -39,12 +39,12 @@ def load(folder: Path, names: Sequence[str]) -> ClassSet:
     subfolders = (path for path in sorted(folder.glob("*")) if not path.name.startswith((".", "__MACOSX")))
     held = {path: pictures.in_folder(path) for path in subfolders if path.is_dir()}
     if not any(held.values()):
-        raise td.ArgumentError(f"{folder} has no class folders with pictures; a classifier needs FOLDER/CLASS/PICTURE")
+        raise td.ArgumentError(f"{folder} has no class folders with images; a classifier needs FOLDER/CLASS/IMAGE")
     notes: list[str] = []
     classes = _classes(held, names, notes)
     labels = {picture: label for path, label in classes.items() for picture in held[path]}
     if loose := [path for path in pictures.in_folder(folder) if Path(path).parent == folder]:
-        notes.append(f"pictures outside the class folders are left out: {len(loose)}, such as {loose[0]}")
+        notes.append(f"images outside the class folders are left out: {len(loose)}, such as {loose[0]}")
     return ClassSet(folder, labels, names, notes)
 
 

@@ -40,7 +40,7 @@ def _reading(path: Path, key: str, index: int) -> Iterator[None]:
 
 
 def load(path: Path, data: dict[str, Any], task: str, names: Sequence[str]) -> ObjectSet:
-    """Checks the annotations that were read from `path`, and finds their pictures."""
+    """Checks the annotations that were read from `path`, and finds their images."""
     files, categories = _files(path, data["images"]), {}
     for index, category in enumerate(data["categories"]):
         with _reading(path, "categories", index):
@@ -77,8 +77,8 @@ def _files(path: Path, images: list[Any]) -> dict[str, tuple[str, tuple[int, int
             name = image["file_name"].replace("\\", "/")
             folder = next((folder for folder in folders if os.path.isfile(folder / name)), None)
             if folder is None:
-                raise ValueError(f"there is no {name} in {folders[0]}, or in a folder of pictures near it")
-            folders = [folder]  # another might hold another split's picture of the same name
+                raise ValueError(f"there is no {name} in {folders[0]}, or in a folder of images near it")
+            folders = [folder]  # another might hold another split's image of the same name
             if str(image["id"]) in files:
                 raise ValueError(f"another image has the id {image['id']} too")
             size = _upright_size(folder / name)
@@ -87,14 +87,14 @@ def _files(path: Path, images: list[Any]) -> dict[str, tuple[str, tuple[int, int
                 cause = "its EXIF data turns it" if size == declared[::-1] else "it was resized"
                 raise ValueError(
                     f"{name} is labelled as {declared[0]}x{declared[1]}, but is {size[0]}x{size[1]}, perhaps as "
-                    f"{cause}; use the picture as it was labelled"
+                    f"{cause}; use the image as it was labelled"
                 )
             files[str(image["id"])] = str(folder / name), size
     return files
 
 
 def _upright_size(path: Path) -> tuple[int, int] | None:
-    """From the header alone. None for a picture that can't be read, which scoring reports."""
+    """From the header alone. None for an image that can't be read, which scoring reports."""
     try:
         with Image.open(path) as image:
             # A PNG's own `getexif` decodes it, and Pillow gives a TIFF's size upright.
@@ -122,7 +122,7 @@ def _truth(entry: dict[str, Any], label: int, task: str, size: tuple[int, int] |
     elif task == "segment" and isinstance(rle := entry["segmentation"], dict):
         (height, width), counts = rle["size"], rle["counts"]
         if (size and size != (width, height)) or not (isinstance(counts, str) or sum(counts) == width * height):
-            raise ValueError("its mask isn't of its picture's size")
+            raise ValueError("its mask isn't of its image's size")
         truth.rle = rle
     elif task in ("segment", "obb"):
         parts = [_numbers(part, "polygon") for part in entry["segmentation"] or () if isinstance(part, list)]

@@ -23,16 +23,16 @@ class LabelledSet(ABC):
         self._labels = labels
 
     def score(self, results: Iterable[Result]) -> Scores:
-        """Takes each result as it comes, and keeps none. A picture without one is left out, and listed as unread."""
+        """Takes each result as it comes, and keeps none. An image without one is left out, and listed as unread."""
         waiting = dict(self._labels)
 
         def pairs() -> Iterator[tuple[Result, Any]]:
             for result in results:
                 if result.source not in waiting:
-                    raise td.ArgumentError(f"{result.source} is no picture of {self.source}, or has two results")
+                    raise td.ArgumentError(f"{result.source} is no image of {self.source}, or has two results")
                 yield result, waiting.pop(result.source)
             if len(waiting) == len(self._labels):
-                raise td.ArgumentError(f"none of the {len(waiting)} pictures of {self.source} could be read")
+                raise td.ArgumentError(f"none of the {len(waiting)} images of {self.source} could be read")
 
         metrics, classes = self._measure(pairs())
         return Scores(self.source, metrics, classes, len(self._labels) - len(waiting), list(waiting), list(self.notes))

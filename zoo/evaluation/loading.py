@@ -17,7 +17,7 @@ YAML = (".yaml", ".yml")
 
 
 def load(folder_or_file: str | Path, task: str, names: Sequence[str]) -> LabelledSet:
-    """Finds and checks the labels for a model of that task and those class names, without decoding a picture."""
+    """Finds and checks the labels for a model of that task and those class names, without decoding an image."""
     if task != "classify" and task not in MEASURES:
         kind = {"semantic": "semantic segmentation", "embed": "embeddings"}.get(task, repr(task))
         raise td.ArgumentError(f"{kind} can't be scored, only classes, boxes, instance masks, poses and oriented boxes")

@@ -1,4 +1,4 @@
-"""Pictures with labelled objects, scored by mAP."""
+"""Images with labelled objects, scored by mAP."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,13 +38,13 @@ class Truth:
     is_crowd: bool = False
 
     def scaled(self, size: tuple[int, int]) -> "Truth":
-        """From fractions of the picture to its pixels."""
+        """From fractions of the image to its pixels."""
         keypoints = None if self.keypoints is None else self.keypoints * (*size, 1)
         return replace(self, box=self.box * (size * 2), polygons=[p * size for p in self.polygons], keypoints=keypoints)
 
 
 class ObjectSet(LabelledSet):
-    """Each picture's label is a list of objects, in pixels or, if `is_relative`, in fractions of the picture."""
+    """Each image's label is a list of objects, in pixels or, if `is_relative`, in fractions of the image."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class ObjectSet(LabelledSet):
             for measure in measures.values():
                 measure.add(labelled, found)
         if not counts:
-            raise td.ArgumentError(f"no picture of {self.source} that has objects could be read")
+            raise td.ArgumentError(f"no image of {self.source} that has objects could be read")
         metrics, classes = {}, {c: ClassScores(c, self.names[c], counts[c], {}) for c in sorted(counts)}
         for name, measure in measures.items():
             averages = measure.by_class()
@@ -84,7 +84,7 @@ class ObjectSet(LabelledSet):
 
     def _check(self, result: Result) -> None:
         if result.task != self._task or result.image is None:
-            raise td.ArgumentError(f"the result for {result.source} must be of the task {self._task}, with its picture")
+            raise td.ArgumentError(f"the result for {result.source} must be of the task {self._task}, with its image")
         if len(result) and result.keypoints is not None and (count := result.keypoints.shape[1]) != self._points:
             raise td.ArgumentError(
                 f"the model gives {count} keypoints, and {self.source} is labelled with {self._points}"

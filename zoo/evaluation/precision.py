@@ -14,7 +14,7 @@ Annotation = dict[str, Any]
 
 
 class Precision:
-    """Matches one picture at a time, so that only the matches are kept. `kind` is bbox, segm or keypoints."""
+    """Matches one image at a time, so that only the matches are kept. `kind` is bbox, segm or keypoints."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
@@ -30,7 +30,7 @@ class Precision:
         return evaluator
 
     def add(self, truths: list[Annotation], found: list[Annotation]) -> None:
-        """Takes a picture's labelled and predicted objects, as COCO's annotations with any masks in RLE."""
+        """Takes an image's labelled and predicted objects, as COCO's annotations with any masks in RLE."""
         if not truths and not found:
             return
         evaluator = self._evaluator(sorted({each["category_id"] for each in truths + found}), 1)

@@ -9,7 +9,7 @@ MOST_UNREAD = 5
 
 
 class ClassScores(NamedTuple):
-    """One class's figures. `labelled` counts its objects, or for a classifier its pictures."""
+    """One class's figures. `labelled` counts its objects, or for a classifier its images."""
 
     label: int
     name: str
@@ -25,12 +25,12 @@ class Scores:
     metrics: dict[str, float]
     classes: list[ClassScores]  # those that have labels
     pictures: int  # how many were scored
-    unread: list[str]  # the pictures that had no result, and aren't in the figures
+    unread: list[str]  # the images that had no result, and aren't in the figures
     notes: list[str]
 
     @property
     def labelled(self) -> int:
-        """How many objects, or for a classifier pictures, the figures rest on."""
+        """How many objects, or for a classifier images, the figures rest on."""
         return sum(each.labelled for each in self.classes)
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class Scores:
         if self.unread:
             listed = ", ".join(self.unread[:MOST_UNREAD]) + ", ..." * (len(self.unread) > MOST_UNREAD)
             total = self.pictures + len(self.unread)
-            notes.append(f"{len(self.unread)} of {total} pictures couldn't be read, and are left out: {listed}")
+            notes.append(f"{len(self.unread)} of {total} images couldn't be read, and are left out: {listed}")
         table = [["class", "labels", *self.metrics]]
         for _, name, count, metrics in [(0, "all", self.labelled, self.metrics), *classes]:
             table.append(
@@ -49,5 +49,5 @@ class Scores:
             )
         widths = [max(map(len, column)) for column in zip(*table)]
         rows = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table)
-        title = f"{self.pictures} picture{'s' * (self.pictures != 1)} of {self.source}"
+        title = f"{self.pictures} image{'s' * (self.pictures != 1)} of {self.source}"
         return "\n".join([title, *rows, *(f"note: {note}" for note in notes)])

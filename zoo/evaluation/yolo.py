@@ -1,4 +1,4 @@
-"""A data set in YOLO's layout: finding each picture's label file."""
+"""A data set in YOLO's layout: finding each image's label file."""
 
 import os
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ CLASS_LIST = "classes.txt"  # which labelling tools leave among the labels
 def load(source: Path, pictures: list[str], config: Config | None, task: str, names: Sequence[str]) -> ObjectSet:
     """Reads and checks the labels of `pictures`, which were found through `source`."""
     if not pictures:
-        raise td.ArgumentError(f"there are no pictures for {source}")
+        raise td.ArgumentError(f"there are no images for {source}")
     places = {picture: _places(picture) for picture in pictures}
     files = {picture: file for picture in pictures if (file := next(filter(os.path.lexists, places[picture]), None))}
     if not files:
         tried = " or ".join(map(str, places[pictures[0]]))
-        raise td.ArgumentError(f"no picture of {source} has labels: no COCO .json, and no file such as {tried}")
+        raise td.ArgumentError(f"no image of {source} has labels: no COCO .json, and no file such as {tried}")
     classes = _classes(config, {file.parent for file in files.values()}, names)
     read = {picture: yolo_labels.read(file) for picture, file in files.items()}
     lines = {picture: list({line.values.tobytes(): line for line in each}.values()) for picture, each in read.items()}
@@ -38,7 +38,7 @@ def load(source: Path, pictures: list[str], config: Config | None, task: str, na
 
 
 def _places(picture: str) -> list[Path]:
-    """Where a picture's labels may be: under `labels` in place of the last `images`, or beside it."""
+    """Where an image's labels may be: under `labels` in place of the last `images`, or beside it."""
     beside = Path(os.path.abspath(picture)).with_suffix(".txt")
     images = next((folder for folder in beside.parents if folder.name == "images"), None)
     return [images.with_name("labels") / beside.relative_to(images), beside] if images else [beside]
@@ -61,8 +61,8 @@ def _classes(config: Config | None, folders: set[Path], names: Sequence[str]) ->
 def _unpaired(pictures: list[str], files: dict[str, Path]) -> list[str]:
     notes, used = [], set(files.values())
     if bare := [picture for picture in pictures if picture not in files]:
-        notes.append(f"pictures with no label file count as background: {len(bare)}, such as {bare[0]}")
+        notes.append(f"images with no label file count as background: {len(bare)}, such as {bare[0]}")
     there = {path for folder in {file.parent for file in used} for path in folder.glob("[!.]*.txt")}
     if spare := sorted(path for path in there - used if path.name != CLASS_LIST):
-        notes.append(f"label files with no picture in the set are left out: {len(spare)}, such as {spare[0]}")
+        notes.append(f"label files with no image in the set are left out: {len(spare)}, such as {spare[0]}")
     return notes

@@ -1,4 +1,4 @@
-"""A data set's data.yaml: its class names, keypoints and pictures."""
+"""A data set's data.yaml: its class names, keypoints and images."""
 
 import os
 from collections.abc import Sequence
@@ -77,9 +77,9 @@ class Config:
         return shape[0], shape[1]
 
     def pictures(self) -> list[str]:
-        """Those of the split that is scored, which names folders or lists of pictures."""
+        """Those of the split that is scored, which names folders or lists of images."""
         if self.split is None:
-            raise td.ArgumentError(f"{self.path} has no val or test entry to say where the pictures are")
+            raise td.ArgumentError(f"{self.path} has no val or test entry to say where the images are")
         node, here = self._nodes[self.split], self.path.parent
         root = _path(self._text(self._nodes["path"])) if "path" in self._nodes else Path()
         found = []

@@ -1,4 +1,4 @@
-"""YOLO's label files: a line for each object, in fractions of the picture."""
+"""YOLO's label files: a line for each object, in fractions of the image."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ FORMS = {
     "pose": "a class, a box and keypoints",
     "obb": "a class and 4 corners",
 }
-REACH = 0.5  # how far past the picture's edge a point may lie. Further, it is surely in pixels
+REACH = 0.5  # how far past the image's edge a point may lie. Further, it is surely in pixels
 
 
 class Line(NamedTuple):
@@ -88,5 +88,5 @@ def _keypoints(line: Line, points: np.ndarray) -> np.ndarray:
 
 def _fractions(line: Line, values: np.ndarray) -> np.ndarray:
     if (outside := values[abs(values - 0.5) > 0.5 + REACH]).size:
-        raise line.error(f"{outside[0]:g} is far outside 0 to 1; divide pixels by the picture's width and height")
+        raise line.error(f"{outside[0]:g} is far outside 0 to 1; divide pixels by the image's width and height")
     return values

@@ -1,1 +1,1 @@
-"""Reading and writing pictures and video."""
+"""Reading and writing images and video."""

@@ -1,4 +1,4 @@
-"""Reading and writing pictures."""
+"""Reading and writing images."""
 
 import io
 import os
@@ -18,7 +18,7 @@ _NO_PICTURES = {"BUFR", "GRIB", "HDF5", "MPEG"}  # Pillow recognises these, and 
 
 
 def read(path: str | Path, background: str = "white", note: Callable[[str], Any] = print) -> Image.Image:
-    """A picture as a viewer shows it: upright, in 8-bit RGB, with `background` behind what is transparent.
+    """An image as a viewer shows it: upright, in 8-bit RGB, with `background` behind what is transparent.
 
     `note` is told where that takes a guess, or leaves something out.
     """
@@ -27,14 +27,14 @@ def read(path: str | Path, background: str = "white", note: Callable[[str], Any]
             image = _decoded(file if file.seekable() else io.BytesIO(file.read()), lambda text: note(f"{path} {text}"))
         return _on_background(image, background)
     except Image.UnidentifiedImageError:
-        raise td.ArgumentError(f"{path} is no picture that Pillow can read; use JPEG, PNG or the like") from None
+        raise td.ArgumentError(f"{path} is not an image that Pillow can read; use JPEG, PNG or the like") from None
     except Exception as error:  # a damaged file can make a decoder raise anything
         cause = getattr(error, "strerror", None) or f"it is damaged, or too large ({error})"
         raise td.ArgumentError(f"can't read {path}: {cause}") from None
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """Likewise for a picture that is open already."""
+    """Likewise for an image that is open already."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = _in_8_bits(np.asarray(image, np.float32), image.mode == "F", warnings.warn)
@@ -95,10 +95,10 @@ def identity(path: str | Path) -> tuple[int, int] | None:
 
 
 def check_folder(folder: Path) -> None:
-    """Refuses a folder that pictures can't be written to, without making it."""
+    """Refuses a folder that images can't be written to, without making it."""
     nearest = next(filter(os.path.lexists, [folder.absolute(), *folder.absolute().parents]))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise td.ArgumentError(f"can't write pictures in {nearest}; choose another --save-to")
+        raise td.ArgumentError(f"can't write images in {nearest}; choose another --save-to")
 
 
 def write(image: Image.Image, path: Path) -> None:
@@ -118,7 +118,7 @@ def write(image: Image.Image, path: Path) -> None:
 
 
 def in_folder(folder: Path, others: Collection[str] = ()) -> list[str]:
-    """The pictures in a folder, and the files with these other suffixes: at any depth, without hidden ones."""
+    """The images in a folder, and the files with these other suffixes: at any depth, without hidden ones."""
     known = Image.registered_extensions().items()
     suffixes = {suffix for suffix, kind in known if kind in Image.OPEN and kind not in _NO_PICTURES}.union(others)
     paths = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())

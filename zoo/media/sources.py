@@ -1,4 +1,4 @@
-"""From whatever holds pictures to a stream of frames, which threads decode ahead of their use."""
+"""From whatever holds images to a stream of frames, which threads decode ahead of their use."""
 
 import os
 from collections import deque
@@ -32,11 +32,11 @@ def is_video(path: str) -> bool:
 
 
 def files(path: str) -> list[str]:
-    """The pictures and videos in a folder, at any depth. Any other path stands for itself."""
+    """The images and videos in a folder, at any depth. Any other path stands for itself."""
     if not (folder := Path(os.path.expanduser(path))).is_dir():
         return [path]
     if not (found := pictures.in_folder(folder, video.SUFFIXES)):
-        raise td.ArgumentError(f"the folder {path} holds no pictures or videos")
+        raise td.ArgumentError(f"the folder {path} holds no images or videos")
     return found
 
 
@@ -44,14 +44,14 @@ def files(path: str) -> list[str]:
 class Reader(Generic[T]):
     """Reads inputs, and gives what `prepare` makes of each frame."""
 
-    open: Callable[[str], np.ndarray]  # reads a picture's file
+    open: Callable[[str], np.ndarray]  # reads an image's file
     prepare: Callable[[Frame], T]
     channels: int = 3  # of the model
     bgr: bool = False
     keeps: bool = False  # whether frames are still in use when the next is asked for
 
     def one(self, source: Any) -> T:
-        """A picture: a path, a Pillow image or an array."""
+        """An image: a path, a Pillow image or an array."""
         if not isinstance(source, str | os.PathLike):
             return self.prepare(Frame("array", self._pixels(source, "the array")))
         if is_video(path := os.fspath(source)) or os.path.isdir(os.path.expanduser(path)):
@@ -62,7 +62,7 @@ class Reader(Generic[T]):
         return self.prepare(Frame(path, self.open(path)))
 
     def many(self, sources: Any, on_error: Callable[[str, td.Error], Any] | None = None) -> Iterator[T]:
-        """A picture, a video, a folder, a batch of arrays, or an iterable of any of these."""
+        """An image, a video, a folder, a batch of arrays, or an iterable of any of these."""
         is_single = isinstance(sources, str | os.PathLike) or getattr(sources, "ndim", 4) != 4
         sources = [sources] if is_single or not isinstance(sources, Iterable) else sources
         pending: deque[tuple[str, Future[T]]] = deque()
@@ -130,7 +130,7 @@ class Reader(Generic[T]):
         if pixels is None or not is_picture or np.atleast_3d(pixels).shape[2] not in depths:
             got = f"a {type(source).__name__}" if pixels is None else f"{pixels.dtype} {pixels.shape}"
             raise td.ArgumentError(
-                f"{name} must be a picture: uint8 (height, width, {self.channels}), a Pillow image or a path, "
+                f"{name} must be an image: uint8 (height, width, {self.channels}), a Pillow image or a path, "
                 f"but it is {got}"
             )
         if self.channels not in (1, 3):

@@ -1,4 +1,4 @@
-"""DBNet, which finds the words in a picture, with docTR's keys."""
+"""DBNet, which finds the words in an image, with docTR's keys."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

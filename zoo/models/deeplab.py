@@ -24,7 +24,7 @@ VOC = (
 
 
 class ASPP(nn.Module):
-    """Looks at each pixel, at three distances around it, and at the whole picture."""
+    """Looks at each pixel, at three distances around it, and at the whole image."""
 
     def __init__(self, inputs: int) -> None:
         around = [dilate(conv_bn_act(inputs, WIDTH, 3), rate) for rate in (12, 24, 36)]

@@ -34,9 +34,9 @@ class Block(nn.Module):
 
 
 class DINOv2(Respelling):
-    """Returns each picture's embedding, which is its class token. `tokens` gives those of its patches too.
+    """Returns each image's embedding, which is its class token. `tokens` gives those of its patches too.
 
-    Pictures may have any size. The positions were learnt at `image_size`, and are interpolated.
+    Images may have any size. The positions were learnt at `image_size`, and are interpolated.
     """
 
     spellings = {

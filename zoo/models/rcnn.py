@@ -32,7 +32,7 @@ def conv(inputs: int, size: int, norm: bool, relu: bool = True) -> nn.Sequential
 
 
 def moved(boxes: Tensor, deltas: Tensor, limits: Sequence[Any]) -> Tensor:
-    """Boxes (..., 4) that the deltas have shifted and scaled, clipped to a picture of (height, width).
+    """Boxes (..., 4) that the deltas have shifted and scaled, clipped to an image of (height, width).
 
     It joins no tensors, since RTX would write out all that comes before once for each part, and take minutes over it.
     """
@@ -153,7 +153,7 @@ class RoIHeads(nn.Module):
 
 
 class RCNN(Respelling):
-    """Takes normalised pictures of any size, and returns `count`, `boxes`, `scores`, `classes` and any `masks`.
+    """Takes normalised images of any size, and returns `count`, `boxes`, `scores`, `classes` and any `masks`.
 
     `num_classes` counts the background, which is class 0. A mask is 28 × 28 probabilities that span its box. `eps` is
     that of the ResNet's BatchNorms.

@@ -89,7 +89,7 @@ def priors(x: Tensor, level: int) -> Tensor:
 class RetinaFace(Respelling):
     """Takes RGB from 0 to 255 less (123, 117, 104), of any size. Returns count, boxes, scores, classes and keypoints.
 
-    The keypoints are x and y of the eyes, the nose and the mouth's corners, each pair from the picture's left.
+    The keypoints are x and y of the eyes, the nose and the mouth's corners, each pair from the image's left.
     With `nms=False` it returns boxes, scores and keypoints for every prior.
     """
 

@@ -61,5 +61,5 @@ class Selection:
 
 
 def exposed(scores: Tensor) -> Tensor:
-    """NaN passes no threshold, so an overflow would look like an empty picture. Infinity reaches the results."""
+    """NaN passes no threshold, so an overflow would look like an empty image. Infinity reaches the results."""
     return scores.masked_fill(scores.isnan(), float("inf"))

@@ -15,7 +15,7 @@ from .records.config import Config, Reader
 class Preprocessing:
     """How an input is prepared. The defaults are torchvision's usual ones for ImageNet."""
 
-    resize: int = 256  # the shorter side, before a classifier's centre crop to `size`; 0 stretches the whole picture
+    resize: int = 256  # the shorter side, before a classifier's centre crop to `size`; 0 stretches the whole image
     size: int | str = 224  # the default of --size
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # of each channel, for pixels from 0 to 1

@@ -50,7 +50,7 @@ class Encoder(nn.Module):
 
 
 class VisionTransformer(Respelling):
-    """A classifier that attends over the patches of a square picture, `image_size` pixels a side.
+    """A classifier that attends over the patches of a square image, `image_size` pixels a side.
 
     `num_heads` replaces the variant's `heads`. `eps` is LayerNorm's: by default, that of the checkpoint's library.
     """

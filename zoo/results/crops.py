@@ -1,4 +1,4 @@
-"""Cutting a result's objects out of its picture."""
+"""Cutting a result's objects out of its image."""
 
 import numpy as np
 from PIL import Image
@@ -21,7 +21,7 @@ def crops(result: Result) -> list[np.ndarray]:
 
 
 def _upright(picture: Image.Image, corners: np.ndarray) -> np.ndarray:
-    """What lies outside the picture is black."""
+    """What lies outside the image is black."""
     width, height = (max(1, round(float(np.linalg.norm(corners[end] - corners[0])))) for end in (1, 3))
     quad = corners[[0, 3, 2, 1]].ravel().tolist()
     return np.asarray(picture.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BILINEAR))

@@ -1,4 +1,4 @@
-"""A result, drawn on its picture."""
+"""A result, drawn on its image."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -28,9 +28,9 @@ def colour(label: int) -> tuple[int, ...]:
 
 
 def annotated(result: Result) -> Image.Image:
-    """A copy of the result's picture with all that was found on it. An object with an inverted box is left out."""
+    """A copy of the result's image with all that was found on it. An object with an inverted box is left out."""
     if result.image is None:
-        raise td.ArgumentError(f"the result for {result.source!r} has no picture to draw on")
+        raise td.ArgumentError(f"the result for {result.source!r} has no image to draw on")
     if result.upscaled is not None:
         return Image.fromarray(result.upscaled)
     image, unit = Image.fromarray(result.image), max(1, round(max(result.size) / 300))

@@ -17,7 +17,7 @@ TEMPLATE = np.array(
 def aligned(result: Result) -> np.ndarray:
     """Each face, turned, scaled and moved so that its five keypoints best fit ArcFace's template.
 
-    Returns uint8 RGB (n, 112, 112, 3), black where the picture ends.
+    Returns uint8 RGB (n, 112, 112, 3), black where the image ends.
     """
     points = result.keypoints
     if points is None or points.shape[1] != 5:
@@ -27,7 +27,7 @@ def aligned(result: Result) -> np.ndarray:
             "find the faces with retinaface_resnet50 or retinaface_mobilenet"
         )
     if result.image is None:
-        raise td.ArgumentError(f"the result for {result.source!r} has no picture to cut faces from")
+        raise td.ArgumentError(f"the result for {result.source!r} has no image to cut faces from")
     image, faces = Image.fromarray(result.image).convert("RGB"), np.empty((len(points), SIDE, SIDE, 3), np.uint8)
     # Between complex numbers a similarity is a line, z -> turn * z + shift. Pillow's pixels have their centres at 0.5.
     half = 0.5 + 0.5j

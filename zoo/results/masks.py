@@ -1,4 +1,4 @@
-"""A mask as run lengths or as a polygon, without ever filling a whole picture."""
+"""A mask as run lengths or as a polygon, without ever filling a whole image."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .result import MaskCrop
 
 
 def run_lengths(crop: MaskCrop, size: tuple[int, int]) -> dict[str, Any]:
-    """COCO's uncompressed RLE in a picture of (width, height): runs down the columns, starting with one of zeros."""
+    """COCO's uncompressed RLE in an image of (width, height): runs down the columns, starting with one of zeros."""
     (left, top, pixels), (width, height) = crop, size
     columns, rows = np.nonzero(np.diff(pixels.T, axis=1, prepend=False, append=False))
     edges, repeats = np.unique((columns + left) * height + rows + top, return_counts=True)

@@ -24,7 +24,7 @@ def _points(keypoints: np.ndarray) -> list[list[float]]:
 
 
 def as_dict(result: Result) -> dict[str, Any]:
-    """All of a result but its picture, in types that `json` takes."""
+    """All of a result but its image, in types that `json` takes."""
     record: dict[str, Any] = {"task": result.task, "source": result.source}
     if result.frame is not None:
         record |= {"frame": int(result.frame), "time": None if result.time is None else _rounded(result.time, 6)}

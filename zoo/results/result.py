@@ -19,7 +19,7 @@ class MaskCrop(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Result:
-    """What a model found in one picture, frame or sentence. Coordinates are the picture's own pixels.
+    """What a model found in one image, frame or sentence. Coordinates are the image's own pixels.
 
     Rows are objects, or a classifier's classes, best first. A field that the task doesn't give is None.
     """
@@ -43,7 +43,7 @@ class Result:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The picture's width and height."""
+        """The image's width and height."""
         return (0, 0) if self.image is None else (self.image.shape[1], self.image.shape[0])
 
     @property
@@ -53,7 +53,7 @@ class Result:
 
     @cached_property
     def masks(self) -> np.ndarray | None:
-        """Each object's mask over the whole picture: bool (n, height, width)."""
+        """Each object's mask over the whole image: bool (n, height, width)."""
         if self.mask_crops is None:
             return None
         masks = np.zeros((len(self.mask_crops), *self.size[::-1]), bool)
@@ -72,7 +72,7 @@ class Result:
         return np.stack([x + along * cos - across * sin, y + along * sin + across * cos], -1)
 
     def crops(self) -> list[np.ndarray]:
-        """Each object's part of the picture, for another predictor. That of an oriented box is turned upright."""
+        """Each object's part of the image, for another predictor. That of an oriented box is turned upright."""
         from .crops import crops
 
         return crops(self)
@@ -84,7 +84,7 @@ class Result:
         return aligned(self)
 
     def draw(self) -> Image.Image:
-        """The picture, with what was found drawn on it; or the upscaled picture."""
+        """The image, with what was found drawn on it; or the upscaled image."""
         from .drawing import annotated
 
         return annotated(self)

@@ -25,7 +25,7 @@ class Task(classification.Task):
     def __init__(self, name: str, spec: ModelSpec, args: argparse.Namespace, info: ModelInfo) -> None:
         super().__init__(name, spec, args, info)
         if (self.height, self.width) != (SIDE, SIDE):
-            raise td.ArgumentError(f"{name} only takes --size {SIDE}; pictures of any size are scaled to it")
+            raise td.ArgumentError(f"{name} only takes --size {SIDE}; images of any size are scaled to it")
 
     def open(self, path: str) -> np.ndarray:
         # On a transparent background, the ink may have any colour.

@@ -1,4 +1,4 @@
-"""A vector for each picture."""
+"""A vector for each image."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -12,6 +12,6 @@ class Task(letterbox_detection.Task):
 
     def decode(self, sample: Sample, outputs: Any) -> None:
         super().decode(sample, outputs)
-        # Landmarks that were clipped to the picture would misalign a face at its edge.
+        # Landmarks that were clipped to the image would misalign a face at its edge.
         result = sample.result
         result.keypoints = sample.placement.to_frame(outputs["keypoints"][: len(result)], *result.size)

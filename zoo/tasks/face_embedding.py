@@ -17,7 +17,7 @@ class Task(embedding.Task):
     def placement(self, width: int, height: int) -> Placement:
         if (width, height) != (SIDE, SIDE):
             self.note(
-                f"{self.name} expects aligned faces of {SIDE} × {SIDE} pixels, and its embedding of any other picture "
+                f"{self.name} expects aligned faces of {SIDE} × {SIDE} pixels, and its embedding of any other image "
                 "means little; `aligned_faces()` of a RetinaFace result gives them"
             )
         return super().placement(width, height)

@@ -1,4 +1,4 @@
-"""What the tasks that take pictures share."""
+"""What the tasks that take images share."""
 
 import argparse
 import dataclasses
@@ -50,13 +50,13 @@ class ImageTask(Base):
 
     @abstractmethod
     def placement(self, width: int, height: int) -> Placement | None:
-        """Where a picture of this size goes in the input. A task that gives none has a `fit` of its own."""
+        """Where an image of this size goes in the input. A task that gives none has a `fit` of its own."""
 
     def stretched(self, width: int, height: int) -> Placement:
         return Placement((width, height), (width, height), interpolation=self.preprocessing.interpolation)
 
     def cropped(self, width: int, height: int) -> Placement:
-        """torchvision's resize and centre crop. At another --size, the crop keeps its share of the picture."""
+        """torchvision's resize and centre crop. At another --size, the crop keeps its share of the image."""
         size, resize = (span(self.width)[1], span(self.height)[1]), self.preprocessing.resize
         if not resize:
             return self.stretched(*size)

@@ -1,4 +1,4 @@
-"""Detectors that end in NMS, and take a picture that is scaled to fit and padded with gray."""
+"""Detectors that end in NMS, and take an image that is scaled to fit and padded with gray."""
 
 import argparse
 import copy
@@ -60,7 +60,7 @@ class Task(DetectionTask):
         rows: Any = slice(np.count_nonzero(outputs["scores"][:count] > np.float32(self.threshold)))
         boxes, size = outputs["boxes"][rows], result.size
         if not outputs.get("complete", True):
-            self.note("a picture has more candidates than plain NMS can settle, so its weakest objects may be missing")
+            self.note("an image has more candidates than plain NMS can settle, so its weakest objects may be missing")
         if self.kind == "obb":
             centres, gain = placement.to_frame(boxes[:, :2], *size), np.divide(size, placement.scaled, dtype="f")
             result.oriented_boxes = np.hstack([centres, boxes[:, 2:4] * gain, boxes[:, 4:]])

@@ -17,7 +17,7 @@ class Task(ImageTask):
     extras = tuple(extra for extra in ImageTask.extras if extra != "evaluate")
 
     def placement(self, width: int, height: int) -> Placement:
-        """A picture keeps its size as far as the network's range allows."""
+        """An image keeps its size as far as the network's range allows."""
         axes = zip((width, height), map(span, (self.width, self.height)))
         return self.stretched(*(min(max(size, least), most) for size, (least, _, most) in axes))
 
@@ -29,7 +29,7 @@ class Task(ImageTask):
         # A single logit is for the foreground, against a background of 0.
         planes, size = [np.zeros_like(outputs[0]), *outputs] if len(outputs) == 1 else outputs, sample.result.size
         labels, best = np.zeros(size[::-1], np.int32), np.full(size[::-1], -np.inf, np.float32)
-        for label, plane in enumerate(planes):  # one at a time, since the picture may be large
+        for label, plane in enumerate(planes):  # one at a time, since the image may be large
             scaled = np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
             labels[scaled > best], best = label, np.maximum(best, scaled)
         sample.result.class_map, sample.result.names = labels, self.class_names(len(planes))

@@ -13,7 +13,7 @@ from .word_boxes import word_boxes
 
 
 def fitted(width: int, height: int, most_width: int, most_height: int) -> tuple[int, int]:
-    """The largest size of a picture's aspect within these bounds, rounded as docTR does."""
+    """The largest size of an image's aspect within these bounds, rounded as docTR does."""
     if (aspect := height / width) == most_height / most_width:
         return most_width, most_height
     if aspect > most_height / most_width:

@@ -71,6 +71,6 @@ def pasted(mask: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> MaskCrop
 
 
 def _weights(count: int, start: int, end: int, limit: int) -> np.ndarray:
-    """Linear interpolation from `count` values to the pixels from `start` to `end` that lie in the picture."""
+    """Linear interpolation from `count` values to the pixels from `start` to `end` that lie in the image."""
     places = (np.arange(max(start, 0), min(end, limit)) - start + 0.5) * count / max(end - start, 1) - 0.5
     return (1 - np.abs(places.clip(0, count - 1)[:, None] - np.arange(count))).clip(0).astype(np.float32)

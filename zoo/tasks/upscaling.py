@@ -1,4 +1,4 @@
-"""Super-resolution. A picture that is larger than the input is cut into tiles that overlap."""
+"""Super-resolution. An image that is larger than the input is cut into tiles that overlap."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ MARGIN = 16  # the pixels along a tile's inner edges that only give context
 
 
 class Stretch(NamedTuple):
-    """Along one axis of the picture: the pixels that a tile reads, and those of them that it gives."""
+    """Along one axis of the image: the pixels that a tile reads, and those of them that it gives."""
 
     start: int
     length: int
@@ -52,7 +52,7 @@ class Task(ImageTask):
         return itertools.product(*(stretches(length, least, most) for length, (least, _, most) in axes))
 
     def fit(self, sample: Sample) -> np.ndarray:
-        """The sample's tile. Calibration and --verify see a picture's first one."""
+        """The sample's tile. Calibration and --verify see an image's first one."""
         rows, columns = sample.placement or next(self._tiles(sample))
         pixels = np.asarray(sample.result.image)[rows.start :, columns.start :][: rows.length, : columns.length]
         sample.kind = rows.length, columns.length, 3

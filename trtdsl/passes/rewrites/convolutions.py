@@ -21,7 +21,7 @@ def conv_as_matmul(view: View, node: Node) -> Match | None:
 
 
 def expansion_as_matmul(view: View, node: Node) -> Match | None:
-    """A 1×1 convolution from few channels to many, on one picture. A matrix product and a separate kernel for the
+    """A 1×1 convolution from few channels to many, on one image. A matrix product and a separate kernel for the
     activation take less time than RTX's fused one."""
     if not (found := convolution(view, node)):
         return None

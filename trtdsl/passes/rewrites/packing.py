@@ -1,4 +1,4 @@
-"""Narrow convolutions on large pictures, with several pixels of a row in the channels, to fill the tensor cores.
+"""Narrow convolutions on large images, with several pixels of a row in the channels, to fill the tensor cores.
 
 A packed tensor's channels are cut into runs wherever a slice or a concatenation needs it. A run holds its channels for
 the first pixel, then for the second and so on, so slices and concatenations stay what they are.
@@ -123,7 +123,7 @@ def _slices_channels(view: View, node: Node) -> bool:
 
 
 def _factors(nodes: Sequence[Node]) -> dict[int, int] | None:
-    """By a picture's width, how many pixels go together. None if they don't divide each width."""
+    """By an image's width, how many pixels go together. None if they don't divide each width."""
     factors: dict[int, int] = {}
     for node in (node for node in nodes if node.kind == "CONVOLUTION"):
         _, channels, _, width = node.outputs[0].shape

@@ -66,7 +66,7 @@ def _before_the_upsampling(view: View, node: Node) -> Match | None:
 
 
 def _repeats(view: View, node: Node) -> bool:
-    """Whether it is a resize that repeats each pixel of a picture of fixed size a whole number of times."""
+    """Whether it is a resize that repeats each pixel of an image of fixed size a whole number of times."""
     if node.kind != "RESIZE":
         return False
     layer, (source, *_), (result,) = node.layer, node.inputs, node.outputs

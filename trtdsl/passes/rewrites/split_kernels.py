@@ -47,7 +47,7 @@ def split_rows(view: View, node: Node) -> Match | None:
 
 
 def _same_size_3x3(view: View, node: Node) -> tuple[Tensor, np.ndarray, np.ndarray, Geometry] | None:
-    """A 3×3 convolution to at most 512 channels, whose padding would keep the picture's fixed size at stride 1."""
+    """A 3×3 convolution to at most 512 channels, whose padding would keep the image's fixed size at stride 1."""
     if not (found := convolution(view, node)):
         return None
     x, weight, _, geometry = found

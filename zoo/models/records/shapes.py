@@ -41,7 +41,7 @@ def place(model: nn.Module, path: str, layer: nn.Module) -> None:
 
 
 def stem(model: nn.Module) -> tuple[str, Any]:
-    """The path of the convolution that takes the picture, and the layer."""
+    """The path of the convolution that takes the image, and the layer."""
     return next(((path, layer) for path, layer in model.named_modules() if isinstance(layer, nn.Conv2d)), ("", None))
 
 

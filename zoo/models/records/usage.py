@@ -114,5 +114,5 @@ def _from_detector(settings: Config, usual: Preprocessing) -> dict[str, Any]:
 
 
 def _unfollowed(settings: Config) -> dict[str, Any]:
-    warnings.warn(f"{settings.where} resizes pictures in a way that the zoo lacks, so its own is used", stacklevel=2)
+    warnings.warn(f"{settings.where} resizes images in a way that the zoo lacks, so its own is used", stacklevel=2)
     return {}

@@ -1,4 +1,4 @@
-"""What a checkpoint records beside its layers: names, the size of its pictures and how they are prepared."""
+"""What a checkpoint records beside its layers: names, the size of its images and how they are prepared."""
 
 import math
 from collections.abc import Mapping
@@ -56,7 +56,7 @@ def _step_fields(step: Any) -> Mapping[str, Any]:
 
 
 def classifier_preprocessing(root: Any, model: DescribedYOLO) -> Preprocessing:
-    """The centre square of a picture, normalised as upstream's predictor does it."""
+    """The centre square of an image, normalised as upstream's predictor does it."""
     height, width = model.size or (224, 224)
     statistics: dict[str, Any] = {"interpolation": "linear"}  # the original YOLOv5's: OpenCV, and ImageNet's statistics
     if model.gives_probabilities:
