@@ -18,6 +18,7 @@ from zoo.tasks.info import ModelInfo
 DATA = ROOT / "tests" / "data"
 PHOTOS = [str(DATA / f"{name}.jpg") for name in ("cat", "coffee", "astronaut", "rocket")]
 NO_CONNECTION = errno.ECONNREFUSED, errno.ENETUNREACH, errno.ENETDOWN, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL
+both_ways = pytest.mark.parametrize("simulate", [True, pytest.param(False, marks=pytest.mark.gpu)], ids=["sim", "gpu"])
 
 
 def network_is_missing(error):

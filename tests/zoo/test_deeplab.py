@@ -10,7 +10,7 @@ from PIL import Image
 
 import trtdsl as td
 import zoo
-from tests.zoo.references import PHOTOS, prepared, task_for
+from tests.zoo.references import PHOTOS, both_ways, prepared, task_for
 from tests.zoo.seeded import check, images, seed, skeleton
 from zoo.command import arguments
 from zoo.models.spec import Preprocessing
@@ -56,10 +56,13 @@ def test_a_single_logit_takes_two_names():
     assert task_of("deeplabv3_resnet50", args, info).class_names() == ["sky", "bird"]
 
 
-def test_the_predictor_gives_each_pixels_class(tmp_path):
+@both_ways
+def test_the_predictor_gives_each_pixels_class(simulate, tmp_path):
     name, photo = "deeplabv3_mobilenet_v3_large", Image.open(PHOTOS[1]).resize((96, 64))
     x = prepared(task_for(name, "--size=64x96"), photo)
     torch.save((reference := seeded(name, x)).state_dict(), tmp_path / "voc.pth")
-    result = zoo.build(name, tmp_path / "voc.pth", size="32:64:128", precision="fp32", simulate=True)(photo)
+    result = zoo.build(name, tmp_path / "voc.pth", size="32:64:128", precision="fp32", simulate=simulate)(photo)
     assert (result.task, result.names[15]) == ("semantic", "person") and len(np.unique(result.class_map)) > 1
-    assert np.mean(result.class_map == reference(torch.tensor(x))["out"][0].argmax(0).numpy()) > 0.999
+    assert np.mean(result.class_map == reference(torch.tensor(x))["out"][0].argmax(0).numpy()) > (
+        0.999 if simulate else 0.99
+    )

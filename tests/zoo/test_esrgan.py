@@ -9,7 +9,7 @@ from PIL import Image
 
 import trtdsl as td
 import zoo
-from tests.zoo.references import PHOTOS
+from tests.zoo.references import PHOTOS, both_ways
 from tests.zoo.seeded import check, images, seed
 from zoo.command import main
 from zoo.tasks.upscaling import MARGIN, stretches
@@ -72,7 +72,7 @@ def test_tiles_cover_each_pixel_once_with_a_margin(most):
             assert (first == 0 or first - start >= margin) and (last == length or start + size - last >= margin)
 
 
-@pytest.mark.parametrize("simulate", [True, pytest.param(False, marks=pytest.mark.gpu)], ids=["sim", "gpu"])
+@both_ways
 def test_tiles_give_the_whole_pictures_pixels(simulate, tmp_path):
     model = saved(tmp_path / "x2.pth")
     options = {"size": "8:32:32", "batch": "1:3:3", "precision": "fp32", "simulate": simulate}

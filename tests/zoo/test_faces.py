@@ -77,6 +77,17 @@ def test_detections_equal_facexlibs(options, tmp_path):
     np.testing.assert_allclose(result.keypoints.reshape(-1, 10), expected[:, 5:], atol=0.01)
 
 
+@pytest.mark.gpu
+def test_the_engine_finds_facexlibs_faces(tmp_path):
+    theirs = seed(reference("retinaface_resnet50"), np.float32(PHOTO.transpose(2, 0, 1)[None]) - 115)
+    torch.save(theirs.state_dict(), weights := tmp_path / "faces.pth")
+    expected = theirs.detect_faces(Image.fromarray(PHOTO))[:, 5:]
+    predictor = zoo.build("retinaface_resnet50", weights, size=PHOTO.shape[:2], batch="1:2:4", precision="fp32")
+    for result in predictor.map([PHOTO] * 3):
+        near = np.abs(result.keypoints.reshape(-1, 1, 10) - expected).max(2) < 1
+        assert min(near.any(0).mean(), near.any(1).mean()) >= 0.9 and len(result) > 5  # TF32 may tip a close call
+
+
 def test_alignment_equals_facexlibs():
     theirs = pytest.importorskip("facexlib.detection.align_trans")
     template, photo = theirs.get_reference_facial_points(default_square=True), np.asarray(Image.open(PHOTOS[2]))

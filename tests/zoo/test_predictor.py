@@ -13,7 +13,7 @@ from PIL import Image
 import trtdsl as td
 import zoo
 from tests.zoo import yolos
-from tests.zoo.references import DATA, PHOTOS, real_weights, task_for
+from tests.zoo.references import DATA, PHOTOS, both_ways, real_weights, task_for
 from zoo.media import video
 
 FRAMES = [np.asarray(Image.open(path).resize(size)) for path, size in zip(PHOTOS, [(320, 240), (150, 250), (97, 64)])]
@@ -26,7 +26,6 @@ HEADS = {
     "yolo11n-cls": {"head": "Classify"},
     "yolo26n-seg": {"head": "Segment26", "arguments": [32, 64], "end2end": True, "reg_max": 1},
 }
-both_ways = pytest.mark.parametrize("simulate", [True, pytest.param(False, marks=pytest.mark.gpu)], ids=["sim", "gpu"])
 
 
 @pytest.fixture(scope="module")
