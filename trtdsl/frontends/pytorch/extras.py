@@ -103,7 +103,8 @@ def _erfc(input: Tensor) -> Tensor:
 
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
     """Scaled by the longer side, whose square may overflow or vanish."""
-    short, long = a.abs().minimum(b.abs()), a.abs().maximum(b.abs())
+    a, b = a.abs(), b.abs()
+    short, long = td.where(a < b, a, b), td.where(a < b, b, a)  # an engine's minimum and maximum may drop a NaN
     ratio = td.where(short == 0, 0.0, short / long)
     return td.where(a.isinf() | b.isinf(), math.inf, long * (1 + ratio * ratio).sqrt())
 
