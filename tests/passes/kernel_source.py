@@ -1,6 +1,7 @@
 """RTX's plans hold the source of its element-wise kernels, so some faults show with no GPU."""
 
 import re
+from collections import defaultdict
 
 import pytest
 
@@ -26,6 +27,20 @@ def count_launches(plan):
     _kernels(plan)
     program = max((text for text in plan.split(b"\0") if b"n_streams" in text), key=len)
     return len(re.findall(rb"^\s*(?!wait|signal)\w+=\{ name=.* stream=\d", program, re.MULTILINE))
+
+
+def has_products_that_may_collide(plan):
+    """Whether it has unbatched, row-major products that differ only in width, or one of dynamic width."""
+    _kernels(plan)
+    widths = defaultdict(set)
+    for text in (text for text in plan.split(b"\0") if b"n_streams" in text):
+        found = re.findall(rb' dims=\{([^}]*)\}.* name="([^"]*)".* strides=\{([^}]*)\}', text)
+        tensors = {name: (re.sub(rb'"\S*', b"?", dims).split(), strides.split()) for dims, name, strides in found}
+        for names in re.findall(rb'fully_connected=.* input=\{"([^"]*)" "([^"]*)"', text):
+            (left, _), ((*batch, _, width), strides) = map(tensors.get, names)
+            if set(batch) <= {b"1"} and strides[-1] == b"1" != strides[-2]:
+                widths[tuple(left[-2:])].add(width)
+    return any(len(found) > 1 or b"?" in found for found in widths.values())
 
 
 def attention_sums(plan):

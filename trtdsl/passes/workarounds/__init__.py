@@ -7,7 +7,7 @@ from ... import backend
 from ...backend import trt
 from ...backend.layers import FLOATS
 from ...graph import Node, Tensor, View
-from . import attention, branches, clips, convolutions, digits, products, reductions, weights
+from . import attention, branches, clips, collisions, convolutions, digits, products, reductions, weights
 from .barriers import gathered, negated_twice
 from .kinds import at_each_size
 
@@ -16,8 +16,13 @@ _SIGNED = FLOATS | {"INT32", "INT64"}
 
 def apply(view: View) -> None:
     """It may run again after outputs are added."""
-    if backend.fuses_soundly():
-        return
+    if not backend.fuses_soundly():
+        _avoid_fusions(view)
+        if collisions.avoid(view):
+            _avoid_fusions(view)
+
+
+def _avoid_fusions(view: View) -> None:
     coarse = {node: set[Node]() for node in view.live if digits.is_coarse_gelu(node)} | digits.long_heads(view)
     for node in _in_order(filter(_may_round_otherwise, coarse)):
         view.replace(node.outputs[0], functools.partial(digits.in_fp32, view, node, coarse[node]))

@@ -11,8 +11,7 @@ from ...ops.padding import pad
 from ..reading import operations
 from .attention import scores_of
 from .barriers import gathered
-
-_FUSED = range(9, 257)  # the features of a head
+from .kinds import FUSED_FEATURES
 
 
 def is_coarse_gelu(node: Node) -> bool:
@@ -24,7 +23,7 @@ def long_heads(view: View) -> dict[Node, set[Node]]:
     """Outside a fused kernel, such scores lose digits or overflow. Each softmax comes with the nodes that make them."""
     found = {}
     for node, softmax in scores_of(view, {"HALF", "BF16"}):
-        if _features(node) >= _FUSED.stop and _are_data(view, node.inputs):
+        if _features(node) >= FUSED_FEATURES.stop and _are_data(view, node.inputs):
             scores = {node} | view.downstream(node.outputs, lambda reader: not _is_arithmetic(reader))
             if view.makers[softmax.inputs[0]] in scores:
                 found[softmax] = scores
@@ -58,8 +57,8 @@ def coarse_attentions(view: View) -> Iterator[list[Node]]:
         is_coarse = rank < 4 or _is_alone(weighted) or features != width or softmax.outputs[0].dtype.name == "HALF"
         if (
             is_coarse
-            and features in _FUSED
-            and width in _FUSED
+            and features in FUSED_FEATURES
+            and width in FUSED_FEATURES
             and [node for node in chain if node.kind == "SOFTMAX"] == [softmax]
             and softmax.layer.axes == 1 << rank - 1
             and operations(scores)[0] == operations(weighted)[0] == "NONE"

@@ -10,6 +10,7 @@ MOVING = VIEWS | {"SLICE", "CONCATENATION"}
 POINTWISE = {"ACTIVATION", "CAST", "ELEMENTWISE", "PARAMETRIC_RELU", "SCALE", "SELECT", "UNARY", "DEQUANTIZE"}
 WINDOWS = {"CONVOLUTION", "DECONVOLUTION"}
 PRODUCTS = WINDOWS | {"MATRIX_MULTIPLY", "EINSUM"}
+FUSED_FEATURES = range(9, 257)  # the sizes of a head for which attention is one kernel
 UNROLLED = 7  # RTX may turn a reduction of so few elements into slices and element-wise layers
 
 
