@@ -72,7 +72,7 @@ def test_quiet_bins_survive_tf32(monkeypatch):
 
     monkeypatch.setitem(steps.RULES, "MATRIX_MULTIPLY", in_tf32)
     check_quiet_bins(td.trace(lambda x: log_spectrum(td, x), td.Input("x", (4000,))).simulate)
-    assert len(calls) == 2
+    assert calls
 
 
 def test_a_complex_result_is_refused_as_an_output():

@@ -103,3 +103,21 @@ def test_refit_reaches_a_layer_that_is_called_with_and_without_its_norm(between,
     network = td.trace(shared(1), SPEC, precision=precision)
     assert relative_error(engine(x), network.simulate(x)) > 0.1
     assert relative_error(engine.refit(network)(x), network.simulate(x)) < 5e-3
+
+
+@pytest.mark.gpu
+def test_refit_reaches_layers_that_a_workaround_merges():
+    if reason := backend.refit_refusal():
+        pytest.skip(reason)
+
+    class Gated(td.nn.Module):
+        def __init__(self):
+            self.layers = td.nn.ModuleList(td.nn.Linear(32, width) for width in (32, 32, 48, 48))
+
+        def forward(self, x):
+            a, b, c, d = self.layers
+            return c(y := a(x) * b(x)) * d(y)
+
+    old, new = (td.trace(Gated().init_random(seed), SPEC, precision="fp16") for seed in (0, 1))
+    x = noise(*SPEC.shape)
+    assert relative_error(old.build(refittable=True).refit(new)(x), new.simulate(x)) < 5e-3
