@@ -22,6 +22,11 @@ def relative_error(actual, expected):
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
+def worst_error(actual, expected):
+    """Of several results. Python's `max` would pass over a NaN."""
+    return float(np.max([relative_error(*pair) for pair in zip(actual, expected, strict=True)]))
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 

@@ -9,7 +9,7 @@ from tests.fuzz.judging import judge
 from tests.passes.kernel_source import has_products_that_may_collide
 from tests.passes.test_workarounds import on_rtx
 from tests.pytorch.support import Forward
-from tests.support import live, noise, relative_error
+from tests.support import live, noise, worst_error
 from trtdsl import passes
 from trtdsl.runtime.trial import trial
 
@@ -61,14 +61,14 @@ def test_results(name, rows, on_engine):
     executor = on_engine and trial(serialized(network), 0)
     for y in [Y[:, :128].copy()] * ("dynamic" in name) + [Y]:
         found = executor.call([X, y]) if on_engine else network.simulate(X, y)
-        assert max(map(relative_error, found, CASES[name](torch.tensor(X), torch.tensor(y)))) < 2e-3
+        assert worst_error(found, CASES[name](torch.tensor(X), torch.tensor(y))) < 2e-3
 
 
 @pytest.mark.gpu
 @pytest.mark.xfail(reason="RTX 1.6 gets it wrong")
 def test_without_the_remedy(monkeypatch):
     monkeypatch.setattr(passes.workarounds.collisions, "avoid", lambda view: False)
-    test_results("weights", 8, on_engine=True)
+    test_results("siblings", 8, on_engine=True)
 
 
 @on_rtx

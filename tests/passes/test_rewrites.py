@@ -12,7 +12,7 @@ import torch.nn.functional as F
 import trtdsl as td
 from tests.passes.test_attention_rewrites import FORMS
 from tests.passes.test_layout_rewrites import CASES as LAYOUTS
-from tests.support import live, noise, relative_error
+from tests.support import live, noise, relative_error, worst_error
 from trtdsl import backend
 from trtdsl.backend import trt
 from trtdsl.ops.loops import scan
@@ -150,7 +150,7 @@ def test_no_work_is_done_twice_for_a_second_reader(runner, what, lost):
     assert len(live(network, "ACTIVATION")) == 1
     assert network.summary().flops == network.retrace(rewrites=["space_to_depth"]).summary().flops
     results, expected = runner(network)(x), reference(torch.from_numpy(x))
-    assert max(map(relative_error, results, expected)) < 2e-3
+    assert worst_error(results, expected) < 2e-3
 
 
 def test_each_site_can_be_on_or_off(runner):
@@ -185,7 +185,7 @@ def test_a_rewrite_sees_what_earlier_ones_emitted(runner):
     network = td.trace(model, td.Input("x", x.shape), precision="fp16", rewrites=rewrites.NAMES)
     assert [site.rewrite for site in network.sites] == ["space_to_depth", "conv_as_matmul", *["merge_shortcut"] * 2]
     assert len(live(network, "CONVOLUTION")) == 1
-    assert max(map(relative_error, runner(network)(x), reference(torch.from_numpy(x)))) < 1e-3
+    assert worst_error(runner(network)(x), reference(torch.from_numpy(x))) < 1e-3
 
 
 def test_a_raw_layer_stays_as_it_was_written():
@@ -211,7 +211,7 @@ def test_a_replacement_reaches_loops_and_attention(runner):
     y = F.gelu(x)
     first = F.gelu(y[0] * 2)
     expected = (y @ y.mT + F.gelu(x * 2)).softmax(-1) @ y, torch.stack([first, F.gelu(y[1] + first)])
-    assert max(map(relative_error, runner(network)(x), expected)) < 3e-3
+    assert worst_error(runner(network)(x), expected) < 3e-3
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import trtdsl as td
 from tests.fuzz.judging import judge
 from tests.fuzz.program import Program, Step
 from tests.passes.kernel_source import attention_sums, fuses_past_a_clip, has_an_unused_pointer, splits_an_index_wrongly
-from tests.support import live, relative_error
+from tests.support import live, worst_error
 from trtdsl import backend, nn, passes
 
 
@@ -297,7 +297,7 @@ def test_also_those_that_are_an_onnx_files_outputs(tmp_path):
     engine = network.build(check=False)
     assert not has_an_unused_pointer(engine.serialized.plans[0])
     assert [output.name for output in engine.outputs] == list("abcd")
-    assert max(map(relative_error, network.simulate(x), Branches()(x))) < 1e-6
+    assert worst_error(network.simulate(x), Branches()(x)) < 1e-6
 
 
 @on_rtx

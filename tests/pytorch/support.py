@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import trtdsl as td
-from tests.support import noise, relative_error
+from tests.support import noise, worst_error
 from trtdsl.core.nesting import walk
 
 BATCH, LENGTH = td.Dim("batch", 1, 2, 4), td.Dim("length", 1, 4, 9)
@@ -31,7 +31,7 @@ class Forward(torch.nn.Module):
 def largest_error(actual, expected):
     actual, expected = ({path: x for path, x in walk(side) if x is not None} for side in (actual, expected))
     assert list(actual) == list(expected) and actual
-    return max(relative_error(actual[path], expected[path]) for path in actual)
+    return worst_error(actual.values(), expected.values())
 
 
 def assert_same(run, model, *args, limit=1e-5, **kwargs):

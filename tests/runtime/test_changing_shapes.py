@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import trtdsl as td
-from tests.support import noise, relative_error
+from tests.support import noise, relative_error, worst_error
 from trtdsl import backend, nn
 from trtdsl import functional as F
 from trtdsl.runtime import footprint, routes, warming
@@ -204,7 +204,7 @@ class TestOnTheGpu:
             y, _ = engine(*tensors)
         graph.replay()
         streamed = next(engine.map([arrays]))[0]
-        assert max(relative_error(each, arrays[0] * 2 + arrays[2]) for each in (y, streamed)) < 1e-6
+        assert worst_error((y, streamed), [arrays[0] * 2 + arrays[2]] * 2) < 1e-6
         assert engine.benchmark(*arrays) > 0 and engine.profile(*arrays).layers
 
     def test_a_batch_whose_rows_mix_isnt_padded(self):

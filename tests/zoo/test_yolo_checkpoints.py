@@ -17,7 +17,7 @@ from torch.nn.utils import prune
 
 import trtdsl as td
 import zoo
-from tests.support import live, python, relative_error
+from tests.support import live, python, relative_error, worst_error
 from tests.zoo.yolos import make_lively, pictures, reference, run_predictor, small, ultralytics, untrained
 from trtdsl import nn
 from zoo.models.spec import Preprocessing
@@ -73,7 +73,7 @@ def compare(actual, expected, limit=1e-4, axis=1, classes=3):
 
     pairs = list(zip(parts(actual if isinstance(actual, tuple) else (actual,)), parts(expected), strict=True))
     assert min(relative_error(want[0], want[1]) for _, want in pairs) > 0.02
-    error = max(relative_error(*pair) for pair in pairs)
+    error = worst_error(*zip(*pairs))
     assert error < limit
     return error
 
