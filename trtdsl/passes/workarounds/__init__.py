@@ -1,4 +1,4 @@
-"""Keeping TensorRT-RTX from fusions that it gets wrong. docs/tested.md describes the faults."""
+"""Keeping TensorRT-RTX from what it gets wrong. docs/tested.md describes the faults."""
 
 import functools
 from collections.abc import Iterable
