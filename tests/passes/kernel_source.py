@@ -62,7 +62,9 @@ def splits_an_index_wrongly(plan):
     """Whether a kernel takes an index below one size for that of two axes, whose sizes don't divide it."""
     for _, body in _kernels(plan):
         for index, size in re.findall(rb"(__v\d+) = \(__v\d+ / \d+\) % (\d+);", body):
-            if any(int(size) % int(part) for part in re.findall(rb"= " + index + rb" % (\d+);", body)):
+            parts = re.findall(rb"= " + index + rb" % (\d+);", body)
+            # A remainder with no quotient is no split: padding computes those.
+            if any(int(size) % int(part) and b"= %s / %s;" % (index, part) in body for part in parts):
                 return True
     return False
 
