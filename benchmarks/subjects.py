@@ -12,7 +12,7 @@ import torch
 
 import trtdsl as td
 import zoo
-from tests.support import relative_error
+from tests.support import worst_error
 from tests.zoo.seeded import images, seed
 from trtdsl.core.signature import leaves
 
@@ -157,7 +157,7 @@ def expected(name: str, model: torch.nn.Module, inputs: Sequence[torch.Tensor]) 
 
 def error(result: Any, expected: Sequence[Any], limit: float = TOLERANCE) -> float:
     """The largest relative error of the outputs. A wrong route isn't timed."""
-    found = float(np.max([relative_error(*pair) for pair in zip(leaves(result), expected, strict=True)]))
+    found = worst_error(leaves(result), expected)
     if not found < limit:
         raise td.Error(f"a route differs from fp32 by {found}")
     return found

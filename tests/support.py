@@ -23,8 +23,9 @@ def relative_error(actual, expected):
 
 
 def worst_error(actual, expected):
-    """Of several results. Python's `max` would pass over a NaN."""
-    return float(np.max([relative_error(*pair) for pair in zip(actual, expected, strict=True)]))
+    """Of one result or several. Python's `max` would pass over a NaN."""
+    pairs = [(actual, expected)] if hasattr(expected, "shape") else zip(actual, expected, strict=True)
+    return float(np.max([relative_error(*pair) for pair in pairs]))
 
 
 def noise(*shape, seed=0):

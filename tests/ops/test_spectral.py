@@ -7,6 +7,7 @@ import torch
 import trtdsl as td
 from tests.ops.harness import Case, check, check_constants, constant_modes, floats, traced_modes
 from tests.support import noise
+from trtdsl import backend
 from trtdsl.simulator import steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(return_complex=False|A window was not provided):UserWarning")
@@ -72,7 +73,7 @@ def test_quiet_bins_survive_tf32(monkeypatch):
 
     monkeypatch.setitem(steps.RULES, "MATRIX_MULTIPLY", in_tf32)
     check_quiet_bins(td.trace(lambda x: log_spectrum(td, x), td.Input("x", (4000,))).simulate)
-    assert calls
+    assert len(calls) == (2 if backend.fuses_soundly() else 1)  # on RTX, a workaround merges them
 
 
 def test_a_complex_result_is_refused_as_an_output():

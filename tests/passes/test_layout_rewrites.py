@@ -3,7 +3,6 @@
 import io
 import warnings
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,7 @@ import trtdsl as td
 import zoo
 from tests.passes.kernel_source import count_launches
 from tests.pytorch.support import Forward
-from tests.support import live, noise, relative_error
+from tests.support import live, noise, relative_error, worst_error
 from trtdsl.graph import View
 from trtdsl.graph.independence import has_independent_rows
 from trtdsl.passes import rewrites
@@ -182,11 +181,6 @@ def traced(make, shape, names, precision="fp16"):
 
 def sample(shape, which="opt"):
     return torch.from_numpy(noise(*(getattr(size, which, size) for size in shape)))
-
-
-def worst_error(results, expected):
-    pairs = zip(results, expected, strict=True) if isinstance(expected, tuple) else [(results, expected)]
-    return np.max([relative_error(*pair) for pair in pairs])
 
 
 def applied(network):

@@ -4,12 +4,11 @@ import copy
 import warnings
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 import trtdsl as td
 from tests.passes.kernel_source import splits_an_index_wrongly
-from tests.support import relative_error
+from tests.support import relative_error, worst_error
 from tests.zoo.seeded import enliven, images
 from trtdsl import backend
 from trtdsl.core.signature import leaves
@@ -48,5 +47,5 @@ def judge(name, on_engine=False):
         return Verdict("refused" if is_named else "failed", f"{type(error).__name__}: {error}")
     if backend.compiles_just_in_time() and splits_an_index_wrongly(engine.serialized.plans[0]):
         return Verdict("wrong", "a kernel in the plan reads the wrong elements")
-    error = np.max([relative_error(*pair) for pair in zip(actual, expected, strict=True)]) / min(spread, 1)
+    error = worst_error(actual, expected) / min(spread, 1)
     return Verdict("equal" if error < TOLERANCE else "wrong", f"{error:.1e}")
